@@ -1,0 +1,185 @@
+"""Compile each NAME.cu to the NAME.ptx beside it, and fail on register spills.
+
+Needs no GPU and no CUDA toolkit: NVRTC is installed from PyPI on first use.
+"""
+
+from __future__ import annotations
+
+import argparse
+import ctypes
+import os
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+KERNEL_FOLDERS = [
+    ROOT / "crates/runtime/kernels",
+    ROOT / "crates/cuda-sim/tests/kernels",
+]
+
+# A driver rejects PTX from a compiler newer than itself, so this is the oldest
+# release that the product supports.
+NVRTC_VERSION = "12.0.140"
+COMPUTE_CAPABILITY = "75"
+
+REGISTER_REPORT = re.compile(
+    r"Function properties for (\S+)\s[^\n]*?"
+    r"(\d+) bytes spill stores, (\d+) bytes spill loads"
+)
+
+
+class PtxError(Exception):
+    """A failure that is shown to the user without a traceback."""
+
+
+def install_nvrtc() -> Path:
+    """Return the folder of NVRTC's libraries, installing them if they are absent."""
+    requirement = f"nvidia-cuda-nvrtc-cu12=={NVRTC_VERSION}"
+    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+        raise PtxError(
+            f"needs x86-64 Linux, but this is {platform.machine()} {sys.platform}. "
+            f"{requirement} has no wheel for aarch64 or macOS, and other versions "
+            "write different PTX; run this in an x86-64 Linux container"
+        )
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    home = cache / "datafusion-predict" / f"nvrtc-{NVRTC_VERSION}"
+    if not home.exists():
+        home.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=home.parent) as scratch:
+            staged = Path(scratch) / "nvrtc"
+            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
+            pip += ["--only-binary=:all:", f"--target={staged}", requirement]
+            if subprocess.run(pip, check=False).returncode != 0:
+                raise PtxError(f"pip could not install {requirement}")
+            try:
+                staged.rename(home)
+            except OSError:
+                # Another run may have finished the same installation first.
+                if not home.exists():
+                    raise
+    return home / "nvidia/cuda_nvrtc/lib"
+
+
+def c_strings(strings: list[bytes]) -> ctypes.Array[ctypes.c_char_p]:
+    """Convert to a C array of strings."""
+    return (ctypes.c_char_p * len(strings))(*strings)
+
+
+class Nvrtc:
+    """NVIDIA's run-time compiler."""
+
+    def __init__(self, folder: Path) -> None:
+        # NVRTC opens this by its bare name, which only works once it is loaded.
+        self._builtins = ctypes.CDLL(str(folder / "libnvrtc-builtins.so.12.0"))
+        self._library = ctypes.CDLL(str(folder / "libnvrtc.so.12"))
+
+    def ptx(self, source: Path) -> bytes:
+        """Compile to PTX, printing any warnings."""
+        target = f"--gpu-architecture=compute_{COMPUTE_CAPABILITY}"
+        with self._compile(source, [target]) as program:
+            sys.stderr.write(self._log(program))
+            return self._output(program, "PTX")
+
+    def spills(self, source: Path) -> list[str]:
+        """Compile to machine code, and describe each function that spills."""
+        # PTX has unlimited registers: only a real architecture can run out.
+        options = [f"--gpu-architecture=sm_{COMPUTE_CAPABILITY}", "--ptxas-options=-v"]
+        with self._compile(source, options) as program:
+            functions = REGISTER_REPORT.findall(self._log(program))
+        if not functions:
+            raise PtxError(f"NVRTC reported no kernel in {source}")
+        return [
+            f"{name} spills registers ({stores} bytes stored, {loads} loaded)"
+            for name, stores, loads in functions
+            if int(stores) or int(loads)
+        ]
+
+    @contextmanager
+    def _compile(self, source: Path, options: list[str]) -> Iterator[ctypes.c_void_p]:
+        # Files are passed by bare name, as a path would end up in the PTX's symbols.
+        headers = sorted(source.parent.glob("*.cuh"))
+        program = ctypes.c_void_p()
+        self._call(
+            "nvrtcCreateProgram",
+            ctypes.byref(program),
+            source.read_bytes(),
+            source.name.encode(),
+            len(headers),
+            c_strings([header.read_bytes() for header in headers]),
+            c_strings([header.name.encode() for header in headers]),
+        )
+        try:
+            flags = c_strings([flag.encode() for flag in ["--std=c++17", *options]])
+            if self._library.nvrtcCompileProgram(program, len(flags), flags) != 0:
+                raise PtxError(f"{source} does not compile:\n{self._log(program)}")
+            yield program
+        finally:
+            self._call("nvrtcDestroyProgram", ctypes.byref(program))
+
+    def _log(self, program: ctypes.c_void_p) -> str:
+        return self._output(program, "ProgramLog").decode(errors="replace")
+
+    def _output(self, program: ctypes.c_void_p, kind: str) -> bytes:
+        size = ctypes.c_size_t()
+        self._call(f"nvrtcGet{kind}Size", program, ctypes.byref(size))
+        buffer = ctypes.create_string_buffer(size.value)
+        self._call(f"nvrtcGet{kind}", program, buffer)
+        return buffer.value
+
+    def _call(self, function: str, *arguments: object) -> None:
+        status = getattr(self._library, function)(*arguments)
+        if status != 0:
+            raise PtxError(f"{function} failed with status {status}")
+
+
+def process(nvrtc: Nvrtc, source: Path, check: bool) -> list[str]:
+    """Write or compare one module's PTX, and return what is wrong with it."""
+    target = source.with_suffix(".ptx")
+    ptx = nvrtc.ptx(source)
+    problems = [f"{os.path.relpath(source)}: {spill}" for spill in nvrtc.spills(source)]
+    if not target.exists() or target.read_bytes() != ptx:
+        if check:
+            problems.append(f"{os.path.relpath(target)} is stale; run scripts/ptx")
+        else:
+            target.write_bytes(ptx)
+            print(f"wrote {os.path.relpath(target)}")
+    return problems
+
+
+def main() -> int:
+    """Run the command and return its exit status."""
+    parser = argparse.ArgumentParser(prog="scripts/ptx", description=__doc__)
+    parser.add_argument(
+        "--check", action="store_true", help="compare instead of writing"
+    )
+    parser.add_argument(
+        "sources",
+        nargs="*",
+        type=Path,
+        metavar="NAME.cu",
+        help="the modules to compile (default: all in the repository)",
+    )
+    arguments = parser.parse_args()
+    sources = arguments.sources or [
+        source for folder in KERNEL_FOLDERS for source in sorted(folder.glob("*.cu"))
+    ]
+    problems: list[str] = []
+    try:
+        nvrtc = Nvrtc(install_nvrtc())
+        for source in sources:
+            problems += process(nvrtc, source, arguments.check)
+    except (PtxError, OSError) as error:
+        problems.append(str(error))
+    for problem in problems:
+        print(f"ptx: {problem}", file=sys.stderr)
+    return 1 if problems else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
