@@ -1,0 +1,14 @@
+//! The largest model that is accepted. Each limit is checked before the memory it guards is allocated.
+
+/// The size of a model file.
+pub const MAX_FILE_BYTES: u64 = 4 << 30;
+/// The size of a safetensors header.
+pub const MAX_HEADER_BYTES: u64 = 16 << 20;
+/// The number of weights in a model.
+pub const MAX_PARAMETERS: usize = 1 << 29;
+/// The number of linear and normalisation layers.
+pub const MAX_LAYERS: usize = 1024;
+/// The number of values that a layer reads or writes for one row.
+pub const MAX_WIDTH: usize = 1 << 20;
+/// The number of outputs. It is lower than [`MAX_WIDTH`] because a whole batch of outputs is held at once.
+pub const MAX_OUTPUTS: usize = 1 << 16;
