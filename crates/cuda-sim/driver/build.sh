@@ -25,7 +25,9 @@ common_flags=(-std=c++20 -fPIC -fvisibility=hidden -Wall)
 # Fibers change stacks behind the back of a hardware shadow stack, so they must not ask for one.
 driver_flags=(-O2 -Wextra -fcf-protection=none)
 kernel_flags=(
-  -O1 -g1 -fno-strict-aliasing -fno-math-errno -ffp-contract=off -Wno-unknown-pragmas
+  -O1 -fno-strict-aliasing -fno-math-errno -ffp-contract=off -Wno-unknown-pragmas
+  # Some releases of addr2line name the wrong file for DWARF 5.
+  -gdwarf-4 -g1
   # Without this, libraries with a template of the same name would share its __shared__ arrays.
   -fno-gnu-unique
   -fsanitize=thread,bounds-strict,alignment -fno-sanitize-recover=bounds-strict,alignment

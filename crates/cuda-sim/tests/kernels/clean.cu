@@ -66,6 +66,11 @@ KERNEL(built_ins) {
   out[7] = __longlong_as_double(__double_as_longlong(four) + (1ll << 52));
 }
 
+extern "C" __global__ void count_warp_syncs(float* out, unsigned count) {
+  for (unsigned i = 0; i < count; ++i) __syncwarp();
+  out[blockIdx.x] = count;
+}
+
 struct Line {
   float slope;
   double offset;

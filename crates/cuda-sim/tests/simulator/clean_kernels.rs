@@ -70,3 +70,21 @@ fn a_struct_can_be_a_parameter() -> Result<()> {
     assert_eq!(gpu.stream.clone_dtoh(&output)?, [0.5, 2.5, 4.5]);
     Ok(())
 }
+
+/// Each `__syncwarp` takes one of the simulator's 2^26 intervals, and it starts again at half.
+#[test]
+fn memory_outlives_a_restart_of_the_timeline() -> Result<()> {
+    const BLOCKS: usize = 33;
+    const SYNCS: u32 = 1 << 20;
+    let _simulator = simulator();
+    let gpu = Gpu::new(0, CLEAN)?;
+    let function = gpu.module.load_function("count_warp_syncs")?;
+    let (mut counts, mut doubled) = (gpu.unwritten(BLOCKS)?, gpu.unwritten(BLOCKS)?);
+    let mut launch = gpu.stream.launch_builder(&function);
+    // SAFETY: the arguments are the kernel's, with one output for each block.
+    unsafe { launch.arg(&mut counts).arg(&SYNCS).launch(shape(BLOCKS, 1)) }?;
+    gpu.launch(&gpu.stream, "twice", &counts, &mut doubled)?;
+    let expected = [2.0 * SYNCS as f32; BLOCKS];
+    assert_eq!(gpu.stream.clone_dtoh(&doubled)?, expected);
+    Ok(())
+}

@@ -38,6 +38,14 @@ fn settings_last_until_the_next_acquire() -> Result<()> {
 }
 
 #[test]
+fn acquire_loads_the_products_kernels_instead() {
+    let simulator = cuda_sim::Simulator::acquire();
+    let error = Gpu::new(0, CLEAN).err().unwrap();
+    assert_eq!(error.0, CUDA_ERROR_INVALID_PTX);
+    assert_finding(&simulator, &["unknown PTX"]);
+}
+
+#[test]
 fn an_absent_device_is_an_error() {
     let simulator = simulator();
     let error = |device| CudaContext::new(device).unwrap_err().0;

@@ -26,7 +26,7 @@ macro_rules! planted_faults {
 planted_faults! {
     no_barrier_after_fill: CUDA_ERROR_LAUNCH_FAILED, ["uninitialised memory", "shared read"];
     no_barrier_before_refill: CUDA_ERROR_LAUNCH_FAILED, ["data race", "shared"];
-    no_barrier_between_stages: CUDA_ERROR_LAUNCH_FAILED, ["data race", "shared"];
+    no_barrier_between_stages: CUDA_ERROR_LAUNCH_FAILED, ["data race", "shared", "faulty.cu:"];
     warp_sync_across_warps: CUDA_ERROR_LAUNCH_FAILED, ["data race", "shared"];
     shared_left_by_another_block: CUDA_ERROR_LAUNCH_FAILED, ["uninitialised memory", "shared read"];
     write_one_past_the_end: CUDA_ERROR_ILLEGAL_ADDRESS, ["out of bounds", "global write"];
