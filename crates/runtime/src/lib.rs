@@ -7,12 +7,24 @@
 
 pub mod arena;
 mod backend;
+mod cache;
+pub mod cpu;
+mod device;
 mod distance;
 mod error;
+mod format;
 pub mod graph;
 pub mod limits;
+mod model;
+mod options;
 pub mod pipeline;
+mod signature;
 
 pub use backend::{Backend, Executable};
+pub use cache::{CachedModel, ModelCache};
+pub use device::Device;
 pub use distance::{Metric, SMALLEST_TRUSTED_SUM};
 pub use error::{Error, ErrorKind, Result};
+pub use model::Model;
+pub use options::{ModelSpec, Options};
+pub use signature::{Assumption, InputSpec, Labels, Layout, Meaning, Signature, ValueType, Values};

@@ -1,0 +1,95 @@
+//! Reads a model file whole, and notices when it has changed.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use crate::error::{bail, error};
+use crate::limits::MAX_FILE_BYTES;
+use crate::{Error, Result, format};
+
+const ATTEMPTS: usize = 3;
+
+/// What the file system says of a file. Writing or replacing the file changes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Stamp {
+    bytes: u64,
+    modified: Option<SystemTime>,
+    /// The inode and its change time, which also show a copy that kept its modification time.
+    identity: (u64, i64, i64),
+}
+
+pub(super) struct Contents {
+    pub bytes: Vec<u8>,
+    pub version: String,
+    /// `None` if the file is so new that another write could leave its stamp as it is.
+    pub stamp: Option<Stamp>,
+}
+
+impl Stamp {
+    pub fn of(path: &Path) -> Result<Self> {
+        let metadata = fs::metadata(path).map_err(|cause| unreadable(path, &cause))?;
+        if !metadata.is_file() {
+            let what = if metadata.is_dir() { "a folder" } else { "not a regular file" };
+            bail!(Io, "this is {what}; give the path of a model file");
+        }
+        Ok(Self::new(&metadata))
+    }
+
+    fn new(metadata: &Metadata) -> Self {
+        #[cfg(unix)]
+        let identity = {
+            use std::os::unix::fs::MetadataExt;
+            (metadata.ino(), metadata.ctime(), metadata.ctime_nsec())
+        };
+        #[cfg(not(unix))]
+        let identity = (0, 0, 0);
+        Self { bytes: metadata.len(), modified: metadata.modified().ok(), identity }
+    }
+
+    /// File times advance in ticks: a few milliseconds, or up to two seconds where they have no fraction.
+    fn is_settled(&self, now: SystemTime) -> bool {
+        let Some(modified) = self.modified else { return false };
+        let coarse =
+            modified.duration_since(SystemTime::UNIX_EPOCH).is_ok_and(|time| time.subsec_nanos() == 0);
+        let tick = Duration::from_millis(if coarse { 2000 } else { 20 });
+        now.duration_since(modified).unwrap_or_else(|ahead| ahead.duration()) > tick
+    }
+}
+
+pub(super) fn read(path: &Path) -> Result<Contents> {
+    let io = |cause: io::Error| unreadable(path, &cause);
+    for _ in 0..ATTEMPTS {
+        let started = SystemTime::now();
+        let file = File::open(path).map_err(io)?;
+        let stamp = Stamp::new(&file.metadata().map_err(io)?);
+        let mut bytes = Vec::new();
+        (&file).take(format::START_BYTES).read_to_end(&mut bytes).map_err(io)?;
+        format::check_start(&bytes, stamp.bytes)?;
+        if stamp.bytes > MAX_FILE_BYTES {
+            bail!(Limit, "the file has {} bytes; the limit is {MAX_FILE_BYTES}", stamp.bytes);
+        }
+        let rest = stamp.bytes.saturating_sub(bytes.len() as u64);
+        let room = bytes.try_reserve_exact(usize::try_from(rest).unwrap_or(usize::MAX));
+        room.map_err(|_| {
+            error!(Limit, "there is not enough memory to read the file's {} bytes", stamp.bytes)
+        })?;
+        (&file).take(rest).read_to_end(&mut bytes).map_err(io)?;
+
+        // Not the change time: renaming a new file over this one changes that, and leaves these bytes whole.
+        let after = Stamp::new(&file.metadata().map_err(io)?);
+        if (after.bytes, after.modified) == (stamp.bytes, stamp.modified) {
+            let version = blake3::hash(&bytes).to_hex()[..16].to_owned();
+            return Ok(Contents { bytes, version, stamp: stamp.is_settled(started).then_some(stamp) });
+        }
+    }
+    bail!(Io, "the file kept changing while it was read; write a new file and rename it into place")
+}
+
+fn unreadable(path: &Path, cause: &io::Error) -> Error {
+    match cause.kind() {
+        io::ErrorKind::NotFound => error!(Io, "model file not found (looked for {})", path.display()),
+        _ => error!(Io, "cannot read the model file: {cause}"),
+    }
+}

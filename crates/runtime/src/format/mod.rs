@@ -1,0 +1,30 @@
+//! Importers: one for each model format, each producing the same graph.
+
+mod foreign;
+mod safetensors;
+
+use crate::graph::Graph;
+use crate::{Options, Result, Signature};
+
+/// The number of leading bytes that [`check_start`] wants.
+pub(crate) const START_BYTES: u64 = 512;
+
+pub(crate) struct Imported {
+    pub format: &'static str,
+    pub graph: Graph,
+    pub signature: Signature,
+    pub parameters: usize,
+}
+
+/// Refuses a file that cannot be a model, from its first bytes and its length, before the rest is read.
+pub(crate) fn check_start(start: &[u8], file_bytes: u64) -> Result<()> {
+    if !safetensors::recognises(start) {
+        return Err(foreign::describe(start));
+    }
+    safetensors::check_header_length(start, file_bytes)
+}
+
+pub(crate) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {
+    check_start(bytes, bytes.len() as u64)?;
+    safetensors::import(bytes, options)
+}

@@ -1,0 +1,100 @@
+//! One loaded version of a model.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::cpu::Cpu;
+use crate::error::bail;
+use crate::format::{self, Imported};
+use crate::graph::Graph;
+use crate::{Backend, Executable, ModelSpec, Result, Signature, Values};
+
+/// A model that is ready to run. It never changes, so whoever holds one keeps that version.
+pub struct Model {
+    name: String,
+    version: String,
+    format: &'static str,
+    parameters: usize,
+    signature: Arc<Signature>,
+    graph: Arc<Graph>,
+    on_cpu: Box<dyn Executable>,
+    /// Shared by all the versions of this model.
+    rows_scored: Arc<AtomicU64>,
+}
+
+impl Model {
+    /// Imports the `bytes` of the file that `spec` names.
+    pub(crate) fn load(
+        spec: &ModelSpec,
+        version: String,
+        bytes: Vec<u8>,
+        rows_scored: Arc<AtomicU64>,
+    ) -> Result<Self> {
+        let Imported { format, graph, signature, parameters } = format::import(&bytes, &spec.options)?;
+        drop(bytes);
+        let graph = Arc::new(graph.optimize());
+        let on_cpu = Cpu::detect().prepare(&graph)?;
+        let (name, signature) = (spec.name().to_owned(), Arc::new(signature));
+        Ok(Self { name, version, format, parameters, signature, graph, on_cpu, rows_scored })
+    }
+
+    /// Scores rows on the CPU. `inputs` has the runs of values that the [`Signature`] asks for, in order.
+    pub fn run(&self, inputs: &[Values], output: &mut [f32]) -> Result<()> {
+        let [Values::F32(features)] = inputs else {
+            bail!(Input, "{} takes one input of f32 rows", self.name);
+        };
+        self.on_cpu.run(features, output)
+    }
+
+    /// Counts rows that this model has scored, on any device.
+    pub fn count_rows_scored(&self, rows: usize) {
+        self.rows_scored.fetch_add(rows as u64, Ordering::Relaxed);
+    }
+
+    /// The location and options that it was loaded with.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// A hash of the file's content.
+    pub fn version(&self) -> &str {
+        &self.version
+    }
+
+    /// The name of the file's format.
+    pub fn format(&self) -> &'static str {
+        self.format
+    }
+
+    /// The number of trained values in the file.
+    pub fn parameters(&self) -> usize {
+        self.parameters
+    }
+
+    /// What it takes and gives.
+    pub fn signature(&self) -> &Arc<Signature> {
+        &self.signature
+    }
+
+    /// Its steps, after the passes.
+    pub fn graph(&self) -> &Arc<Graph> {
+        &self.graph
+    }
+
+    /// The working memory of one call of [`run`](Self::run), however many rows it scores.
+    pub fn arena_bytes(&self) -> usize {
+        self.on_cpu.arena_bytes()
+    }
+
+    /// The host memory that its weights take: once in the graph, and once packed for the CPU.
+    pub fn bytes(&self) -> usize {
+        self.graph.bytes() + self.on_cpu.weight_bytes()
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Model({}, version {})", self.name, self.version)
+    }
+}

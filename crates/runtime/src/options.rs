@@ -1,0 +1,127 @@
+//! The `model` argument of a SQL function: a location, and options after `#`.
+
+use std::fmt;
+
+use percent_encoding::percent_decode_str;
+
+use crate::error::{bail, error};
+use crate::{Device, Result};
+
+const OPTION_NAMES: &str = "activation, output, layers, result, labels, missing, device and version";
+
+/// A parsed model argument.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ModelSpec {
+    /// The path of the file.
+    pub location: String,
+    /// The options that shape the model.
+    pub options: Options,
+    /// Where this call must run.
+    pub device: Option<Device>,
+    /// The only version of the file that may be used.
+    pub version: Option<String>,
+    /// The argument as written, without `device` and `version`.
+    name: String,
+}
+
+/// What a model file leaves out, or what the user wants instead of what it says. Each list has one entry or more.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Options {
+    /// The activation between layers: one for all, or one for each.
+    pub activation: Option<Vec<String>>,
+    /// The function after the last layer.
+    pub output: Option<String>,
+    /// The layers, in the order in which they run.
+    pub layers: Option<Vec<String>>,
+    /// Which of several results to return.
+    pub result: Option<String>,
+    /// The names of the classes.
+    pub labels: Option<Vec<String>>,
+    /// The number that stands for a missing feature.
+    pub missing: Option<String>,
+}
+
+impl ModelSpec {
+    /// Parses `path#key=value&key=value`.
+    pub fn parse(text: &str) -> Result<Self> {
+        Self::parse_parts(text).map_err(|error| error.about(format_args!("'{text}'")))
+    }
+
+    fn parse_parts(text: &str) -> Result<Self> {
+        let (location, fragment) = text.split_once('#').unwrap_or((text, ""));
+        let mut spec = Self {
+            location: parse_location(location)?,
+            options: Options::default(),
+            device: None,
+            version: None,
+            name: location.to_owned(),
+        };
+        let mut seen = Vec::new();
+        for pair in fragment.split('&').filter(|pair| !pair.trim().is_empty()) {
+            let Some((key, value)) = pair.split_once('=') else {
+                bail!(Options, "'{pair}' is not of the form option=value (write a # in a path as %23)");
+            };
+            let key = key.trim();
+            if seen.contains(&key) {
+                bail!(Options, "the option '{key}' is given twice");
+            }
+            seen.push(key);
+            let one = || decode(key, value).map(Some);
+            let list = || value.split(',').map(|item| decode(key, item)).collect::<Result<_>>().map(Some);
+            match key {
+                "activation" => spec.options.activation = list()?,
+                "output" => spec.options.output = one()?,
+                "layers" => spec.options.layers = list()?,
+                "result" => spec.options.result = one()?,
+                "labels" => spec.options.labels = list()?,
+                "missing" => spec.options.missing = one()?,
+                "device" => spec.device = Some(decode(key, value)?.parse()?),
+                "version" => spec.version = one()?,
+                _ => bail!(Options, "unknown option '{key}'; the options are {OPTION_NAMES}"),
+            }
+            if !matches!(key, "device" | "version") {
+                spec.name = with_option(&spec.name, pair);
+            }
+        }
+        Ok(spec)
+    }
+
+    /// The location and the options that shape the model, as written.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+/// Writes an argument that parses to the same spec.
+impl fmt::Display for ModelSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let device = self.device.map(|device| format!("device={device}"));
+        let version = self.version.as_ref().map(|version| format!("version={version}"));
+        let pairs = device.iter().chain(&version);
+        f.write_str(&pairs.fold(self.name.clone(), |text, pair| with_option(&text, pair)))
+    }
+}
+
+fn with_option(text: &str, pair: &str) -> String {
+    format!("{text}{}{pair}", if text.contains('#') { '&' } else { '#' })
+}
+
+/// A plain path is taken as written, apart from `%23`, so that a `%` in a file name needs no escape.
+fn parse_location(location: &str) -> Result<String> {
+    match location.split_once("://") {
+        _ if location.is_empty() => bail!(Options, "the model's path is empty"),
+        Some(("file", path)) => decode("path", path),
+        Some((scheme, _)) if scheme.chars().all(|c| c.is_ascii_alphanumeric()) => {
+            bail!(Io, "models cannot be read from {scheme}:// addresses; download the file and give its path")
+        }
+        _ => Ok(location.replace("%23", "#")),
+    }
+}
+
+fn decode(key: &str, value: &str) -> Result<String> {
+    if value.trim().is_empty() {
+        bail!(Options, "'{key}' has an empty value");
+    }
+    let decoded = percent_decode_str(value.trim()).decode_utf8();
+    Ok(decoded.map_err(|_| error!(Options, "the value of '{key}' is not UTF-8 once decoded"))?.into_owned())
+}

@@ -1,0 +1,130 @@
+//! What a model takes and gives, and the form in which rows are handed to it.
+
+use std::fmt;
+
+/// Everything that planning a query needs to know of a model. It holds no weights.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Signature {
+    /// The inputs. A call's features fill them in order.
+    pub inputs: Vec<InputSpec>,
+    /// The number of outputs for a row.
+    pub outputs: usize,
+    /// What the outputs mean.
+    pub meaning: Meaning,
+    /// The names of the classes, if known.
+    pub labels: Option<Labels>,
+    /// What the file left open.
+    pub assumptions: Vec<Assumption>,
+}
+
+impl Signature {
+    /// The number of features, over all inputs.
+    pub fn features(&self) -> usize {
+        self.inputs.iter().map(|input| input.width).sum()
+    }
+}
+
+/// One of a model's inputs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct InputSpec {
+    /// Its name.
+    pub name: String,
+    /// The type of its values.
+    pub value_type: ValueType,
+    /// The number of features in it.
+    pub width: usize,
+    /// How it wants them laid out.
+    pub layout: Layout,
+    /// Whether a feature may be missing: NaN in floats, `None` in text. Integers have no such value.
+    pub accepts_missing: bool,
+}
+
+/// The type of an input's values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum ValueType {
+    F32,
+    F64,
+    I64,
+    Text,
+}
+
+/// The order of an input's values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    /// One run of values, row after row.
+    Rows,
+    /// One run of values for each feature.
+    Columns,
+}
+
+/// A run of an input's values.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub enum Values<'a> {
+    F32(&'a [f32]),
+    F64(&'a [f64]),
+    I64(&'a [i64]),
+    Text(&'a [Option<&'a str>]),
+}
+
+/// What a model's outputs mean.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Meaning {
+    /// Quantities: the model is a regressor.
+    Values,
+    /// One score for each class, of which the largest wins.
+    Scores,
+    /// One probability for each class, or a single one for the second of two classes.
+    Probabilities,
+}
+
+/// The names of a classifier's classes, in the order of its outputs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Labels {
+    Integers(Vec<i64>),
+    Text(Vec<String>),
+}
+
+impl Labels {
+    /// Integers if every label is written as one, so that `007` stays text.
+    pub(crate) fn new(labels: Vec<String>) -> Self {
+        let integer = |label: &String| label.parse::<i64>().ok().filter(|n| n.to_string() == *label);
+        labels.iter().map(integer).collect::<Option<_>>().map_or(Self::Text(labels), Self::Integers)
+    }
+}
+
+/// Something that the file does not say and that changes the results.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Assumption {
+    /// ReLU between layers.
+    Relu {
+        /// Whether it is also assumed that nothing follows the last layer.
+        no_output: bool,
+    },
+    /// The order of normalisation layers and activations; holds the order used, as a value for `layers=`.
+    Order(String),
+    /// PyTorch's default epsilon in normalisation layers.
+    Epsilon,
+}
+
+impl Assumption {
+    /// Whether users should hear of it without asking.
+    pub(crate) fn is_warning(&self) -> bool {
+        *self != Self::Epsilon
+    }
+}
+
+impl fmt::Display for Assumption {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Relu { no_output: true } => f.write_str(
+                "assumed ReLU between layers and nothing after the last (set #activation= and output= to choose)",
+            ),
+            Self::Relu { no_output: false } => f.write_str("assumed ReLU between layers (set #activation= to choose)"),
+            Self::Order(layers) => write!(f, "assumed the order {layers} (set #layers= to choose)"),
+            Self::Epsilon => f.write_str("assumed eps=1e-5 in normalisation layers"),
+        }
+    }
+}
