@@ -1,0 +1,77 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser};
+
+use crate::format::{Format, MaxRows};
+use crate::script::Source;
+
+#[derive(Parser)]
+#[command(version, about, args_conflicts_with_subcommands = true)]
+#[command(after_help = "With neither -c nor -f, SQL is read from standard input: at a prompt, or piped.")]
+struct Cli {
+    #[command(flatten)]
+    shell: ShellArgs,
+}
+
+/// The options of the shell itself. None is positional, which leaves bare words to subcommands.
+#[derive(Args)]
+pub struct ShellArgs {
+    /// Run these statements and exit; may be repeated, and mixed with -f
+    #[arg(short, long, value_name = "SQL", allow_hyphen_values = true)]
+    command: Vec<String>,
+
+    /// Run this script and exit; may be repeated, and mixed with -c
+    #[arg(short, long, value_name = "FILE")]
+    file: Vec<PathBuf>,
+
+    /// How to print results
+    #[arg(long, value_enum, default_value_t = Format::Table, ignore_case = true)]
+    pub format: Format,
+
+    /// The most rows that the table format prints, or `inf`
+    #[arg(long, value_name = "ROWS", default_value = "40")]
+    pub maxrows: MaxRows,
+
+    /// Print no timings, progress or greeting
+    #[arg(short, long)]
+    pub quiet: bool,
+
+    /// Limit the memory pool of sorts, joins and aggregations, e.g. 512M or 4G
+    #[arg(short, long, value_name = "SIZE", value_parser = parse_size)]
+    pub memory_limit: Option<usize>,
+}
+
+/// Parses the process's arguments. The sources are in the order in which they were given.
+pub fn parse() -> (ShellArgs, Vec<Source>) {
+    let matches = Cli::command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let sources = sources(&cli.shell, &matches);
+    (cli.shell, sources)
+}
+
+fn sources(args: &ShellArgs, matches: &ArgMatches) -> Vec<Source> {
+    let positions = |id| matches.indices_of(id).into_iter().flatten();
+    let commands = positions("command").zip(args.command.iter().cloned().map(Source::Command));
+    let files = positions("file").zip(args.file.iter().cloned().map(Source::File));
+    let mut sources: Vec<_> = commands.chain(files).collect();
+    sources.sort_by_key(|(position, _)| *position);
+    sources.into_iter().map(|(_, source)| source).collect()
+}
+
+fn parse_size(text: &str) -> Result<usize, String> {
+    let invalid = || "expected a positive size such as 512M, 1.5G or a number of bytes".to_owned();
+    let text = text.to_ascii_lowercase();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let power = match unit {
+        "" | "b" => 0,
+        "k" | "kb" | "kib" => 1,
+        "m" | "mb" | "mib" => 2,
+        "g" | "gb" | "gib" => 3,
+        "t" | "tb" | "tib" => 4,
+        _ => return Err(invalid()),
+    };
+    let bytes = number.trim().parse::<f64>().map_err(|_| invalid())? * 1024f64.powi(power);
+    if (1.0..usize::MAX as f64).contains(&bytes) { Ok(bytes as usize) } else { Err(invalid()) }
+}

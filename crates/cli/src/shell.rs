@@ -1,0 +1,142 @@
+//! Owns the engine and the threads, and runs jobs so that Ctrl-C always gets an answer.
+//!
+//! Planning may block on a model file, and reading or printing on a pipe. So a job runs on a thread of its
+//! own, while the main thread watches for the signal and draws the progress line.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{io, thread};
+
+use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion_predict::Engine;
+use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::sync::oneshot;
+use tokio::{signal, time};
+
+use crate::args::ShellArgs;
+use crate::cancel::Cancellation;
+use crate::error::{Error, Result};
+use crate::format::PrintOptions;
+use crate::logger;
+use crate::progress::{PlanWatcher, Progress};
+use crate::session::Session;
+
+const TICK: Duration = Duration::from_millis(100);
+/// How long cancelled work gets to stop before it is left to finish, silently, in the background.
+const GRACE: Duration = Duration::from_millis(500);
+/// DataFusion recurses over expressions and plans. Untouched stack costs address space only.
+const STACK_BYTES: usize = 64 << 20;
+
+pub struct Shell {
+    pub options: PrintOptions,
+    progress: Arc<Progress>,
+    // Fields drop in this order, so that the engine outlives every plan and task that uses it.
+    context: SessionContext,
+    workers: Workers,
+    /// Apart from the workers, which a query may keep too busy to notice a signal.
+    supervisor: Runtime,
+    _engine: Engine,
+}
+
+impl Shell {
+    pub fn new(args: &ShellArgs) -> Result<Self> {
+        let progress = Arc::new(Progress::new(!args.quiet));
+        logger::install(Arc::clone(&progress));
+
+        let workers = Workers::start().map_err(cannot_start)?;
+        let supervisor = Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
+        let context = new_context(args.memory_limit, &progress)?;
+        let engine = Engine::new();
+        engine.register(&context)?;
+
+        let options = PrintOptions { format: args.format, max_rows: args.maxrows, quiet: args.quiet };
+        Ok(Self { options, progress, context, workers, supervisor, _engine: engine })
+    }
+
+    /// Runs `job` until it ends or the user presses Ctrl-C.
+    pub fn run(&self, job: impl FnOnce(&Session) -> Result<()> + Send + 'static) -> Result<()> {
+        let cancellation = Cancellation::default();
+        let session = Session {
+            context: self.context.clone(),
+            runtime: self.workers.handle.clone(),
+            options: self.options,
+            progress: Arc::clone(&self.progress),
+            cancellation: cancellation.clone(),
+        };
+        let result = self.supervisor.block_on(async {
+            let mut finished = pin!(on_new_thread(move || job(&session)));
+            let mut interrupted = pin!(interrupt());
+            loop {
+                tokio::select! {
+                    // In this order, the signal handler is in place before the job starts.
+                    biased;
+                    () = &mut interrupted => break,
+                    result = &mut finished => return result,
+                    () = time::sleep(TICK) => self.progress.tick(),
+                }
+            }
+            cancellation.cancel();
+            let _ = time::timeout(GRACE, finished).await;
+            Err(Error::Cancelled)
+        });
+        self.progress.stop();
+        result
+    }
+}
+
+fn new_context(memory_limit: Option<usize>, progress: &Arc<Progress>) -> Result<SessionContext> {
+    let mut environment = RuntimeEnvBuilder::new();
+    if let Some(bytes) = memory_limit {
+        environment = environment.with_memory_limit(bytes, 1.0);
+    }
+    let mut state = SessionStateBuilder::new_with_default_features()
+        .with_config(SessionConfig::from_env()?.with_information_schema(true))
+        .with_runtime_env(environment.build_arc()?);
+    if progress.is_enabled() {
+        state = state.with_physical_optimizer_rule(Arc::new(PlanWatcher(Arc::clone(progress))));
+    }
+    Ok(SessionContext::new_with_state(state.build()).enable_url_table())
+}
+
+async fn interrupt() {
+    if signal::ctrl_c().await.is_err() {
+        // With no handler, the signal keeps its default action of ending the process.
+        std::future::pending().await
+    }
+}
+
+/// Not `spawn_blocking`: dropping a runtime waits for those threads, and this one may never return.
+async fn on_new_thread(job: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
+    let (sender, receiver) = oneshot::channel();
+    let builder = thread::Builder::new().name("statements".to_owned()).stack_size(STACK_BYTES);
+    builder.spawn(move || drop(sender.send(job()))).map_err(cannot_start)?;
+    receiver.await.unwrap_or_else(|_| Err(Error::Failed("the statement hit a bug; see above".to_owned())))
+}
+
+fn cannot_start(cause: io::Error) -> Error {
+    Error::failed("cannot start a thread", cause)
+}
+
+/// The runtime on which partitions execute. Dropping it waits only briefly for cancelled tasks.
+struct Workers {
+    handle: Handle,
+    runtime: Option<Runtime>,
+}
+
+impl Workers {
+    fn start() -> io::Result<Self> {
+        let runtime = Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build()?;
+        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_timeout(GRACE);
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! Runs the `dfpredict` binary as a user would.
+
+mod arguments;
+mod formats;
+mod harness;
+mod models;
+#[cfg(unix)]
+mod processes;
+mod scripts;

@@ -1,0 +1,63 @@
+//! The expected values are PyTorch's, from `models/expected`, or worked out by hand.
+
+use crate::harness::{query, run};
+
+/// Compares two CSV texts: numbers within a tolerance, the rest exactly.
+#[track_caller]
+fn assert_close(found: &str, expected: &str) {
+    let cells = |text: &str| -> Vec<String> {
+        text.split([',', '\n']).map(|cell| cell.trim_matches([' ', '"', '[', ']']).to_owned()).collect()
+    };
+    let same = |(a, b): (&String, &String)| match (a.parse::<f64>(), b.parse::<f64>()) {
+        (Ok(a), Ok(b)) => (a - b).abs() < 2e-6,
+        _ => a == b,
+    };
+    let (a, b) = (cells(found), cells(expected));
+    assert!(a.len() == b.len() && a.iter().zip(&b).all(same), "found:\n{found}\nexpected:\n{expected}");
+}
+
+#[test]
+fn the_quick_start_agrees_with_pytorch() {
+    let run = run(&["-q", "--format", "csv", "-f", "examples/quickstart.sql"]);
+    assert_eq!(run.stderr, "");
+    let output = run.success();
+    let (scores, rest) = output.split_at(output.find("id,features,distance").unwrap());
+    let (neighbours, info) = rest.split_at(rest.find("format,").unwrap());
+
+    let pytorch = "
+        SELECT id, outputs[1] AS risk FROM 'models/expected/scorer.parquet' ORDER BY risk DESC, id LIMIT 5;
+        SELECT ['setosa', 'versicolor', 'virginica'][array_position(outputs, array_max(outputs))::BIGINT]
+            AS species, count(*) AS flowers
+        FROM 'models/expected/iris.parquet' GROUP BY species ORDER BY species;
+        SELECT id, outputs AS probabilities
+        FROM 'models/expected/iris.parquet' WHERE id IN (0, 70, 149) ORDER BY id;";
+    assert_close(scores, &query("csv", pytorch));
+
+    // The square roots of 0.0025, 0.0325 and 0.0725.
+    let nearest = "id,features,distance
+        73,[6.1, 2.8, 4.7, 1.2],0.05
+        63,[6.1, 2.9, 4.7, 1.4],0.18
+        91,[6.1, 3.0, 4.6, 1.4],0.269\n";
+    assert_close(neighbours, nearest);
+
+    // 30-16-8-1 has 31 * 16 + 17 * 8 + 9 parameters.
+    assert!(info.contains("\nsafetensors,") && info.contains(",641,"), "{info}");
+}
+
+#[test]
+fn an_assumed_activation_is_reported_once_even_when_quiet() {
+    let sql =
+        "SELECT max(abs(predict_value('models/diabetes.safetensors', features) - outputs[1])) < 0.01 AS ok
+        FROM 'models/data/diabetes.parquet' JOIN 'models/expected/diabetes.parquet' USING (id)";
+    let run = run(&["-q", "--format", "csv", "-c", sql, "-c", sql]);
+    let warning = run.stderr.to_lowercase();
+    assert_eq!(warning.lines().count(), 1, "{run:?}");
+    assert!(warning.starts_with("warning: "), "{run:?}");
+    assert!(warning.contains("diabetes.safetensors") && warning.contains("relu"), "{run:?}");
+    assert_eq!(run.success(), "ok\ntrue\nok\ntrue\n");
+}
+
+#[test]
+fn a_missing_model_is_named() {
+    run(&["-c", "SELECT predict('missing.safetensors', 1.0)"]).assert_failure(1, "missing.safetensors");
+}
