@@ -1,0 +1,211 @@
+//! Turns a call's feature columns into the typed inputs that a model declares.
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, LargeStringArray};
+use datafusion::arrow::buffer::{NullBuffer, ScalarBuffer};
+use datafusion::arrow::compute::{cast, interleave};
+use datafusion::arrow::datatypes::DataType;
+use datafusion_predict_runtime::{InputSpec, Layout, Signature, ValueType, Values};
+
+use super::Argument;
+use super::column::{Column, any_null, valid_runs};
+use super::convert::Number;
+use super::gather::{self, Piece, RowSet};
+use super::types::{check_type, known_width, wrong_count};
+use crate::error::{Problem, refuse};
+
+/// A batch of features, ready for the runtime.
+pub(super) struct Features {
+    pub buffers: Vec<Buffer>,
+    /// The rows of the batch that the buffers hold.
+    pub rows: RowSet,
+    /// The rows of the batch whose result is NULL.
+    pub nulls: Option<NullBuffer>,
+}
+
+pub(super) enum Buffer {
+    F32(ScalarBuffer<f32>),
+    F64(ScalarBuffer<f64>),
+    I64(ScalarBuffer<i64>),
+    Text(LargeStringArray),
+}
+
+/// What to do with the rows whose result is NULL.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum NullRows {
+    /// Leave them out, unless they are few and keeping them saves a copy.
+    MaySkip,
+    /// Keep every row at its position.
+    Keep,
+}
+
+impl Features {
+    pub fn new(
+        model: &str,
+        signature: &Signature,
+        arguments: &[Argument],
+        rows: usize,
+        null_rows: NullRows,
+    ) -> Result<Self, Problem> {
+        let arrays: Vec<ArrayRef> =
+            arguments.iter().map(|a| a.value.to_array_of_size(rows)).collect::<Result<_, _>>()?;
+        let columns: Vec<Column> = arrays.iter().map(Column::new).collect::<Result<_, _>>()?;
+        let Some(widths) = widths(model, signature, arguments, &columns)? else {
+            let (nulls, rows) = (Some(NullBuffer::new_null(rows)), RowSet { runs: Vec::new(), rows: 0 });
+            return Ok(Self { buffers: Vec::new(), rows, nulls });
+        };
+        let inputs = assign(model, signature, arguments, &columns, &widths)?;
+
+        let strict = inputs.iter().filter(|(input, _)| !takes_missing(input)).flat_map(|(_, pieces)| pieces);
+        let nulls = any_null(
+            (columns.iter().map(|column| column.nulls.clone()))
+                .chain(strict.map(|piece| piece.column.rows_with_null_values(piece.within.clone()))),
+        );
+        let null_count = nulls.as_ref().map_or(0, NullBuffer::null_count);
+        let regular = columns.iter().all(|column| column.regular_width().is_some());
+        let rows = match null_rows {
+            _ if regular && null_count <= rows / 4 => RowSet { runs: valid_runs(None, rows), rows },
+            NullRows::Keep => RowSet { runs: valid_runs(nulls.as_ref(), rows), rows },
+            NullRows::MaySkip => RowSet { runs: valid_runs(nulls.as_ref(), rows), rows: rows - null_count },
+        };
+
+        let mut buffers = Vec::new();
+        for (input, pieces) in &inputs {
+            match input.layout {
+                Layout::Rows => buffers.push(Buffer::new(input, pieces, &rows)?),
+                Layout::Columns => {
+                    for Piece { column, within } in pieces {
+                        for position in within.clone() {
+                            let piece = Piece { column, within: position..position + 1 };
+                            buffers.push(Buffer::new(input, &[piece], &rows)?);
+                        }
+                    }
+                }
+            }
+        }
+        Ok(Self { buffers, rows, nulls })
+    }
+
+    pub fn with_values<T>(&self, use_values: impl FnOnce(&[Values]) -> T) -> T {
+        let strings =
+            |buffer| if let &Buffer::Text(ref text) = buffer { text.iter().collect() } else { Vec::new() };
+        let strings: Vec<Vec<Option<&str>>> = self.buffers.iter().map(strings).collect();
+        let values = self.buffers.iter().zip(&strings).map(|(buffer, strings)| match buffer {
+            Buffer::F32(values) => Values::F32(values),
+            Buffer::F64(values) => Values::F64(values),
+            Buffer::I64(values) => Values::I64(values),
+            Buffer::Text(_) => Values::Text(strings),
+        });
+        use_values(&values.collect::<Vec<_>>())
+    }
+}
+
+fn takes_missing(input: &InputSpec) -> bool {
+    input.accepts_missing && input.value_type != ValueType::I64
+}
+
+/// How many features each column gives; `None` if a column has only NULL lists, and so no row has a result.
+fn widths(
+    model: &str,
+    signature: &Signature,
+    arguments: &[Argument],
+    columns: &[Column],
+) -> Result<Option<Vec<usize>>, Problem> {
+    let mut widths = Vec::new();
+    for (argument, column) in arguments.iter().zip(columns) {
+        match column.lengths() {
+            None => return Ok(None),
+            Some((width, None)) => widths.push(width),
+            Some((first, Some(other))) => refuse!(
+                "{} is ragged: it has lists of {first} and of {other} values, and {model} takes {} features",
+                argument.describe(),
+                signature.features()
+            ),
+        }
+    }
+    let given: usize = widths.iter().sum();
+    if given != signature.features() {
+        let lists = arguments
+            .iter()
+            .zip(&widths)
+            .filter(|(argument, _)| known_width(&argument.value.data_type()).is_none());
+        let detail: String =
+            lists.map(|(list, width)| format!("; {} has a list of {width}", list.describe())).collect();
+        return Err(wrong_count(model, signature, &given.to_string(), &detail));
+    }
+    Ok(Some(widths))
+}
+
+/// Deals the columns' positions out to the inputs, in order.
+fn assign<'a>(
+    model: &str,
+    signature: &'a Signature,
+    arguments: &[Argument],
+    columns: &'a [Column],
+    widths: &[usize],
+) -> Result<Vec<(&'a InputSpec, Vec<Piece<'a>>)>, Problem> {
+    let (mut index, mut used) = (0, 0);
+    let mut inputs = Vec::new();
+    for input in &signature.inputs {
+        let (mut pieces, mut wanted) = (Vec::new(), input.width);
+        while wanted > 0 {
+            let taken = wanted.min(widths[index] - used);
+            if taken > 0 {
+                check_type(
+                    model,
+                    arguments[index].name,
+                    columns[index].values.data_type(),
+                    input.value_type,
+                )?;
+                pieces.push(Piece { column: &columns[index], within: used..used + taken });
+            }
+            (wanted, used) = (wanted - taken, used + taken);
+            if used == widths[index] {
+                (index, used) = (index + 1, 0);
+            }
+        }
+        inputs.push((input, pieces));
+    }
+    Ok(inputs)
+}
+
+impl Buffer {
+    fn new(input: &InputSpec, pieces: &[Piece], rows: &RowSet) -> Result<Self, Problem> {
+        let missing = takes_missing(input);
+        Ok(match input.value_type {
+            ValueType::F32 => Self::F32(numbers(pieces, rows, missing)?),
+            ValueType::F64 => Self::F64(numbers(pieces, rows, missing)?),
+            ValueType::I64 => Self::I64(numbers(pieces, rows, missing)?),
+            ValueType::Text => Self::Text(strings(pieces, rows)?),
+        })
+    }
+}
+
+pub(super) fn numbers<T: Number>(
+    pieces: &[Piece],
+    rows: &RowSet,
+    missing: bool,
+) -> Result<ScalarBuffer<T>, Problem> {
+    let convert = if missing { T::values_or_missing } else { T::values };
+    let values: Vec<_> =
+        pieces.iter().map(|piece| convert(&piece.column.values)).collect::<Result<_, _>>()?;
+    Ok(match gather::in_place(pieces, rows) {
+        Some(span) => values[0].slice(span.start, span.len()),
+        None => gather::copy(pieces, &values, rows).into(),
+    })
+}
+
+fn strings(pieces: &[Piece], rows: &RowSet) -> Result<LargeStringArray, Problem> {
+    let arrays = pieces.iter().map(|piece| cast(&piece.column.values, &DataType::LargeUtf8));
+    let arrays: Vec<ArrayRef> = arrays.collect::<Result<_, _>>()?;
+    let joined = match gather::in_place(pieces, rows) {
+        Some(span) => arrays[0].slice(span.start, span.len()),
+        None => {
+            let places =
+                |(piece, array): (usize, &ArrayRef)| (0..array.len()).map(|index| (piece, index)).collect();
+            let places: Vec<Vec<(usize, usize)>> = arrays.iter().enumerate().map(places).collect();
+            let arrays: Vec<&dyn Array> = arrays.iter().map(AsRef::as_ref).collect();
+            interleave(&arrays, &gather::copy(pieces, &places, rows))?
+        }
+    };
+    Ok(joined.as_string().clone())
+}

@@ -1,0 +1,43 @@
+//! The Arrow boundary: arrays in, dense typed values and a validity mask out, and back.
+//!
+//! The runtime never sees a validity bitmap. Arrow's own buffer is handed over whenever it already has the type
+//! and layout that the runtime wants.
+
+mod column;
+mod convert;
+mod features;
+mod gather;
+mod outputs;
+#[cfg(test)]
+mod tests;
+mod types;
+mod vectors;
+
+use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs};
+
+pub(crate) use self::outputs::{output_field, output_rows, score};
+pub(crate) use self::types::{check_features, check_vectors};
+pub(crate) use self::vectors::distances;
+
+/// An argument's values for one batch, with the name that errors call it by.
+#[derive(Clone, Debug)]
+pub(crate) struct Argument<'a> {
+    pub name: &'a str,
+    pub value: ColumnarValue,
+}
+
+impl<'a> Argument<'a> {
+    /// The arguments of a call, from position `first` on.
+    pub fn all(call: &'a ScalarFunctionArgs, first: usize) -> Vec<Self> {
+        let named = call.args.iter().zip(&call.arg_fields).skip(first);
+        named.map(|(value, field)| Self { name: field.name(), value: value.clone() }).collect()
+    }
+
+    pub fn is_constant(&self) -> bool {
+        matches!(self.value, ColumnarValue::Scalar(_))
+    }
+
+    fn describe(&self) -> String {
+        if self.is_constant() { "the constant".to_owned() } else { format!("'{}'", self.name) }
+    }
+}

@@ -1,0 +1,47 @@
+//! Runs a model on a batch and puts the NULLs back.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{AsArray, FixedSizeListArray, Float32Array};
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Float32Type};
+use datafusion_predict_runtime::Model;
+
+use super::Argument;
+use super::features::{Features, NullRows};
+use crate::error::Problem;
+
+/// The element of a list of outputs.
+pub(crate) fn output_field() -> FieldRef {
+    Arc::new(Field::new_list_field(DataType::Float32, true))
+}
+
+/// The outputs of `model` for each of `rows` rows, computed on the CPU.
+pub(crate) fn score(
+    model: &Model,
+    arguments: &[Argument],
+    rows: usize,
+) -> Result<FixedSizeListArray, Problem> {
+    let width = model.signature().outputs;
+    let features = Features::new(model.name(), model.signature(), arguments, rows, NullRows::MaySkip)?;
+    let mut outputs = vec![0.0; rows * width];
+    let mut end = features.rows.rows * width;
+    if end > 0 {
+        features.with_values(|values| model.run(values, &mut outputs[..end]))?;
+    }
+    if features.rows.rows < rows {
+        // From the back, so that no row is overwritten before it has moved.
+        for run in features.rows.runs.iter().rev() {
+            let start = end - run.len() * width;
+            outputs.copy_within(start..end, run.start * width);
+            end = start;
+        }
+    }
+    model.count_rows_scored(rows - features.nulls.as_ref().map_or(0, |nulls| nulls.null_count()));
+    let values = Arc::new(Float32Array::from(outputs));
+    Ok(FixedSizeListArray::try_new(output_field(), width as i32, values, features.nulls)?)
+}
+
+/// Each row of a result of [`score`], NULL rows included.
+pub(crate) fn output_rows(outputs: &FixedSizeListArray) -> impl ExactSizeIterator<Item = &[f32]> {
+    outputs.values().as_primitive::<Float32Type>().values().chunks_exact(outputs.value_length() as usize)
+}

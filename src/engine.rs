@@ -1,0 +1,118 @@
+//! The state that outlives a query, and its installation in a session.
+
+use std::sync::Arc;
+
+use datafusion::catalog::TableFunction;
+use datafusion::error::Result;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::logical_expr::ScalarUDF;
+use datafusion::prelude::SessionContext;
+use datafusion_predict_runtime::{ModelCache, ModelSpec};
+
+use crate::error::InFunction;
+use crate::functions::{self, ModelUdf, Reading};
+use crate::optimizer;
+use crate::settings::{DEFAULT_MODEL_CACHE_BYTES, PredictOptions};
+
+/// Owns the loaded models and the memory held on GPUs.
+///
+/// Clones share one state, so contexts that are registered with the same engine load each model once. The state
+/// is freed when the last clone, and the last context and plan that use it, are dropped.
+#[derive(Clone, Debug)]
+pub struct Engine {
+    state: Arc<State>,
+}
+
+#[derive(Debug)]
+struct State {
+    cache: ModelCache,
+}
+
+impl Engine {
+    /// An engine with nothing loaded. It touches no file and no GPU until a query needs one.
+    pub fn new() -> Self {
+        Self { state: Arc::new(State { cache: ModelCache::new(DEFAULT_MODEL_CACHE_BYTES) }) }
+    }
+
+    /// Adds every function, setting and optimizer rule to `ctx`.
+    ///
+    /// The context keeps its tables, functions, settings, planners and rules. Call this before `PREPARE`:
+    /// DataFusion forgets prepared statements when a rule is added.
+    pub fn register(&self, ctx: &SessionContext) -> Result<()> {
+        let shared = ctx.state_ref();
+        let mut state = shared.write();
+        let builder = SessionStateBuilder::new_from_existing(state.clone());
+        *state = self.install(builder.with_session_id(state.session_id().to_owned())).build();
+        Ok(())
+    }
+
+    /// Adds every function, setting and optimizer rule to `builder`.
+    ///
+    /// Call this after `with_config` and `with_default_features`, which would replace some of them.
+    pub fn install(&self, mut builder: SessionStateBuilder) -> SessionStateBuilder {
+        let extensions = &mut builder.config().get_or_insert_default().options_mut().extensions;
+        if extensions.get::<PredictOptions>().is_none() {
+            extensions.insert(PredictOptions::default());
+        }
+        let scalar_functions = Reading::ALL.map(|reading| ModelUdf::unbound(reading, self.clone()));
+        builder
+            .scalar_functions()
+            .get_or_insert_default()
+            .extend(scalar_functions.into_iter().chain(distances()));
+        for (name, function) in functions::table_functions(self) {
+            let function = Arc::new(TableFunction::new(name.to_owned(), function));
+            builder.table_functions().get_or_insert_default().insert(name.to_owned(), function);
+        }
+        optimizer::install(&mut builder, self);
+        builder
+    }
+
+    /// The bare scalar functions, for a host that can take no optimizer rules.
+    ///
+    /// They run on the CPU. Nothing tells them where a query begins, so each model keeps the version that was
+    /// first loaded until it is [unloaded](Self::unload).
+    pub fn scalar_functions(&self) -> Vec<Arc<ScalarUDF>> {
+        Reading::ALL
+            .map(|reading| ModelUdf::bare(reading, self.clone()))
+            .into_iter()
+            .chain(distances())
+            .collect()
+    }
+
+    /// Loads a model now, so that the first query does not wait for it. `model` is written as in SQL.
+    ///
+    /// This blocks while the file is read.
+    pub fn preload(&self, model: &str) -> Result<()> {
+        ModelSpec::parse(model).and_then(|spec| self.cache().current(&spec)).map(drop).executing("preload")
+    }
+
+    /// Drops a model from the cache, and says whether it was there. A path without options drops the file under
+    /// any options. Queries that are using it keep it until they end.
+    pub fn unload(&self, model: &str) -> Result<bool> {
+        ModelSpec::parse(model).and_then(|spec| self.cache().unload(&spec)).executing("unload")
+    }
+
+    pub(crate) fn cache(&self) -> &ModelCache {
+        &self.state.cache
+    }
+
+    /// Takes on the limits of the session that is about to use this engine.
+    pub(crate) fn apply(&self, options: &PredictOptions) {
+        self.cache().set_capacity(options.model_cache_size.0.unwrap_or(usize::MAX));
+    }
+
+    /// The same for all clones of one engine.
+    pub(crate) fn identity(&self) -> usize {
+        Arc::as_ptr(&self.state).addr()
+    }
+}
+
+impl Default for Engine {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+fn distances() -> [Arc<ScalarUDF>; 3] {
+    [crate::l2_distance_udf(), crate::cosine_distance_udf(), crate::inner_product_udf()]
+}

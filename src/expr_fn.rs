@@ -1,0 +1,53 @@
+//! The functions as [`Expr`] builders, for the DataFrame API.
+//!
+//! ```
+//! use datafusion::prelude::{SessionContext, col};
+//! use datafusion_predict::expr_fn::predict_label;
+//!
+//! # #[tokio::main] async fn main() -> datafusion::error::Result<()> {
+//! let ctx = SessionContext::new();
+//! let engine = datafusion_predict::register(&ctx)?;
+//! let species = predict_label(&engine, "models/iris.safetensors", [col("features")]);
+//! let flowers = ctx.read_parquet("models/data/iris.parquet", Default::default()).await?;
+//! assert_eq!(flowers.select([species])?.distinct()?.count().await?, 3);
+//! # Ok(()) }
+//! ```
+
+use datafusion::prelude::{Expr, lit};
+
+use crate::Engine;
+use crate::functions::{ModelUdf, Reading};
+
+/// `predict(model, features...)`, on models that `engine` loads.
+pub fn predict(engine: &Engine, model: &str, features: impl IntoIterator<Item = Expr>) -> Expr {
+    call(Reading::Outputs, engine, model, features)
+}
+
+/// `predict_value(model, features...)`, on models that `engine` loads.
+pub fn predict_value(engine: &Engine, model: &str, features: impl IntoIterator<Item = Expr>) -> Expr {
+    call(Reading::Value, engine, model, features)
+}
+
+/// `predict_label(model, features...)`, on models that `engine` loads.
+pub fn predict_label(engine: &Engine, model: &str, features: impl IntoIterator<Item = Expr>) -> Expr {
+    call(Reading::Label, engine, model, features)
+}
+
+/// `l2_distance(a, b)`
+pub fn l2_distance(a: Expr, b: Expr) -> Expr {
+    crate::l2_distance_udf().call(vec![a, b])
+}
+
+/// `cosine_distance(a, b)`
+pub fn cosine_distance(a: Expr, b: Expr) -> Expr {
+    crate::cosine_distance_udf().call(vec![a, b])
+}
+
+/// `inner_product(a, b)`
+pub fn inner_product(a: Expr, b: Expr) -> Expr {
+    crate::inner_product_udf().call(vec![a, b])
+}
+
+fn call(reading: Reading, engine: &Engine, model: &str, features: impl IntoIterator<Item = Expr>) -> Expr {
+    ModelUdf::unbound(reading, engine.clone()).call([lit(model)].into_iter().chain(features).collect())
+}

@@ -1,0 +1,117 @@
+//! `l2_distance`, `cosine_distance` and `inner_product`, which differ only in their metric.
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::ScalarValue;
+use datafusion::error::Result;
+use datafusion::logical_expr::{
+    ColumnarValue, DocSection, Documentation, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
+    Signature, Volatility,
+};
+use datafusion_predict_runtime::Metric;
+
+use crate::boundary::{self, Argument};
+use crate::error::{InFunction, Problem, refuse};
+
+const SECTION: DocSection = DocSection {
+    include: true,
+    label: "Distance functions",
+    description: Some(
+        "Each takes two lists of numbers and returns a `Float64`. A NULL list or element gives NULL, and unequal \
+         lengths are an error. `Float32` columns are summed in f32, with a constant beside them narrowed to \
+         match; a row whose sum overflows or underflows is redone in f64. All other types are computed in f64.",
+    ),
+};
+
+static L2: LazyLock<Documentation> =
+    LazyLock::new(|| document("l2_distance", "Returns the Euclidean distance.", "ASC"));
+static COSINE: LazyLock<Documentation> = LazyLock::new(|| {
+    let description = "Returns one minus the cosine of the angle, from 0 to 2, or NULL if either vector is zero. \
+                       It replaces DataFusion's function of this name.";
+    document("cosine_distance", description, "ASC")
+});
+static INNER_PRODUCT: LazyLock<Documentation> = LazyLock::new(|| {
+    let description = "Returns the sum of the products. It replaces DataFusion's function of this name.";
+    document("inner_product", description, "DESC NULLS LAST")
+});
+
+fn document(name: &str, description: &str, order: &str) -> Documentation {
+    Documentation::builder(SECTION, description, format!("{name}(a, b)"))
+        .with_sql_example(format!(
+            "SELECT id FROM 'models/data/iris.parquet'\nORDER BY {name}(features, [6.0, 3.0, 4.8, 1.8]) {order} LIMIT 5"
+        ))
+        .build()
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct DistanceUdf {
+    pub metric: Metric,
+    aliases: Vec<String>,
+    signature: Signature,
+}
+
+impl DistanceUdf {
+    pub fn of(metric: Metric) -> Arc<ScalarUDF> {
+        let aliases = Vec::from_iter((metric == Metric::InnerProduct).then(|| "dot_product".to_owned()));
+        let signature = Signature::user_defined(Volatility::Immutable);
+        Arc::new(ScalarUDF::new_from_impl(Self { metric, aliases, signature }))
+    }
+
+    fn evaluate(&self, call: &ScalarFunctionArgs) -> Result<ColumnarValue, Problem> {
+        let [left, right] = &Argument::all(call, 0)[..] else {
+            refuse!("it takes two vectors");
+        };
+        let constant = left.is_constant() && right.is_constant();
+        let result =
+            boundary::distances(self.metric, left, right, if constant { 1 } else { call.number_rows })?;
+        Ok(match constant {
+            true => ScalarValue::try_from_array(&result, 0)?.into(),
+            false => ColumnarValue::Array(Arc::new(result)),
+        })
+    }
+}
+
+impl ScalarUDFImpl for DistanceUdf {
+    fn name(&self) -> &str {
+        match self.metric {
+            Metric::L2 => "l2_distance",
+            Metric::Cosine => "cosine_distance",
+            Metric::InnerProduct => "inner_product",
+        }
+    }
+
+    fn aliases(&self) -> &[String] {
+        &self.aliases
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    /// No casts: widening a column would cost more than the distance does.
+    fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
+        Ok(types.to_vec())
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        Ok(DataType::Float64)
+    }
+
+    fn return_field_from_args(&self, arguments: ReturnFieldArgs) -> Result<FieldRef> {
+        boundary::check_vectors(arguments.arg_fields).planning(self.name())?;
+        Ok(Arc::new(Field::new(self.name(), DataType::Float64, true)))
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        self.evaluate(&call).executing(self.name())
+    }
+
+    fn documentation(&self) -> Option<&Documentation> {
+        Some(match self.metric {
+            Metric::L2 => &L2,
+            Metric::Cosine => &COSINE,
+            Metric::InnerProduct => &INNER_PRODUCT,
+        })
+    }
+}

@@ -1,0 +1,79 @@
+//! A table whose rows are made each time a query scans it, so that a view over it does not go stale.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::datasource::TableType;
+use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::error::Result;
+use datafusion::logical_expr::Expr;
+use datafusion::physical_plan::ExecutionPlan;
+
+use crate::PredictOptions;
+
+type Rows = dyn Fn(&PredictOptions) -> Result<Vec<(&'static str, ArrayRef)>> + Send + Sync;
+
+pub(super) struct LiveTable {
+    schema: SchemaRef,
+    columns: Box<Rows>,
+}
+
+impl LiveTable {
+    /// Calls `columns` once now, for the schema and for any error.
+    pub fn provider(
+        session: &dyn Session,
+        columns: impl Fn(&PredictOptions) -> Result<Vec<(&'static str, ArrayRef)>> + Send + Sync + 'static,
+    ) -> Result<Arc<dyn TableProvider>> {
+        Ok(Arc::new(Self { schema: batch(&columns, session)?.schema(), columns: Box::new(columns) }))
+    }
+}
+
+fn batch(columns: &Rows, session: &dyn Session) -> Result<RecordBatch> {
+    let columns = columns(&PredictOptions::of(session.config_options()))?;
+    Ok(RecordBatch::try_from_iter_with_nullable(
+        columns.into_iter().map(|(name, values)| (name, values, true)),
+    )?)
+}
+
+#[async_trait]
+impl TableProvider for LiveTable {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        _filters: &[Expr],
+        _limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let partitions = [vec![batch(&self.columns, session)?]];
+        Ok(MemorySourceConfig::try_new_exec(&partitions, self.schema(), projection.cloned())?)
+    }
+}
+
+impl fmt::Debug for LiveTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("LiveTable").field("schema", &self.schema).finish_non_exhaustive()
+    }
+}
+
+pub(super) fn text(values: impl IntoIterator<Item = impl AsRef<str>>) -> ArrayRef {
+    Arc::new(StringArray::from_iter_values(values))
+}
+
+/// Signed, so that SQL arithmetic on them needs no casts.
+pub(super) fn counts(values: impl IntoIterator<Item = impl TryInto<i64>>) -> ArrayRef {
+    Arc::new(Int64Array::from_iter_values(
+        values.into_iter().map(|value| value.try_into().unwrap_or(i64::MAX)),
+    ))
+}

@@ -1,0 +1,60 @@
+//! The SQL functions.
+
+mod distance;
+mod live_table;
+mod model_info;
+mod model_udf;
+mod predict;
+mod predict_label;
+mod predict_models;
+mod predict_value;
+mod reading;
+
+use std::sync::Arc;
+
+use datafusion::catalog::TableFunctionImpl;
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::DocSection;
+use datafusion_predict_runtime::{Assumption, Model, ModelSpec};
+
+pub(crate) use self::distance::DistanceUdf;
+pub(crate) use self::model_udf::ModelUdf;
+pub(crate) use self::reading::Reading;
+use crate::error::{Problem, refuse};
+use crate::{Engine, PredictOptions};
+
+const MODEL_FUNCTIONS: DocSection = DocSection { include: true, label: "Model functions", description: None };
+const MODEL_ARGUMENT: &str = "A string literal: the path of the model, with any options after `#`.";
+const FEATURES_ARGUMENT: &str = "Lists of numbers, and scalar numbers, decimals and booleans, joined in order. A NULL among them gives NULL.";
+
+pub(crate) fn table_functions(engine: &Engine) -> Vec<(&'static str, Arc<dyn TableFunctionImpl>)> {
+    vec![
+        (model_info::NAME, Arc::new(model_info::ModelInfo(engine.clone()))),
+        (predict_models::NAME, Arc::new(predict_models::PredictModels(engine.clone()))),
+    ]
+}
+
+/// Parses a function's first argument, given its value if it is a literal.
+pub(crate) fn model_argument(literal: Option<&ScalarValue>) -> Result<ModelSpec, Problem> {
+    match literal.map(|value| (value, value.try_as_str().flatten())) {
+        Some((_, Some(text))) => Ok(ModelSpec::parse(text)?),
+        Some((value, None)) => refuse!("the first argument must be the path of a model, not {value}"),
+        None => refuse!(
+            "the first argument must be a string literal, such as 'model.safetensors', \
+             because the model is read when the query is planned"
+        ),
+    }
+}
+
+/// Enforces `predict.assume_relu`.
+pub(crate) fn check_assumptions(model: &Model, options: &PredictOptions) -> Result<(), Problem> {
+    let is_relu = |assumption| matches!(assumption, &Assumption::Relu { .. });
+    if !options.assume_relu && model.signature().assumptions.iter().any(is_relu) {
+        refuse!(
+            "{} declares no activation, and predict.assume_relu is false; \
+             name it with an option, such as #activation=relu, or in the file's metadata",
+            model.name()
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,192 @@
+//! What `predict`, `predict_value` and `predict_label` have in common: finding the model, and running it.
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::{ScalarValue, internal_err};
+use datafusion::error::Result;
+use datafusion::logical_expr::{
+    ColumnarValue, Documentation, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+    Volatility,
+};
+use datafusion_predict_runtime::{Device, Model, ModelSpec};
+
+use super::{Reading, check_assumptions, model_argument};
+use crate::boundary::{self, Argument};
+use crate::error::{InFunction, Problem, refuse};
+use crate::{Engine, PredictOptions};
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ModelUdf {
+    reading: Reading,
+    source: Source,
+    signature: Signature,
+}
+
+/// Where a call gets its model.
+#[derive(Debug)]
+enum Source {
+    /// The binding rule will choose the version.
+    Unbound(Engine),
+    /// There may be no rule, so the version first loaded is kept.
+    Bare(Engine),
+    /// The version is chosen, and perhaps the device.
+    Bound(Arc<Model>, Option<Device>),
+}
+
+impl ModelUdf {
+    pub fn unbound(reading: Reading, engine: Engine) -> Arc<ScalarUDF> {
+        // Volatile, or `PREPARE` would fold a call on constants with whichever version was loaded then.
+        Self::build(reading, Source::Unbound(engine), Volatility::Volatile)
+    }
+
+    pub fn bare(reading: Reading, engine: Engine) -> Arc<ScalarUDF> {
+        Self::build(reading, Source::Bare(engine), Volatility::Stable)
+    }
+
+    /// The same function on one version of a model.
+    pub fn bind(&self, model: Arc<Model>, device: Option<Device>) -> Arc<ScalarUDF> {
+        Self::build(self.reading, Source::Bound(model, device), Volatility::Immutable)
+    }
+
+    fn build(reading: Reading, source: Source, volatility: Volatility) -> Arc<ScalarUDF> {
+        Arc::new(ScalarUDF::new_from_impl(Self {
+            reading,
+            source,
+            signature: Signature::user_defined(volatility),
+        }))
+    }
+
+    /// The model, once the call is bound.
+    pub fn model(&self) -> Option<&Arc<Model>> {
+        match &self.source {
+            Source::Bound(model, _) => Some(model),
+            _ => None,
+        }
+    }
+
+    /// The version that a query planned now should use.
+    pub fn resolve(&self, spec: &ModelSpec, options: &PredictOptions) -> Result<Arc<Model>, Problem> {
+        Ok(match &self.source {
+            Source::Bound(model, _) => Arc::clone(model),
+            Source::Bare(engine) => engine.cache().kept(spec)?,
+            Source::Unbound(engine) => {
+                engine.apply(options);
+                engine.cache().current(spec)?
+            }
+        })
+    }
+
+    fn result_type(&self, arguments: &ReturnFieldArgs) -> Result<DataType, Problem> {
+        let Some((path, features)) = arguments.arg_fields.split_first() else {
+            refuse!(
+                "it takes a model and its features, as in {}('model.safetensors', features)",
+                self.name()
+            );
+        };
+        let literal = arguments.scalar_arguments.first().copied().flatten();
+        let (name, signature) = match &self.source {
+            Source::Bound(model, _) => (model.name().to_owned(), Arc::clone(model.signature())),
+            _ if literal.is_none() && path.name().starts_with('$') => match self.reading {
+                Reading::Value => return Ok(DataType::Float64),
+                _ => refuse!("the model cannot be a placeholder, because the result's type depends on it"),
+            },
+            Source::Unbound(engine) => {
+                let spec = model_argument(literal)?;
+                (spec.name().to_owned(), engine.cache().current_signature(&spec)?)
+            }
+            Source::Bare(engine) => {
+                let model = engine.cache().kept(&model_argument(literal)?)?;
+                (model.name().to_owned(), Arc::clone(model.signature()))
+            }
+        };
+        boundary::check_features(&name, &signature, features)?;
+        self.reading.result_type(&name, &signature)
+    }
+
+    /// The model of a call that no rule has bound.
+    fn kept_model(&self, engine: &Engine, call: &ScalarFunctionArgs) -> Result<Arc<Model>, Problem> {
+        let literal = match call.args.first() {
+            Some(ColumnarValue::Scalar(literal)) => Some(literal),
+            _ => None,
+        };
+        let spec = model_argument(literal)?;
+        let options = PredictOptions::of(&call.config_options);
+        if matches!(spec.device.unwrap_or(options.device), Device::Cuda(_)) && !options.gpu_fallback {
+            refuse!("the bare functions run only on the CPU, and predict.gpu_fallback is false");
+        }
+        let model = engine.cache().kept(&spec)?;
+        check_assumptions(&model, &options)?;
+        if self.reading.result_type(model.name(), model.signature())? != *call.return_type() {
+            refuse!("{} has changed shape since this statement was planned; plan it again", model.name());
+        }
+        Ok(model)
+    }
+
+    fn evaluate(&self, call: &ScalarFunctionArgs) -> Result<ColumnarValue, Problem> {
+        let model = match &self.source {
+            Source::Bound(model, _) => Arc::clone(model),
+            Source::Unbound(engine) | Source::Bare(engine) => self.kept_model(engine, call)?,
+        };
+        let features = Argument::all(call, 1);
+        let constant = features.iter().all(Argument::is_constant);
+        let outputs = boundary::score(&model, &features, if constant { 1 } else { call.number_rows })?;
+        let result = self.reading.read(model.signature(), &outputs)?;
+        Ok(if constant { ScalarValue::try_from_array(&result, 0)?.into() } else { result.into() })
+    }
+}
+
+impl ScalarUDFImpl for ModelUdf {
+    fn name(&self) -> &str {
+        self.reading.name()
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    /// No casts: the boundary reads each type as it is, and a cast would hide the model's literal.
+    fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
+        Ok(types.to_vec())
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        internal_err!("the type of {} depends on its model; use return_field_from_args", self.name())
+    }
+
+    fn return_field_from_args(&self, arguments: ReturnFieldArgs) -> Result<FieldRef> {
+        Ok(Arc::new(Field::new(self.name(), self.result_type(&arguments).planning(self.name())?, true)))
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        self.evaluate(&call).executing(self.name())
+    }
+
+    fn documentation(&self) -> Option<&Documentation> {
+        Some(self.reading.documentation())
+    }
+}
+
+impl Source {
+    fn identity(&self) -> (usize, Option<Device>) {
+        match self {
+            Self::Unbound(engine) | Self::Bare(engine) => (engine.identity(), None),
+            Self::Bound(model, device) => (Arc::as_ptr(model).addr(), *device),
+        }
+    }
+}
+
+impl PartialEq for Source {
+    fn eq(&self, other: &Self) -> bool {
+        std::mem::discriminant(self) == std::mem::discriminant(other) && self.identity() == other.identity()
+    }
+}
+
+impl Eq for Source {}
+
+impl Hash for Source {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+    }
+}

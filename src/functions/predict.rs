@@ -1,0 +1,32 @@
+//! `predict`: all of a model's outputs.
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::arrow::array::{ArrayRef, FixedSizeListArray};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::logical_expr::Documentation;
+use datafusion_predict_runtime::Signature;
+
+use super::{FEATURES_ARGUMENT, MODEL_ARGUMENT, MODEL_FUNCTIONS};
+use crate::boundary::output_field;
+
+pub(super) static DOCUMENTATION: LazyLock<Documentation> = LazyLock::new(|| {
+    Documentation::builder(
+        MODEL_FUNCTIONS,
+        "Returns the model's outputs as a `FixedSizeList<Float32, n>`. A list cannot be compared with a number or \
+         averaged: take one output with `predict(...)[i]`, counting from 1, or use `predict_value`.",
+        "predict(model, features...)",
+    )
+    .with_argument("model", MODEL_ARGUMENT)
+    .with_argument("features", FEATURES_ARGUMENT)
+    .with_sql_example("SELECT id, predict('models/iris.safetensors', features) FROM 'models/data/iris.parquet'")
+    .build()
+});
+
+pub(super) fn result_type(signature: &Signature) -> DataType {
+    DataType::FixedSizeList(output_field(), signature.outputs as i32)
+}
+
+pub(super) fn read(outputs: &FixedSizeListArray) -> ArrayRef {
+    Arc::new(outputs.clone())
+}

@@ -1,0 +1,59 @@
+//! `predict_label`: a classifier's winning class.
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::arrow::array::{Array, ArrayRef, FixedSizeListArray, Int64Array, StringArray};
+use datafusion::arrow::compute::take;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::logical_expr::Documentation;
+use datafusion_predict_runtime::{Labels, Meaning, Signature};
+
+use super::{FEATURES_ARGUMENT, MODEL_ARGUMENT, MODEL_FUNCTIONS};
+use crate::boundary::output_rows;
+use crate::error::{Problem, refuse};
+
+pub(super) static DOCUMENTATION: LazyLock<Documentation> = LazyLock::new(|| {
+    Documentation::builder(
+        MODEL_FUNCTIONS,
+        "Returns the winning class: its label (`Utf8`, or `Int64` if every label is an integer), or else its \
+         index from 0. A single probability gives the second class when it is above 0.5. As in `torch.argmax`, \
+         the first of equal outputs wins and NaN counts as the largest. A regressor is a planning error.",
+        "predict_label(model, features...)",
+    )
+    .with_argument("model", MODEL_ARGUMENT)
+    .with_argument("features", FEATURES_ARGUMENT)
+    .with_sql_example(
+        "SELECT id, predict_label('models/iris.safetensors', sepal_length, sepal_width, petal_length, petal_width)\n\
+         FROM 'models/data/iris.parquet'",
+    )
+    .build()
+});
+
+pub(super) fn result_type(model: &str, signature: &Signature) -> Result<DataType, Problem> {
+    match (signature.meaning, &signature.labels) {
+        (Meaning::Values, _) => refuse!(
+            "{model} is a regressor and has no classes; use predict_value, \
+             or add the option output=sigmoid if its output is a logit"
+        ),
+        (_, Some(Labels::Text(_))) => Ok(DataType::Utf8),
+        _ => Ok(DataType::Int64),
+    }
+}
+
+pub(super) fn read(signature: &Signature, outputs: &FixedSizeListArray) -> Result<ArrayRef, Problem> {
+    let classes = Int64Array::new(output_rows(outputs).map(winner).collect(), outputs.nulls().cloned());
+    Ok(match &signature.labels {
+        None => Arc::new(classes),
+        Some(Labels::Integers(labels)) => take(&Int64Array::from(labels.clone()), &classes, None)?,
+        Some(Labels::Text(labels)) => take(&StringArray::from_iter_values(labels), &classes, None)?,
+    })
+}
+
+fn winner(outputs: &[f32]) -> i64 {
+    if let [probability] = outputs {
+        return i64::from(*probability > 0.5);
+    }
+    let beats = |a: f32, b: f32| a > b || (a.is_nan() && !b.is_nan());
+    (1..outputs.len()).fold(0, |best, class| if beats(outputs[class], outputs[best]) { class } else { best })
+        as i64
+}

@@ -1,0 +1,35 @@
+//! `predict_models()`: the models in the engine's cache.
+
+use std::sync::Arc;
+
+use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
+use datafusion::common::plan_err;
+use datafusion::error::Result;
+
+use super::live_table::{LiveTable, counts, text};
+use crate::Engine;
+
+pub(super) const NAME: &str = "predict_models";
+
+#[derive(Debug)]
+pub(super) struct PredictModels(pub Engine);
+
+impl TableFunctionImpl for PredictModels {
+    fn call_with_args(&self, call: TableFunctionArgs) -> Result<Arc<dyn TableProvider>> {
+        if !call.exprs().is_empty() {
+            return plan_err!("{NAME}: it takes no arguments");
+        }
+        let engine = self.0.clone();
+        LiveTable::provider(call.session(), move |options| {
+            engine.apply(options);
+            let cached = engine.cache().models();
+            Ok(vec![
+                ("model", text(cached.iter().map(|entry| entry.model.name()))),
+                ("version", text(cached.iter().map(|entry| entry.model.version()))),
+                ("bytes", counts(cached.iter().map(|entry| entry.model.bytes()))),
+                ("loads", counts(cached.iter().map(|entry| entry.loads))),
+                ("rows_scored", counts(cached.iter().map(|entry| entry.rows_scored))),
+            ])
+        })
+    }
+}

@@ -1,0 +1,49 @@
+//! `predict_value`: a model's one number.
+
+use std::sync::{Arc, LazyLock};
+
+use datafusion::arrow::array::{Array, ArrayRef, FixedSizeListArray, Float64Array};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::logical_expr::Documentation;
+use datafusion_predict_runtime::{Meaning, Signature};
+
+use super::{FEATURES_ARGUMENT, MODEL_ARGUMENT, MODEL_FUNCTIONS};
+use crate::boundary::output_rows;
+use crate::error::{Problem, refuse};
+
+pub(super) static DOCUMENTATION: LazyLock<Documentation> = LazyLock::new(|| {
+    Documentation::builder(
+        MODEL_FUNCTIONS,
+        "Returns the model's only output, or the second of two class probabilities, as a `Float64`. Any other \
+         model is a planning error. NULLs sort first under `DESC`, so rank with `DESC NULLS LAST`.",
+        "predict_value(model, features...)",
+    )
+    .with_argument("model", MODEL_ARGUMENT)
+    .with_argument("features", FEATURES_ARGUMENT)
+    .with_sql_example(
+        "SELECT id, predict_value('models/scorer.safetensors', features) AS risk\n\
+         FROM 'models/data/breast_cancer.parquet' ORDER BY risk DESC NULLS LAST LIMIT 10",
+    )
+    .build()
+});
+
+pub(super) fn result_type(model: &str, signature: &Signature) -> Result<DataType, Problem> {
+    match (signature.outputs, signature.meaning) {
+        (1, _) | (2, Meaning::Probabilities) => Ok(DataType::Float64),
+        (2, _) => refuse!(
+            "{model} has 2 outputs that are not class probabilities; \
+             add the option output=softmax if they are logits, or take one with predict(...)[i]"
+        ),
+        (outputs, _) => {
+            refuse!(
+                "{model} has {outputs} outputs; take one with predict(...)[i], or the class with predict_label"
+            )
+        }
+    }
+}
+
+/// The value is the last output, whether there are one or two.
+pub(super) fn read(outputs: &FixedSizeListArray) -> ArrayRef {
+    let values = output_rows(outputs).map(|row| f64::from(row[row.len() - 1]));
+    Arc::new(Float64Array::new(values.collect(), outputs.nulls().cloned()))
+}

@@ -1,0 +1,54 @@
+//! The three ways to read a model's outputs.
+
+use datafusion::arrow::array::{ArrayRef, FixedSizeListArray};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::logical_expr::Documentation;
+use datafusion_predict_runtime::Signature;
+
+use super::{predict, predict_label, predict_value};
+use crate::error::Problem;
+
+/// Which of the model functions a call is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Reading {
+    Outputs,
+    Value,
+    Label,
+}
+
+impl Reading {
+    pub const ALL: [Self; 3] = [Self::Outputs, Self::Value, Self::Label];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Outputs => "predict",
+            Self::Value => "predict_value",
+            Self::Label => "predict_label",
+        }
+    }
+
+    pub fn documentation(self) -> &'static Documentation {
+        match self {
+            Self::Outputs => &predict::DOCUMENTATION,
+            Self::Value => &predict_value::DOCUMENTATION,
+            Self::Label => &predict_label::DOCUMENTATION,
+        }
+    }
+
+    /// The type of the result, if this reading makes sense for the model.
+    pub fn result_type(self, model: &str, signature: &Signature) -> Result<DataType, Problem> {
+        match self {
+            Self::Outputs => Ok(predict::result_type(signature)),
+            Self::Value => predict_value::result_type(model, signature),
+            Self::Label => predict_label::result_type(model, signature),
+        }
+    }
+
+    pub fn read(self, signature: &Signature, outputs: &FixedSizeListArray) -> Result<ArrayRef, Problem> {
+        match self {
+            Self::Outputs => Ok(predict::read(outputs)),
+            Self::Value => Ok(predict_value::read(outputs)),
+            Self::Label => predict_label::read(signature, outputs),
+        }
+    }
+}

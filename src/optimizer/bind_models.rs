@@ -1,0 +1,110 @@
+//! Binds each model call of a query to one loaded version.
+//!
+//! A function cannot tell which query it serves, so the version has to be in the plan. Views and prepared
+//! statements are stored unbound and pass through here each time they run.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::error::Result;
+use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, ScalarUDFImpl, lit};
+use datafusion::optimizer::AnalyzerRule;
+use datafusion_predict_runtime::{Model, ModelSpec};
+
+use crate::PredictOptions;
+use crate::error::{InFunction, Problem, refuse};
+use crate::functions::{ModelUdf, check_assumptions, model_argument};
+
+#[derive(Debug)]
+pub(super) struct BindModels;
+
+impl AnalyzerRule for BindModels {
+    fn name(&self) -> &str {
+        "bind_models"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
+        let mut binder = Binder { options: PredictOptions::of(config), models: HashMap::new() };
+        plan.transform_up_with_subqueries(|node| {
+            let names = NamePreserver::new(&node);
+            let bound = node.map_expressions(|expr| {
+                let name = names.save(&expr);
+                Ok(expr.transform_up(|expr| binder.bind(expr))?.update_data(|expr| name.restore(expr)))
+            })?;
+            if bound.transformed {
+                check_result_types(&bound.data)?;
+            }
+            Ok(bound)
+        })
+        .data()
+    }
+}
+
+struct Binder {
+    options: PredictOptions,
+    /// By name and pinned version, so that all the calls of one query agree.
+    models: HashMap<(String, Option<String>), Arc<Model>>,
+}
+
+impl Binder {
+    fn bind(&mut self, expr: Expr) -> Result<Transformed<Expr>> {
+        let Some((udf, arguments)) = model_call(&expr).filter(|(udf, _)| udf.model().is_none()) else {
+            return Ok(Transformed::no(expr));
+        };
+        let (spec, model) = self.resolve(udf, arguments).planning(udf.name())?;
+        let arguments = [lit(spec.to_string())].into_iter().chain(arguments[1..].iter().cloned());
+        Ok(Transformed::yes(udf.bind(model, spec.device).call(arguments.collect())))
+    }
+
+    fn resolve(&mut self, udf: &ModelUdf, arguments: &[Expr]) -> Result<(ModelSpec, Arc<Model>), Problem> {
+        let mut spec = model_argument(arguments.first().and_then(Expr::as_literal))?;
+        let key = (spec.name().to_owned(), spec.version.clone());
+        let model = match self.models.get(&key) {
+            Some(model) => Arc::clone(model),
+            None => udf.resolve(&spec, &self.options)?,
+        };
+        check_assumptions(&model, &self.options)?;
+        self.models.insert(key, Arc::clone(&model));
+        spec.version = Some(model.version().to_owned());
+        Ok((spec, model))
+    }
+}
+
+fn model_call(expr: &Expr) -> Option<(&ModelUdf, &[Expr])> {
+    match expr {
+        Expr::ScalarFunction(ScalarFunction { func, args }) => Some((func.inner().downcast_ref()?, args)),
+        Expr::Alias(alias) => model_call(&alias.expr),
+        _ => None,
+    }
+}
+
+/// A stored plan has promised its column types, which a replaced model may no longer give.
+fn check_result_types(plan: &LogicalPlan) -> Result<()> {
+    let (exprs, input) = match plan {
+        LogicalPlan::Projection(projection) => (&projection.expr, &projection.input),
+        LogicalPlan::Aggregate(aggregate) => (&aggregate.group_expr, &aggregate.input),
+        _ => return Ok(()),
+    };
+    for (expr, field) in exprs.iter().zip(plan.schema().fields()) {
+        let Some((udf, model)) = model_call(expr).and_then(|(udf, _)| Some((udf, udf.model()?))) else {
+            continue;
+        };
+        let (planned, now) = (field.data_type(), expr.get_type(input.schema())?);
+        let check = || {
+            if *planned != now {
+                refuse!(
+                    "{} has changed shape since this statement was planned: it gave {planned} and now gives {now}; \
+                     create the view or prepare the statement again",
+                    model.name()
+                );
+            }
+            Ok(())
+        };
+        check().planning(udf.name())?;
+    }
+    Ok(())
+}
