@@ -77,7 +77,6 @@ impl Network {
         let budget = if graph.bytes() <= SMALL_ARENA { SMALL_ARENA } else { LARGE_ARENA };
         let multiples = budget / plan_for(ROW_MULTIPLE)?.peak_bytes.max(1);
         let tile_rows = (multiples * ROW_MULTIPLE).clamp(ROW_MULTIPLE, MAX_TILE_ROWS);
-        let tile_rows = std::env::var("TILE").map_or(tile_rows, |t| t.parse().unwrap());
         let plan = plan_for(tile_rows)?;
 
         let place = |value: usize| {
