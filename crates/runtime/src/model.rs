@@ -1,13 +1,15 @@
 //! One loaded version of a model.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::cpu::Cpu;
 use crate::error::bail;
 use crate::format::{self, Imported};
-use crate::graph::Graph;
+use crate::graph::{Graph, Section};
+use crate::model_part::{ModelPart, Parts};
 use crate::{Backend, Executable, ModelSpec, Result, Signature, Values};
 
 /// A model that is ready to run. It never changes, so whoever holds one keeps that version.
@@ -18,7 +20,8 @@ pub struct Model {
     parameters: usize,
     signature: Arc<Signature>,
     graph: Arc<Graph>,
-    on_cpu: Box<dyn Executable>,
+    on_cpu: Arc<dyn Executable>,
+    parts: Parts,
     /// Shared by all the versions of this model.
     rows_scored: Arc<AtomicU64>,
 }
@@ -34,9 +37,10 @@ impl Model {
         let Imported { format, graph, signature, parameters } = format::import(&bytes, &spec.options)?;
         drop(bytes);
         let graph = Arc::new(graph.optimize());
-        let on_cpu = Cpu::detect().prepare(&graph)?;
+        let on_cpu = Arc::from(Cpu::detect().prepare(&graph)?);
+        let parts = Parts::new(&graph, &on_cpu);
         let (name, signature) = (spec.name().to_owned(), Arc::new(signature));
-        Ok(Self { name, version, format, parameters, signature, graph, on_cpu, rows_scored })
+        Ok(Self { name, version, format, parameters, signature, graph, on_cpu, parts, rows_scored })
     }
 
     /// Scores rows on the CPU. `inputs` has the runs of values that the [`Signature`] asks for, in order.
@@ -80,6 +84,20 @@ impl Model {
     /// Its steps, after the passes.
     pub fn graph(&self) -> &Arc<Graph> {
         &self.graph
+    }
+
+    /// The [sections](Graph::sections) of its graph.
+    pub fn sections(&self) -> &[Section] {
+        self.parts.sections()
+    }
+
+    /// A run of its [`sections`](Self::sections). All of them give the model's own graph and CPU weights; fewer
+    /// hold a copy of theirs, which [`bytes`](Self::bytes) does not count.
+    ///
+    /// A GPU knows weights by the identity of their graph, so a range gives the same graph for as long as anyone
+    /// holds it. The model itself holds the parts last asked for, up to twice its own weights.
+    pub fn part(&self, sections: Range<usize>) -> Result<Arc<ModelPart>> {
+        self.parts.get(sections).map_err(|error| error.about(&self.name))
     }
 
     /// The working memory of one call of [`run`](Self::run), however many rows it scores.

@@ -7,10 +7,12 @@ mod activation;
 mod layout;
 mod op;
 mod passes;
+mod sections;
 
 pub use activation::Activation;
 pub use layout::ROWS;
 pub use op::{Affine, BinaryOp, Linear, Op};
+pub use sections::Section;
 
 use crate::Result;
 use crate::error::bail;

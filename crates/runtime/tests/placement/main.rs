@@ -1,0 +1,3 @@
+//! Tests of dividing work between the CPU and the GPUs.
+
+mod parts;
