@@ -9,6 +9,7 @@ pub mod arena;
 mod backend;
 mod cache;
 pub mod cpu;
+pub mod cuda;
 mod device;
 mod distance;
 mod error;

@@ -1,0 +1,67 @@
+// Columns that are derived from others with little arithmetic, and the gather before a download.
+#include "element.cuh"
+
+extern "C" __global__ void pick(
+    const u32* selection, const u32* count, u32 capacity, const u8* input, u32 row_bytes, u8* output,
+    u32 value_bytes) {
+    const u32 position = thread_index();
+    if (position >= selected_count(count, capacity)) return;
+    const u32 row = row_at(selection, position);
+    for (u32 byte = 0; byte < value_bytes; byte++) output[row * value_bytes + byte] = input[row * row_bytes + byte];
+}
+
+extern "C" __global__ void widen(
+    const u32* selection, const u32* count, u32 capacity, const u32* input, u64* output, u32 width) {
+    const u32 position = thread_index() / width;
+    if (position >= selected_count(count, capacity)) return;
+    const u32 index = row_at(selection, position) * width + thread_index() % width;
+    output[index] = widen_bits(input[index]);
+}
+
+extern "C" __global__ void classify(
+    const u32* selection, const u32* count, u32 capacity, const float* input, u32 width, i64* output) {
+    const u32 position = thread_index();
+    if (position >= selected_count(count, capacity)) return;
+    const u32 row = row_at(selection, position);
+    float largest = input[row * width];
+    u32 winner = width == 1 && largest > 0.5f;
+    // The first NaN wins, so the search ends there.
+    for (u32 k = 1; k < width && largest == largest; k++) {
+        const float value = input[row * width + k];
+        if (!(value <= largest)) {
+            largest = value;
+            winner = k;
+        }
+    }
+    output[row] = winner;
+}
+
+// A row is present where it is in each of the `mask_count` masks.
+extern "C" __global__ void all_present(
+    const u32* selection, const u32* count, u32 capacity, const u8* const* masks, u32 mask_count, u8* output) {
+    const u32 position = thread_index();
+    if (position >= selected_count(count, capacity)) return;
+    const u32 row = row_at(selection, position);
+    bool present = true;
+    for (u32 mask = 0; mask < mask_count; mask++) present &= masks[mask][row] != 0;
+    output[row] = present;
+}
+
+// Packs the selected rows, and fills the rest of the `length` units with zeros: all of them are downloaded.
+template <class Unit>
+__device__ __forceinline__ void gather(
+    const u32* selection, u32 rows, const Unit* input, u32 width, Unit* output, u32 length) {
+    const u32 index = thread_index(), position = index / width;
+    if (index >= length) return;
+    output[index] = position < rows ? input[row_at(selection, position) * width + index % width] : 0;
+}
+
+extern "C" __global__ void gather_bytes(
+    const u32* selection, const u32* count, u32 capacity, const u8* input, u32 width, u8* output, u32 length) {
+    gather(selection, selected_count(count, capacity), input, width, output, length);
+}
+
+extern "C" __global__ void gather_words(
+    const u32* selection, const u32* count, u32 capacity, const u32* input, u32 width, u32* output, u32 length) {
+    gather(selection, selected_count(count, capacity), input, width, output, length);
+}

@@ -1,0 +1,108 @@
+//! An open device.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::driver::{Context, Function};
+use super::pinned::PinnedPool;
+use super::pool::Pool;
+use super::{DeviceInfo, Scope, kernels};
+use crate::Result;
+use crate::error::bail;
+use crate::graph::Graph;
+
+/// The architecture that the PTX is compiled for.
+const OLDEST_ARCHITECTURE: (i32, i32) = (7, 5);
+
+/// A device with its kernels and memory pool. Clones share them.
+///
+/// Everything returns to the driver once the last clone, [`Scope`], [`Job`](super::Job) and
+/// [`Output`](super::Output) are dropped.
+#[derive(Clone)]
+pub struct Gpu(pub(super) Arc<Device>);
+
+pub(super) struct Device {
+    info: DeviceInfo,
+    pub context: Arc<Context>,
+    pub pool: Arc<Pool>,
+    pub pinned: Arc<PinnedPool>,
+    pub functions: HashMap<&'static str, Function>,
+    pub kernel_launches: AtomicU64,
+}
+
+/// What a [`Gpu`] holds and has done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// The device memory that jobs hold.
+    pub query_bytes: usize,
+    /// The device memory in idle buffers and weights.
+    pub cached_bytes: usize,
+    /// The kernels launched since it was opened.
+    pub kernel_launches: u64,
+}
+
+impl Gpu {
+    /// Opens a device that [`probe`](super::probe) found, and loads the kernels.
+    pub fn open(info: &DeviceInfo) -> Result<Self> {
+        if info.compute_capability < OLDEST_ARCHITECTURE {
+            let (major, minor) = info.compute_capability;
+            bail!(Device, "{} has compute capability {major}.{minor}, but 7.5 or newer is needed", info.name);
+        }
+        let context = Context::retain(info.ordinal)?;
+        Ok(Self(Arc::new(Device {
+            info: info.clone(),
+            pool: Pool::new(&context),
+            pinned: PinnedPool::new(&context),
+            functions: kernels::load(&context)?,
+            kernel_launches: AtomicU64::new(0),
+            context,
+        })))
+    }
+
+    /// The device that was opened.
+    pub fn info(&self) -> &DeviceInfo {
+        &self.0.info
+    }
+
+    /// Makes the streams for one partition of one query.
+    pub fn scope(&self) -> Result<Scope> {
+        Scope::new(self)
+    }
+
+    /// Caps the device memory held, weights included. Idle buffers are evicted first, then the weights that no
+    /// job is using, least recently used first. Running jobs keep what they have until they end.
+    pub fn set_memory_limit(&self, bytes: Option<usize>) {
+        self.0.pool.set_limit(bytes);
+    }
+
+    /// Returns idle buffers, on the device and pinned, and unused weights to the driver.
+    pub fn release_idle(&self) {
+        self.0.pool.release_idle();
+        self.0.pinned.release_idle();
+    }
+
+    /// The current figures.
+    pub fn usage(&self) -> Usage {
+        let (query_bytes, cached_bytes) = self.0.pool.lent_and_cached_bytes();
+        Usage { query_bytes, cached_bytes, kernel_launches: self.0.kernel_launches.load(Ordering::Relaxed) }
+    }
+
+    /// Whether a job could run `graph` without uploading its weights.
+    pub fn has_weights(&self, graph: &Arc<Graph>) -> bool {
+        self.0.pool.has_weights(graph)
+    }
+
+    /// Whether an error has left the device unusable. The driver resets it only when nothing in the process
+    /// holds it, so drop everything that came from this `Gpu` before opening it again.
+    pub fn is_lost(&self) -> bool {
+        self.0.context.check_usable().is_err()
+    }
+}
+
+impl fmt::Debug for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Gpu").field(self.info()).finish()
+    }
+}

@@ -1,0 +1,287 @@
+//! The kernels as Rust types: a struct for each, whose fields are its parameters in order.
+//!
+//! The sources in `kernels/` say what the parameters mean.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::address::{Ptr, Word};
+use super::driver::{Context, Function, Grid, Module};
+use crate::graph::{Activation, BinaryOp};
+use crate::pipeline::Element;
+use crate::{Metric, Result};
+
+/// The block size of every kernel but the tiled matrix products.
+pub const THREADS: usize = 256;
+
+/// One thread for each of `items`.
+pub fn grid_over(items: usize) -> Grid {
+    Grid { blocks: items.div_ceil(THREADS) as u32, threads: THREADS as u32 }
+}
+
+/// How many threads share a row of `width` values: enough that each reads about eight, up to a warp.
+pub fn lanes_for(width: usize) -> usize {
+    (width / 8).clamp(1, 32).next_power_of_two()
+}
+
+/// A kernel with its arguments.
+pub struct Launch {
+    pub name: &'static str,
+    pub grid: Grid,
+    pub arguments: Vec<Word>,
+}
+
+/// The arguments of a kernel, or of several that differ only in their names.
+pub trait Kernel: Sized {
+    const NAMES: &'static [&'static str];
+
+    fn arguments(self) -> Vec<Word>;
+
+    fn on(self, grid: Grid) -> Launch {
+        self.variant_on(0, grid)
+    }
+
+    fn variant_on(self, variant: usize, grid: Grid) -> Launch {
+        Launch { name: Self::NAMES[variant], grid, arguments: self.arguments() }
+    }
+}
+
+/// How many rows are selected.
+#[derive(Clone, Copy)]
+pub struct Count {
+    /// The number, or null if it is `capacity`.
+    pub on_device: Ptr<u32>,
+    /// What the host knows that it does not exceed.
+    pub capacity: usize,
+}
+
+/// Which rows are selected.
+#[derive(Clone, Copy)]
+pub struct Rows {
+    /// Their numbers, or null if they are the first ones.
+    pub selection: Ptr<u32>,
+    pub count: Count,
+}
+
+impl Rows {
+    pub fn first(capacity: usize) -> Self {
+        Self { selection: Ptr::NULL, count: Count { on_device: Ptr::NULL, capacity } }
+    }
+}
+
+/// A Rust value that stands for one or more of a kernel's parameters.
+trait Argument {
+    /// The parameters' types in PTX.
+    #[cfg(test)]
+    const TYPES: &'static str;
+
+    fn words(self) -> impl IntoIterator<Item = Word>;
+}
+
+macro_rules! arguments {
+    ($($type:ty as $ptx:literal = |$value:ident| $words:expr;)*) => {$(
+        impl Argument for $type {
+            #[cfg(test)]
+            const TYPES: &'static str = $ptx;
+
+            fn words(self) -> impl IntoIterator<Item = Word> {
+                let $value = self;
+                $words
+            }
+        }
+    )*};
+}
+
+arguments! {
+    usize as "u32" = |size| [Word::Value(size as u64)];
+    bool as "u32" = |flag| [Word::Value(flag.into())];
+    f32 as "f32" = |number| [Word::Value(number.to_bits().into())];
+    Element as "u32" = |element| [Word::Value(element as u64)];
+    Metric as "u32" = |metric| [Word::Value(metric as u64)];
+    BinaryOp as "u32" = |op| [Word::Value(op as u64)];
+    Count as "u64 u32" = |count| [count.on_device.word(), Word::Value(count.capacity as u64)];
+    Rows as "u64 u64 u32" = |rows| [rows.selection.word()].into_iter().chain(rows.count.words());
+    Activation as "u32 f32" = |activation| {
+        let (code, parameter) = match activation {
+            Activation::Identity => (0, 0.0),
+            Activation::Relu => (1, 0.0),
+            Activation::LeakyRelu(slope) => (2, slope),
+            Activation::Elu(alpha) => (3, alpha),
+            Activation::Gelu => (4, 0.0),
+            Activation::GeluTanh => (5, 0.0),
+            Activation::Silu => (6, 0.0),
+            Activation::Tanh => (7, 0.0),
+            Activation::Sigmoid => (8, 0.0),
+            Activation::Softplus => (9, 0.0),
+            Activation::Exp => (10, 0.0),
+            Activation::Sqrt => (11, 0.0),
+        };
+        [Word::Value(code), Word::Value(f32::to_bits(parameter).into())]
+    };
+}
+
+impl<T> Argument for Ptr<T> {
+    #[cfg(test)]
+    const TYPES: &'static str = "u64";
+
+    fn words(self) -> impl IntoIterator<Item = Word> {
+        [self.word()]
+    }
+}
+
+/// One file of PTX.
+struct Source {
+    ptx: &'static str,
+    kernels: &'static [Signature],
+}
+
+struct Signature {
+    names: &'static [&'static str],
+    #[cfg(test)]
+    types: &'static [&'static str],
+}
+
+macro_rules! kernels {
+    ($($file:literal { $($kernel:ident = $($name:literal)|+ { $($field:ident: $type:ty),* $(,)? })* })*) => {
+        $($(
+            pub struct $kernel {
+                $(pub $field: $type),*
+            }
+
+            impl Kernel for $kernel {
+                const NAMES: &'static [&'static str] = &[$($name),+];
+
+                fn arguments(self) -> Vec<Word> {
+                    let mut words = Vec::new();
+                    $(words.extend(self.$field.words());)*
+                    words
+                }
+            }
+        )*)*
+
+        const SOURCES: &[Source] = &[$(Source {
+            ptx: include_str!(concat!("../../kernels/", $file)),
+            kernels: &[$(Signature {
+                names: $kernel::NAMES,
+                #[cfg(test)]
+                types: &[$(<$type>::TYPES),*],
+            }),*],
+        }),*];
+    };
+}
+
+kernels! {
+    "linear.ptx" {
+        LinearTiled = "linear_64x16" | "linear_64x32" | "linear_64x64" | "linear_128x128" {
+            count: Count, input: Ptr<f32>, inputs: usize, weights: Ptr<f32>, bias: Ptr<f32>,
+            activation: Activation, output: Ptr<f32>, outputs: usize,
+        }
+        LinearFew = "linear_few" {
+            count: Count, lanes: usize, input: Ptr<f32>, inputs: usize, weights: Ptr<f32>, bias: Ptr<f32>,
+            activation: Activation, output: Ptr<f32>, outputs: usize,
+        }
+    }
+    "network.ptx" {
+        JoinFeatures = "join_features" {
+            rows: Rows, features: Ptr<Word>, columns: usize, output: Ptr<f32>, width: usize,
+        }
+        StoreResults = "store_results" { rows: Rows, input: Ptr<f32>, output: Ptr<f32>, width: usize }
+        RepeatRow = "repeat_row" { count: Count, row: Ptr<f32>, output: Ptr<f32>, width: usize }
+        Affine = "affine" {
+            count: Count, input: Ptr<f32>, scale: Ptr<f32>, shift: Ptr<f32>, activation: Activation,
+            output: Ptr<f32>, width: usize,
+        }
+        Binary = "binary" {
+            count: Count, left: Ptr<f32>, right: Ptr<f32>, op: BinaryOp, output: Ptr<f32>, width: usize,
+        }
+        LayerNorm = "layer_norm" {
+            count: Count, lanes: usize, input: Ptr<f32>, epsilon: f32, output: Ptr<f32>, width: usize,
+        }
+        Softmax = "softmax" {
+            count: Count, lanes: usize, input: Ptr<f32>, log: bool, output: Ptr<f32>, width: usize,
+        }
+    }
+    "columns.ptx" {
+        Pick = "pick" { rows: Rows, input: Ptr<u8>, row_bytes: usize, output: Ptr<u8>, value_bytes: usize }
+        Widen = "widen" { rows: Rows, input: Ptr<f32>, output: Ptr<f64>, width: usize }
+        Classify = "classify" { rows: Rows, input: Ptr<f32>, width: usize, output: Ptr<i64> }
+        AllPresent = "all_present" { rows: Rows, masks: Ptr<Word>, mask_count: usize, output: Ptr<u8> }
+        GatherBytes = "gather_bytes" {
+            rows: Rows, input: Ptr<u8>, width: usize, output: Ptr<u8>, length: usize,
+        }
+        GatherWords = "gather_words" {
+            rows: Rows, input: Ptr<u32>, width: usize, output: Ptr<u32>, length: usize,
+        }
+    }
+    "distance.ptx" {
+        DistanceF32 = "distance_f32" {
+            rows: Rows, lanes: usize, metric: Metric, left: Ptr<f32>, right: Ptr<f32>, right_stride: usize,
+            width: usize, smallest_trusted: f32, output: Ptr<f64>, defined: Ptr<u8>,
+        }
+        DistanceF64 = "distance_f64" {
+            rows: Rows, lanes: usize, metric: Metric, left: Ptr<f64>, right: Ptr<f64>, right_stride: usize,
+            width: usize, output: Ptr<f64>, defined: Ptr<u8>,
+        }
+    }
+    "selection.ptx" {
+        Filter = "filter" { rows: Rows, tests: Ptr<Word>, entry: usize, marks: Ptr<u8> }
+        TopKPass = "top_k_pass" {
+            rows: Rows, values: Ptr<u8>, element: Element, present: Ptr<u8>, descending: bool,
+            absent_first: bool, settling: usize, last: Ptr<Word>, counting: usize, next: Ptr<Word>,
+            marks: Ptr<u8>,
+        }
+        CountMarks = "count_marks" { count: Count, marks: Ptr<u8>, span: usize, tallies: Ptr<u64> }
+        Compact = "compact" {
+            rows: Rows, marks: Ptr<u8>, span: usize, tallies: Ptr<u64>, last: Ptr<Word>,
+            new_selection: Ptr<u32>, new_count: Ptr<u32>,
+        }
+    }
+}
+
+/// Loads every kernel, and returns them by name.
+pub fn load(context: &Arc<Context>) -> Result<HashMap<&'static str, Function>> {
+    let mut functions = HashMap::new();
+    for source in SOURCES {
+        let module = Module::load(context, source.ptx)?;
+        for &name in source.kernels.iter().flat_map(|kernel| kernel.names) {
+            functions.insert(name, module.function(name)?);
+        }
+    }
+    Ok(functions)
+}
+
+/// A hash of the kernels' PTX: timings taken under another value are stale.
+pub fn kernels_version() -> String {
+    let mut hasher = blake3::Hasher::new();
+    for source in SOURCES {
+        hasher.update(source.ptx.as_bytes());
+    }
+    hasher.finalize().to_hex()[..16].to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    /// Reads `.entry name(.param .u64 name_param_0, ...)`.
+    fn declared(ptx: &str) -> BTreeMap<&str, String> {
+        let entries = ptx.split(".entry ").skip(1).map(|entry| {
+            let (name, rest) = entry.split_once('(').unwrap();
+            let parameters = rest.split_once(')').unwrap().0;
+            let types: Vec<&str> = parameters.split(".param .").skip(1).map(|text| &text[..3]).collect();
+            (name, types.join(" "))
+        });
+        entries.collect()
+    }
+
+    #[test]
+    fn wrappers_have_the_parameters_that_the_ptx_declares() {
+        for source in SOURCES {
+            let wrapped = (source.kernels.iter())
+                .flat_map(|kernel| kernel.names.iter().map(|&name| (name, kernel.types.join(" "))));
+            assert_eq!(wrapped.collect::<BTreeMap<_, _>>(), declared(source.ptx));
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! The CUDA backend. It needs only the driver, which is loaded at run time.
+//!
+//! [`probe`] lists the devices, and a [`Gpu`] is an open one with its memory pool. Each partition of a query
+//! holds a [`Scope`], and submits a [`Pipeline`](crate::pipeline::Pipeline) with one batch of rows at a time.
+//! That is first turned into a plan, which is plain data: what to upload, which kernels to launch and what to
+//! download. A [`Job`] is a plan on its way through a stream, and ends in an [`Output`].
+
+#![allow(unsafe_code)]
+
+mod address;
+mod driver;
+mod executable;
+mod gpu;
+mod job;
+mod kernels;
+mod output;
+mod pinned;
+mod plan;
+mod pool;
+mod scope;
+mod shelf;
+mod weights;
+
+pub use driver::{DeviceInfo, probe};
+pub use gpu::{Gpu, Usage};
+pub use job::Job;
+pub use kernels::kernels_version;
+pub use output::Output;
+pub use plan::working_bytes;
+pub use scope::Scope;
+pub use weights::weight_bytes;

@@ -1,0 +1,87 @@
+//! What a job brings back.
+
+use std::fmt;
+
+use super::pinned::PinnedLease;
+use super::plan::Layout;
+use crate::pipeline::HostColumn;
+
+/// What a job cost.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Traffic {
+    pub bytes_uploaded: usize,
+    pub bytes_downloaded: usize,
+    pub kernel_launches: u64,
+}
+
+/// The selected rows of a pipeline's outputs. It holds a pinned buffer until it is dropped, and no device
+/// memory.
+pub struct Output {
+    layout: Layout,
+    /// `None` if there was nothing to download.
+    landing: Option<PinnedLease>,
+    traffic: Traffic,
+}
+
+impl Output {
+    pub(super) fn new(layout: Layout, landing: Option<PinnedLease>, traffic: Traffic) -> Self {
+        Self { layout, landing, traffic }
+    }
+
+    /// The number of rows that were still selected at the end.
+    pub fn rows(&self) -> usize {
+        self.layout.selected_rows(self.downloaded())
+    }
+
+    /// Their numbers in the input, ascending. `None` if the pipeline has no filter or top-k.
+    pub fn selection(&self) -> Option<&[u32]> {
+        self.layout.selection.map(|offset| bytemuck::cast_slice(self.rows_at(offset, size_of::<u32>())))
+    }
+
+    /// The column at `index` in the pipeline's outputs. Its values are aligned to 8 bytes.
+    ///
+    /// # Panics
+    /// If the pipeline has no such output.
+    pub fn column(&self, index: usize) -> HostColumn<'_> {
+        let column = &self.layout.columns[index];
+        HostColumn {
+            element: column.element,
+            width: column.width,
+            values: self.rows_at(column.values, column.width * column.element.bytes()),
+            present: column.present.map(|offset| self.rows_at(offset, 1)),
+        }
+    }
+
+    /// The bytes copied to the device, not counting weights.
+    pub fn bytes_uploaded(&self) -> usize {
+        self.traffic.bytes_uploaded
+    }
+
+    /// The bytes copied back.
+    pub fn bytes_downloaded(&self) -> usize {
+        self.traffic.bytes_downloaded
+    }
+
+    /// The kernels that the job launched.
+    pub fn kernel_launches(&self) -> u64 {
+        self.traffic.kernel_launches
+    }
+
+    fn downloaded(&self) -> &[u8] {
+        // Even an empty column is aligned.
+        self.landing.as_ref().map_or(bytemuck::cast_slice::<u64, u8>(&[]), PinnedLease::as_slice)
+    }
+
+    fn rows_at(&self, offset: usize, row_bytes: usize) -> &[u8] {
+        &self.downloaded()[offset..][..self.rows() * row_bytes]
+    }
+}
+
+impl fmt::Debug for Output {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Output")
+            .field("rows", &self.rows())
+            .field("traffic", &self.traffic)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,46 @@
+//! The stages that derive a column from one other.
+
+use super::{Column, Planner};
+use crate::Result;
+use crate::cuda::kernels::{Classify, Pick, Widen};
+use crate::error::bail;
+use crate::pipeline::{ColumnId, Element};
+
+impl Planner<'_> {
+    pub(super) fn pick(&mut self, id: ColumnId, index: usize) -> Result<()> {
+        let column = self.column(id)?;
+        if index >= column.width {
+            bail!(Input, "column {id} has {} values in a row, so none at position {index}", column.width);
+        }
+        let (row_bytes, value_bytes) = (column.row_bytes(), column.element.bytes());
+        let input = column.values.add_bytes(index * value_bytes);
+        let output = self.append(column.element, 1, column.present)?;
+        self.launch(self.capacity(), Pick { rows: self.rows, input, row_bytes, output, value_bytes });
+        Ok(())
+    }
+
+    pub(super) fn widen(&mut self, id: ColumnId) -> Result<()> {
+        let Column { width, values, present, .. } = self.f32_column(id)?;
+        let output = self.append(Element::F64, width, present)?;
+        self.launch(self.capacity() * width, Widen { rows: self.rows, input: values.cast(), output, width });
+        Ok(())
+    }
+
+    pub(super) fn class(&mut self, id: ColumnId) -> Result<()> {
+        let Column { width, values, present, .. } = self.f32_column(id)?;
+        if width == 0 {
+            bail!(Input, "column {id} has no values to choose a class from");
+        }
+        let output = self.append(Element::I64, 1, present)?;
+        self.launch(self.capacity(), Classify { rows: self.rows, input: values.cast(), width, output });
+        Ok(())
+    }
+
+    fn f32_column(&self, id: ColumnId) -> Result<Column> {
+        let column = self.column(id)?;
+        if column.element != Element::F32 {
+            bail!(Input, "F32 is needed, but column {id} is {:?}", column.element);
+        }
+        Ok(column)
+    }
+}

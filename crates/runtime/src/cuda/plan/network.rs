@@ -1,0 +1,130 @@
+//! The network stage: the features are joined, the graph runs in its arena, and the results become a column.
+
+use std::sync::Arc;
+
+use super::{Column, Planner, array_bytes};
+use crate::Result;
+use crate::arena::{self, Request};
+use crate::cuda::address::{ALIGNMENT, Ptr, Space, Word};
+use crate::cuda::driver::Grid;
+use crate::cuda::kernels::{
+    Affine, Binary, JoinFeatures, Kernel, LayerNorm, LinearFew, LinearTiled, RepeatRow, Softmax,
+    StoreResults, lanes_for,
+};
+use crate::cuda::weights::{self, Tile};
+use crate::error::bail;
+use crate::graph::{Graph, Linear, Node, Op};
+use crate::pipeline::{ColumnId, Element};
+
+/// The device memory that a network stage needs for `rows` rows beside its weights and the columns that it
+/// reads: its arena and the column that it appends. `usize::MAX` if they are too many for one job.
+pub fn working_bytes(graph: &Graph, rows: usize) -> usize {
+    let results = || (rows * graph.output_width() * size_of::<f32>()).next_multiple_of(ALIGNMENT);
+    plan_arena(graph, rows, true).map_or(usize::MAX, |arena| arena.peak_bytes + results())
+}
+
+/// Rows are not padded, so that an uploaded column can be read where it is.
+fn plan_arena(graph: &Graph, rows: usize, include_inputs: bool) -> Result<arena::Plan> {
+    for node in graph.nodes() {
+        array_bytes(rows.max(1), node.width, size_of::<f32>())?;
+    }
+    graph.plan_arena(&Request { bounds: &[rows.max(1)], alignment: ALIGNMENT, include_inputs }, |width| width)
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn network(&mut self, graph: &'a Arc<Graph>, features: &[ColumnId]) -> Result<()> {
+        let features: Vec<Column> = features.iter().map(|&id| self.column(id)).collect::<Result<_>>()?;
+        let given = features.iter().fold(0usize, |sum, column| sum.saturating_add(column.width));
+        if given != graph.input_width() {
+            bail!(Input, "the network takes {} features, but {given} were given", graph.input_width());
+        }
+        let dense_input = match features[..] {
+            [only] if only.element == Element::F32 && self.rows.selection.is_null() => Some(only.values),
+            _ => None,
+        };
+        let arena = plan_arena(graph, self.capacity(), dense_input.is_none())?;
+        let start: Ptr<f32> = self.scratch(arena.peak_bytes);
+        let outside = dense_input.map_or(Ptr::NULL, Ptr::cast);
+        let values: Vec<Ptr<f32>> = arena
+            .offsets
+            .iter()
+            .map(|offset| offset.map_or(outside, |offset| start.add_bytes(offset)))
+            .collect();
+        if dense_input.is_none() {
+            self.join_features(&features, values[Graph::INPUT]);
+        }
+
+        let space = Space::Weights(self.graphs.len());
+        self.graphs.push(graph);
+        for ((node, offsets), &output) in graph.nodes().iter().zip(weights::offsets(graph)).zip(&values) {
+            self.node(node, &values, offsets.map(|offset| Ptr::new(space, offset)), output);
+        }
+
+        let (input, width) = (values[graph.output()], graph.output_width());
+        let present = self.all_present(features.iter().map(|column| column.present));
+        let output = self.append(Element::F32, width, present)?;
+        self.launch(self.capacity() * width, StoreResults { rows: self.rows, input, output, width });
+        Ok(())
+    }
+
+    fn join_features(&mut self, features: &[Column], output: Ptr<f32>) {
+        let (mut table, mut columns, mut width) = (Vec::new(), 0, 0);
+        for column in features.iter().filter(|column| column.width > 0) {
+            // The fields of `Feature` in network.cu.
+            table.push(column.values.word());
+            table.extend(
+                [column.element as usize, column.width, width].map(|field| Word::Value(field as u64)),
+            );
+            columns += 1;
+            width += column.width;
+        }
+        let features = self.upload.table(table);
+        self.launch(
+            self.capacity() * width,
+            JoinFeatures { rows: self.rows, features, columns, output, width },
+        );
+    }
+
+    /// `arrays` are the node's weights, and `values` says where every node's result is.
+    fn node(&mut self, node: &Node, values: &[Ptr<f32>], arrays: [Ptr<f32>; 2], output: Ptr<f32>) {
+        let (count, width, lanes) = (self.rows.count, node.width, lanes_for(node.width));
+        let operand = |index: usize| node.inputs.get(index).map_or(Ptr::NULL, |&value| values[value]);
+        let input = operand(0);
+        let (each_value, each_row) = (count.capacity * width, count.capacity * lanes);
+        match node.op {
+            Op::Input | Op::View => {}
+            Op::Constant(_) => self.launch(each_value, RepeatRow { count, row: arrays[0], output, width }),
+            Op::Linear(ref linear) => self.linear(linear, input, arrays, output),
+            Op::Affine(ref affine) => {
+                let ([scale, shift], activation) = (arrays, affine.activation);
+                self.launch(each_value, Affine { count, input, scale, shift, activation, output, width });
+            }
+            Op::Activation(activation) => {
+                let (scale, shift) = (Ptr::NULL, Ptr::NULL);
+                self.launch(each_value, Affine { count, input, scale, shift, activation, output, width });
+            }
+            Op::Binary(op) => {
+                self.launch(each_value, Binary { count, left: input, right: operand(1), op, output, width });
+            }
+            Op::LayerNorm { epsilon } => {
+                self.launch(each_row, LayerNorm { count, lanes, input, epsilon, output, width });
+            }
+            Op::Softmax { log } => self.launch(each_row, Softmax { count, lanes, input, log, output, width }),
+        }
+    }
+
+    fn linear(&mut self, linear: &Linear, input: Ptr<f32>, [weights, bias]: [Ptr<f32>; 2], output: Ptr<f32>) {
+        let (count, activation) = (self.rows.count, linear.activation);
+        let (inputs, outputs) = (linear.inputs(), linear.outputs());
+        if let Some(Tile { variant, rows, columns, threads }) = Tile::for_outputs(outputs) {
+            let blocks = (count.capacity.div_ceil(rows) * outputs.div_ceil(columns)) as u32;
+            let kernel = LinearTiled { count, input, inputs, weights, bias, activation, output, outputs };
+            self.launches.push(kernel.variant_on(variant, Grid { blocks, threads }));
+        } else {
+            let lanes = lanes_for(inputs);
+            let kernel =
+                LinearFew { count, lanes, input, inputs, weights, bias, activation, output, outputs };
+            self.launch(count.capacity * lanes, kernel);
+        }
+    }
+}

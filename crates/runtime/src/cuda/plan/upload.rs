@@ -1,0 +1,66 @@
+//! What a job sends to the device, in one copy.
+
+use std::borrow::Cow;
+
+use crate::cuda::address::{ALIGNMENT, Bases, Ptr, Regions, Space, Word};
+
+enum Piece<'a> {
+    Bytes(Cow<'a, [u8]>),
+    /// Its addresses are filled in when it is packed.
+    Table(Vec<Word>),
+}
+
+/// Columns, constants and tables, each in an aligned region.
+pub struct Upload<'a> {
+    pieces: Vec<Piece<'a>>,
+    regions: Regions,
+}
+
+impl Default for Upload<'_> {
+    fn default() -> Self {
+        Self { pieces: Vec::new(), regions: Regions::new(Space::Upload) }
+    }
+}
+
+impl<'a> Upload<'a> {
+    pub fn bytes(&self) -> usize {
+        self.regions.bytes()
+    }
+
+    pub(super) fn borrow(&mut self, bytes: &'a [u8]) -> Ptr<u8> {
+        self.pieces.push(Piece::Bytes(bytes.into()));
+        self.regions.take(bytes.len())
+    }
+
+    pub(super) fn own(&mut self, bytes: Vec<u8>) -> Ptr<u8> {
+        let start = self.regions.take(bytes.len());
+        self.pieces.push(Piece::Bytes(bytes.into()));
+        start
+    }
+
+    pub(super) fn table(&mut self, words: Vec<Word>) -> Ptr<Word> {
+        let start = self.regions.take(words.len() * size_of::<u64>());
+        self.pieces.push(Piece::Table(words));
+        start
+    }
+
+    /// Fills `staging`, which is [`bytes`](Self::bytes) long.
+    pub fn pack(&self, bases: &Bases, staging: &mut [u8]) {
+        let mut start = 0;
+        let mut put = |bytes: &[u8]| {
+            let region = &mut staging[start..][..bytes.len().next_multiple_of(ALIGNMENT)];
+            region[..bytes.len()].copy_from_slice(bytes);
+            region[bytes.len()..].fill(0);
+            start += region.len();
+        };
+        for piece in &self.pieces {
+            match piece {
+                Piece::Bytes(bytes) => put(bytes),
+                Piece::Table(words) => {
+                    let resolved: Vec<u64> = words.iter().map(|&word| bases.resolve(word)).collect();
+                    put(bytemuck::cast_slice(&resolved));
+                }
+            }
+        }
+    }
+}

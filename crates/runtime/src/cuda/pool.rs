@@ -1,0 +1,170 @@
+//! All device memory: blocks lent to jobs, idle blocks and cached weights, under one limit.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::driver::{Context, DeviceMemory};
+use super::shelf::{Shelf, size_class};
+use super::weights::{Weights, weight_bytes};
+use crate::error::bail;
+use crate::graph::Graph;
+use crate::{ErrorKind, Result};
+
+pub struct Pool {
+    context: Arc<Context>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    limit: Option<usize>,
+    lent_bytes: usize,
+    idle: Shelf<DeviceMemory>,
+    /// The least recently used first.
+    cached: Vec<Cached>,
+}
+
+struct Cached {
+    /// Also keeps the graph's address from being given to another graph.
+    graph: Weak<Graph>,
+    weights: Arc<Weights>,
+}
+
+impl Cached {
+    fn is_of(&self, graph: &Arc<Graph>) -> bool {
+        self.graph.as_ptr() == Arc::as_ptr(graph)
+    }
+
+    /// Shares are handed out only under the pool's lock, so a `false` holds for as long as the lock does.
+    fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.weights) > 1
+    }
+}
+
+impl Pool {
+    pub fn new(context: &Arc<Context>) -> Arc<Self> {
+        Arc::new(Self { context: Arc::clone(context), state: Mutex::default() })
+    }
+
+    /// Lends a block of at least `bytes`.
+    pub fn lease(self: &Arc<Self>, bytes: usize) -> Result<Lease> {
+        let class = size_class(bytes);
+        let mut state = self.lock();
+        self.context.check_usable()?;
+        let memory = match state.idle.take(class) {
+            Some(memory) => memory,
+            None => state.allocate(&self.context, class)?,
+        };
+        state.lent_bytes += memory.bytes();
+        Ok(Lease { pool: Arc::clone(self), address: memory.address(), memory: Some(memory) })
+    }
+
+    /// The graph's weights, uploaded if need be. They are not evicted while the result is held.
+    pub fn weights(&self, graph: &Arc<Graph>) -> Result<Arc<Weights>> {
+        let mut state = self.lock();
+        self.context.check_usable()?;
+        let weights = match state.cached.iter().position(|cached| cached.is_of(graph)) {
+            Some(index) => state.cached.remove(index).weights,
+            None => Arc::new(Weights::new(state.allocate(&self.context, weight_bytes(graph))?)),
+        };
+        state.cached.push(Cached { graph: Arc::downgrade(graph), weights: Arc::clone(&weights) });
+        drop(state);
+        weights.upload_once(&self.context, graph)?;
+        Ok(weights)
+    }
+
+    pub fn has_weights(&self, graph: &Arc<Graph>) -> bool {
+        self.lock().cached.iter().any(|cached| cached.is_of(graph) && cached.weights.is_uploaded())
+    }
+
+    /// The bytes that are lent, and those that are idle or hold weights.
+    pub fn lent_and_cached_bytes(&self) -> (usize, usize) {
+        let state = self.lock();
+        (state.lent_bytes, state.total_bytes() - state.lent_bytes)
+    }
+
+    pub fn set_limit(&self, limit: Option<usize>) {
+        let mut state = self.lock();
+        state.limit = limit;
+        state.make_room(0);
+    }
+
+    pub fn release_idle(&self) {
+        let mut state = self.lock();
+        while state.evict_one() {}
+    }
+
+    /// Locks the pool, and first frees what it should no longer hold.
+    fn lock(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock();
+        state.cached.retain(|cached| cached.graph.strong_count() > 0 || cached.is_in_use());
+        state.make_room(0);
+        state
+    }
+}
+
+impl State {
+    fn total_bytes(&self) -> usize {
+        let weights: usize = self.cached.iter().map(|cached| cached.weights.bytes()).sum();
+        self.lent_bytes + self.idle.bytes() + weights
+    }
+
+    fn allocate(&mut self, context: &Arc<Context>, bytes: usize) -> Result<DeviceMemory> {
+        let in_use = self.cached.iter().filter(|cached| cached.is_in_use());
+        let busy = self.lent_bytes + in_use.map(|cached| cached.weights.bytes()).sum::<usize>();
+        if let Some(limit) = self.limit.filter(|&limit| busy + bytes > limit) {
+            bail!(
+                OutOfMemory,
+                "{bytes} bytes of GPU memory are needed, but {busy} are in use and the limit is {limit}"
+            );
+        }
+        self.make_room(bytes);
+        loop {
+            match DeviceMemory::new(context, bytes) {
+                Err(error) if error.kind() == ErrorKind::OutOfMemory && self.evict_one() => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Evicts until `bytes` more would be within the limit, or everything left is in use.
+    fn make_room(&mut self, bytes: usize) {
+        while self.limit.is_some_and(|limit| self.total_bytes() + bytes > limit) && self.evict_one() {}
+    }
+
+    /// Frees the oldest idle block, or else the least recently used weights that no job holds.
+    fn evict_one(&mut self) -> bool {
+        if self.idle.drop_oldest() {
+            return true;
+        }
+        let unused = self.cached.iter().position(|cached| !cached.is_in_use());
+        unused.map(|index| self.cached.remove(index)).is_some()
+    }
+}
+
+/// A block that returns to the pool when this is dropped.
+pub struct Lease {
+    pool: Arc<Pool>,
+    address: u64,
+    /// `None` only while dropping.
+    memory: Option<DeviceMemory>,
+}
+
+impl Lease {
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if let Some(memory) = self.memory.take() {
+            let mut state = self.pool.state.lock();
+            state.lent_bytes -= memory.bytes();
+            state.idle.put(memory.bytes(), memory);
+            // The limit may have been lowered while the block was lent.
+            state.make_room(0);
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! The streams of one partition of one query.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::driver::Stream;
+use super::plan::Plan;
+use super::{Gpu, Job};
+use crate::Result;
+use crate::pipeline::{HostColumn, Pipeline};
+
+/// Two streams that take jobs in turn, so that one job's copies overlap the other's kernels.
+///
+/// Memory belongs to the jobs, which may outlive their scope.
+pub struct Scope {
+    gpu: Gpu,
+    /// The next to be used comes first.
+    streams: [Arc<Stream>; 2],
+}
+
+impl Scope {
+    pub(super) fn new(gpu: &Gpu) -> Result<Self> {
+        let context = &gpu.0.context;
+        context.check_usable()?;
+        Ok(Self { gpu: gpu.clone(), streams: [Stream::new(context)?, Stream::new(context)?].map(Arc::new) })
+    }
+
+    /// Enqueues one upload of `columns`, the kernels of every stage and one download. It waits for nothing but
+    /// the upload of weights that are not on the device yet.
+    ///
+    /// After an error of the kind [`OutOfMemory`](crate::ErrorKind::OutOfMemory), fewer rows may fit.
+    pub fn submit(&mut self, pipeline: &Pipeline, rows: usize, columns: &[HostColumn<'_>]) -> Result<Job> {
+        let job = Job::start(&self.gpu, &self.streams[0], Plan::new(pipeline, rows, columns)?)?;
+        self.streams.swap(0, 1);
+        Ok(job)
+    }
+}
+
+impl fmt::Debug for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scope").field("gpu", &self.gpu).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,78 @@
+//! The driver and the files that the tests run on.
+
+use std::env;
+use std::path::PathBuf;
+
+use cuda_sim::Simulator;
+use datafusion_predict_runtime::Result;
+use datafusion_predict_runtime::cuda::{Gpu, Output, probe};
+use datafusion_predict_runtime::pipeline::{Pipeline, Stage};
+
+use super::data::Column;
+
+/// The simulator, or `None` if the tests are to use a real GPU.
+pub fn simulator() -> Option<Simulator> {
+    let real = env::var_os("DFPREDICT_TEST_REAL_GPU").is_some_and(|value| value == "1");
+    (!real).then(Simulator::acquire)
+}
+
+/// A file of the repository, or of the copy in `DFPREDICT_TEST_ROOT`.
+pub fn repository_file(path: &str) -> PathBuf {
+    let default = || PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../..");
+    env::var_os("DFPREDICT_TEST_ROOT").map_or_else(default, PathBuf::from).join(path)
+}
+
+pub fn open_first() -> Result<Gpu> {
+    Gpu::open(&probe()?[0])
+}
+
+/// Runs one job from start to end.
+pub fn run_on(gpu: &Gpu, pipeline: &Pipeline, columns: &[Column]) -> Result<Output> {
+    let views: Vec<_> = columns.iter().map(Column::view).collect();
+    gpu.scope()?.submit(pipeline, columns[0].rows, &views)?.finish()
+}
+
+/// The first device of whichever driver the tests use.
+pub struct TestGpu {
+    pub gpu: Gpu,
+    /// Last, so that it looks for leaks after the device is closed.
+    simulator: Option<Simulator>,
+}
+
+impl TestGpu {
+    pub fn open() -> Self {
+        let simulator = simulator();
+        Self { gpu: open_first().unwrap(), simulator }
+    }
+
+    /// The kernels that have run, by the driver's own count where it keeps one.
+    pub fn launches(&self) -> u64 {
+        self.simulator.as_ref().map_or_else(|| self.gpu.usage().kernel_launches, Simulator::launches)
+    }
+
+    /// Runs one job, and asserts that it ran kernels and gave its memory back.
+    pub fn run(&self, stages: Vec<Stage>, outputs: &[usize], columns: &[Column]) -> Output {
+        let before = self.launches();
+        let output = run_on(&self.gpu, &Pipeline { stages, outputs: outputs.to_vec() }, columns).unwrap();
+        assert!(output.kernel_launches() > 0, "no kernel ran");
+        assert_eq!(self.launches() - before, output.kernel_launches());
+        assert_eq!(self.gpu.usage().query_bytes, 0);
+        output
+    }
+}
+
+/// Asserts that each value is within `tolerance` of the expected one, or within that share of it if it is above
+/// 1. Infinities and NaN must be matched.
+#[track_caller]
+pub fn assert_close(actual: &[impl Copy + Into<f64>], expected: &[f64], tolerance: f64, case: &str) {
+    assert_eq!(actual.len(), expected.len(), "{case}");
+    for (index, (&actual, &expected)) in actual.iter().zip(expected).enumerate() {
+        let actual: f64 = actual.into();
+        let close = if expected.is_finite() {
+            (actual - expected).abs() <= tolerance * expected.abs().max(1.0)
+        } else {
+            actual == expected || (actual.is_nan() && expected.is_nan())
+        };
+        assert!(close, "{case}: value {index} is {actual}, but {expected} was expected");
+    }
+}
