@@ -1,13 +1,15 @@
 //! Runs a graph from host memory to host memory.
 
 use std::collections::VecDeque;
+use std::num::NonZero;
 use std::sync::Arc;
+use std::{panic, thread};
 
 use parking_lot::Mutex;
 
 use super::{Gpu, Job, Scope, weight_bytes, working_bytes};
 use crate::backend::count_rows;
-use crate::error::bail;
+use crate::error::{bail, error};
 use crate::graph::Graph;
 use crate::pipeline::{Element, HostColumn, Pipeline, Stage};
 use crate::{Backend, ErrorKind, Executable, Result};
@@ -15,17 +17,23 @@ use crate::{Backend, ErrorKind, Executable, Result};
 /// A chunk is large enough to hide the cost of its launches, and small enough that most calls have several
 /// to overlap.
 const MAX_CHUNK_ROWS: usize = 32_768;
-const MAX_CHUNK_INPUT_BYTES: usize = 8 << 20;
-const MAX_CHUNK_WORKING_BYTES: usize = 128 << 20;
+const MAX_CHUNK_INPUT_BYTES: usize = 4 << 20;
+const MAX_CHUNK_WORKING_BYTES: usize = 124 << 20;
 
 /// One for each stream, and one that the host packs meanwhile.
 const JOBS_IN_FLIGHT: usize = 3;
+
+/// One thread fills pinned memory several times slower than the bus empties it, so a large call is shared.
+const MAX_THREADS: usize = 4;
+/// The least input whose packing takes much longer than starting a thread.
+const MIN_THREAD_BYTES: usize = 1 << 20;
 
 struct GpuExecutable {
     gpu: Gpu,
     graph: Arc<Graph>,
     pipeline: Pipeline,
     chunk_rows: usize,
+    max_threads: usize,
     idle_scopes: Mutex<Vec<Scope>>,
 }
 
@@ -43,6 +51,7 @@ impl Backend for Gpu {
             graph: Arc::clone(graph),
             pipeline: Pipeline { stages: vec![network], outputs: vec![1] },
             chunk_rows: by_input.min(by_arena).clamp(1, MAX_CHUNK_ROWS),
+            max_threads: thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS),
             idle_scopes: Mutex::default(),
         }))
     }
@@ -51,15 +60,19 @@ impl Backend for Gpu {
 impl Executable for GpuExecutable {
     fn run(&self, input: &[f32], output: &mut [f32]) -> Result<()> {
         let rows = count_rows((self.graph.input_width(), self.graph.output_width()), input, output)?;
-        let idle = self.idle_scopes.lock().pop();
-        let mut scope = idle.map_or_else(|| self.gpu.scope(), Ok)?;
-        self.run_in_chunks(&mut scope, rows, input, bytemuck::cast_slice_mut(output))?;
-        self.idle_scopes.lock().push(scope);
-        Ok(())
+        let threads = (size_of_val(input) / MIN_THREAD_BYTES).min(self.max_threads);
+        if threads > 1 {
+            match self.run_on_threads(rows.div_ceil(threads), input, output) {
+                // The threads may have starved each other.
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => {}
+                outcome => return outcome,
+            }
+        }
+        self.run_here(input, output)
     }
 
     fn arena_bytes(&self) -> usize {
-        working_bytes(&self.graph, self.chunk_rows)
+        working_bytes(&self.graph, self.chunk_rows).saturating_mul(JOBS_IN_FLIGHT * self.max_threads)
     }
 
     fn weight_bytes(&self) -> usize {
@@ -68,6 +81,31 @@ impl Executable for GpuExecutable {
 }
 
 impl GpuExecutable {
+    /// Gives each thread `share` rows. This one takes the first.
+    fn run_on_threads(&self, share: usize, input: &[f32], output: &mut [f32]) -> Result<()> {
+        let inputs = input.chunks(share * self.graph.input_width());
+        let mut shares = inputs.zip(output.chunks_mut(share * self.graph.output_width()));
+        let own = shares.next();
+        thread::scope(|threads| {
+            let mut others = Vec::new();
+            for (input, output) in shares {
+                let other = thread::Builder::new().spawn_scoped(threads, || self.run_here(input, output));
+                others.push(other.map_err(|cause| error!(OutOfMemory, "no thread could start: {cause}"))?);
+            }
+            own.map_or(Ok(()), |(input, output)| self.run_here(input, output))?;
+            others.into_iter().try_for_each(|other| other.join().unwrap_or_else(|p| panic::resume_unwind(p)))
+        })
+    }
+
+    fn run_here(&self, input: &[f32], output: &mut [f32]) -> Result<()> {
+        let rows = output.len() / self.graph.output_width();
+        let idle = self.idle_scopes.lock().pop();
+        let mut scope = idle.map_or_else(|| self.gpu.scope(), Ok)?;
+        self.run_in_chunks(&mut scope, rows, input, bytemuck::cast_slice_mut(output))?;
+        self.idle_scopes.lock().push(scope);
+        Ok(())
+    }
+
     /// When memory runs out it first waits for a job, and with none left halves the chunks.
     fn run_in_chunks(&self, scope: &mut Scope, rows: usize, input: &[f32], output: &mut [u8]) -> Result<()> {
         let width = self.graph.input_width();
