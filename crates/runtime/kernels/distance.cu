@@ -18,10 +18,11 @@ __device__ __forceinline__ Sums<Sum> add_up(
     Sums<Sum> sums = {0, 0, 0};
     for (u32 k = team.lane; k < width; k += team.lanes) {
         const Sum a = left[k], b = right[k];
-        sums.main += metric == L2 ? (a - b) * (a - b) : a * b;
+        // Fused by hand, so that equal sums round alike whatever a compiler would choose.
+        sums.main = fma(metric == L2 ? a - b : a, metric == L2 ? a - b : b, sums.main);
         if (metric == COSINE) {
-            sums.left += a * a;
-            sums.right += b * b;
+            sums.left = fma(a, a, sums.left);
+            sums.right = fma(b, b, sums.right);
         }
     }
     sums.main = team.sum(sums.main);
@@ -61,9 +62,9 @@ extern "C" __global__ void distance_f32(
     right += row * right_stride;
     const Sums<float> quick = add_up<float>(team, metric, left, right, width);
     // Beside trusted norms, what a product lost to underflow cannot change a cosine.
-    const bool trusted = metric == COSINE ? is_trusted(quick.main, 0.0f) && is_trusted(quick.left, smallest_trusted) &&
-                                                is_trusted(quick.right, smallest_trusted)
-                                          : is_trusted(quick.main, smallest_trusted);
+    const bool trusted = metric != COSINE ? is_trusted(quick.main, smallest_trusted)
+                                          : is_trusted(quick.main, 0.0f) && is_trusted(quick.left, smallest_trusted) &&
+                                                is_trusted(quick.right, smallest_trusted);
     Sums<double> sums = {quick.main, quick.left, quick.right};
     if (!trusted) sums = add_up<double>(team, metric, left, right, width);
     if (team.lane == 0) store_distance(metric, sums, row, output, defined);
