@@ -27,6 +27,8 @@ KERNEL_FOLDERS = [
 # release that the product supports.
 NVRTC_VERSION = "12.0.140"
 COMPUTE_CAPABILITY = "75"
+# The oldest supported, and the newest that this NVRTC knows.
+SPILL_ARCHITECTURES = [f"sm_{COMPUTE_CAPABILITY}", "sm_90"]
 
 REGISTER_REPORT = re.compile(
     r"Function properties for (\S+)\s[^\n]*?"
@@ -86,16 +88,17 @@ class Nvrtc:
             sys.stderr.write(self._log(program))
             return self._output(program, "PTX")
 
-    def spills(self, source: Path) -> list[str]:
+    def spills(self, source: Path, architecture: str) -> list[str]:
         """Compile to machine code, and describe each function that spills."""
         # PTX has unlimited registers: only a real architecture can run out.
-        options = [f"--gpu-architecture=sm_{COMPUTE_CAPABILITY}", "--ptxas-options=-v"]
+        options = [f"--gpu-architecture={architecture}", "--ptxas-options=-v"]
         with self._compile(source, options) as program:
             functions = REGISTER_REPORT.findall(self._log(program))
         if not functions:
             raise PtxError(f"NVRTC reported no kernel in {source}")
         return [
-            f"{name} spills registers ({stores} bytes stored, {loads} loaded)"
+            f"{name} spills registers on {architecture} "
+            f"({stores} bytes stored, {loads} loaded)"
             for name, stores, loads in functions
             if int(stores) or int(loads)
         ]
@@ -142,7 +145,11 @@ def process(nvrtc: Nvrtc, source: Path, check: bool) -> list[str]:
     """Write or compare one module's PTX, and return what is wrong with it."""
     target = source.with_suffix(".ptx")
     ptx = nvrtc.ptx(source)
-    problems = [f"{os.path.relpath(source)}: {spill}" for spill in nvrtc.spills(source)]
+    problems = [
+        f"{os.path.relpath(source)}: {spill}"
+        for architecture in SPILL_ARCHITECTURES
+        for spill in nvrtc.spills(source, architecture)
+    ]
     if not target.exists() or target.read_bytes() != ptx:
         if check:
             problems.append(f"{os.path.relpath(target)} is stale; run scripts/ptx")

@@ -3,10 +3,21 @@
 
 #![cfg(target_os = "linux")]
 
-mod columns;
 mod data;
-mod pipelines;
-mod pytorch;
 mod query;
 mod reference;
 mod support;
+
+mod columns;
+mod concurrency;
+mod devices;
+mod distances;
+mod executable;
+mod failures;
+mod filters;
+mod memory;
+mod misuse;
+mod networks;
+mod pipelines;
+mod pytorch;
+mod top_k;
