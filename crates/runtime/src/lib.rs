@@ -20,6 +20,7 @@ mod model;
 mod model_part;
 mod options;
 pub mod pipeline;
+pub mod placement;
 mod signature;
 
 pub use backend::{Backend, Executable};

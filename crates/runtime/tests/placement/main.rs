@@ -1,3 +1,15 @@
 //! Tests of dividing work between the CPU and the GPUs.
 
+mod support;
+
+mod brute_force;
+#[cfg(target_os = "linux")]
+mod calibration;
+mod charges;
+mod choices;
 mod parts;
+#[cfg(target_os = "linux")]
+mod processes;
+mod profiles;
+mod store;
+mod work;

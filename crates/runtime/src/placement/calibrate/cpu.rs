@@ -1,0 +1,67 @@
+//! Times work on one core.
+
+use std::collections::BinaryHeap;
+use std::hint::black_box;
+use std::time::Instant;
+
+use super::samples;
+use super::timing::{Timing, fastest, marginal};
+use crate::cpu::{Cpu, Float, Vectors};
+use crate::placement::Work;
+use crate::{Backend, Metric, Result};
+
+/// The rows that the stand-in for a top-k keeps.
+const K: usize = 10;
+
+pub(super) fn time(work: Work, rows: usize, deadline: Instant) -> Result<Timing> {
+    let seconds = match work {
+        Work::Distance { width, double: false } => distance(rows, width, deadline, |value| value as f32),
+        Work::Distance { width, double: true } => distance(rows, width, deadline, |value| value),
+        Work::Filter => on_column(rows, deadline, filter),
+        Work::TopK => on_column(rows, deadline, top_k),
+        _ => return network(work, rows, deadline),
+    }?;
+    Ok(Timing { seconds, effort: seconds })
+}
+
+fn network(work: Work, rows: usize, deadline: Instant) -> Result<Timing> {
+    let (input, mut output) = (vec![0.0; rows], vec![0.0; rows]);
+    marginal(deadline, samples::most_repeats(work), |repeats, deadline| {
+        let executable = Cpu::detect().prepare(&samples::network(work, repeats)?)?;
+        fastest(deadline, || executable.run(&input, &mut output))
+    })
+}
+
+fn distance<T: Float>(rows: usize, width: usize, deadline: Instant, convert: fn(f64) -> T) -> Result<f64> {
+    let values: Vec<T> = samples::values().take(2 * width).map(convert).collect();
+    let (query, column) = (&values[..width], values[width..].repeat(rows));
+    let (cpu, mut output) = (Cpu::detect(), vec![0.0; rows]);
+    let operands = [Vectors::Each(&column), Vectors::Same(query)];
+    fastest(deadline, || cpu.distances(Metric::L2, operands, width, &mut output, &mut |_| {}))
+}
+
+fn on_column<T>(rows: usize, deadline: Instant, run: fn(&[f64]) -> T) -> Result<f64> {
+    let column: Vec<f64> = samples::values().take(rows).collect();
+    fastest(deadline, || {
+        black_box(run(black_box(&column)));
+        Ok(())
+    })
+}
+
+/// Stands in for the query engine's filter, which also makes a mask and then copies what passes.
+fn filter(column: &[f64]) -> Vec<f64> {
+    let mask: Vec<bool> = column.iter().map(|&value| value > 0.5).collect();
+    column.iter().zip(mask).filter_map(|(&value, passes)| passes.then_some(value)).collect()
+}
+
+/// Stands in for the query engine's top-k, which also keeps a heap of keys that compare as bytes.
+fn top_k(column: &[f64]) -> BinaryHeap<u64> {
+    let mut keys = column.iter().map(|value| value.to_bits());
+    let mut heap: BinaryHeap<u64> = keys.by_ref().take(K).collect();
+    for key in keys {
+        if let Some(mut worst) = heap.peek_mut().filter(|worst| key < **worst) {
+            *worst = key;
+        }
+    }
+    heap
+}

@@ -1,0 +1,112 @@
+//! Times work and copies on a GPU, through the same jobs that queries use.
+//!
+//! A job's copies take longer than most kernels, and vary by more. So wide rows are made on the device, and a
+//! kernel's time is what repeating it adds to a job.
+
+use std::hint::black_box;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::samples;
+use super::timing::{Timing, fastest, marginal, portion, rounded, sweep, without};
+use crate::cuda::{Gpu, Scope};
+use crate::error::error;
+use crate::pipeline::{Comparison, Element, HostColumn, Operand, Pipeline, Predicate, Stage, Term};
+use crate::placement::Work;
+use crate::placement::profile::{GpuTimings, Link};
+use crate::{Metric, Result};
+
+/// The copies to try. The largest that can be afforded gives the bandwidth.
+const COPY_BYTES: &[usize] = &[1 << 10, 8 << 10, 64 << 10, 512 << 10, 4 << 20];
+
+pub(super) fn measure(gpu: &Gpu, deadline: Instant) -> Result<GpuTimings> {
+    let timings = gpu.scope().and_then(|scope| Bench { scope }.measure(deadline));
+    gpu.release_idle();
+    timings.map_err(|error| error.about(format_args!("calibrating cuda:{}", gpu.info().ordinal)))
+}
+
+struct Bench {
+    scope: Scope,
+}
+
+impl Bench {
+    fn measure(&mut self, deadline: Instant) -> Result<GpuTimings> {
+        let launch = self.work(Work::ElementWise { width: 1 }, 1, portion(deadline, 0.02))?.seconds;
+        // Every job has one copy each way, so their latencies can only be measured together.
+        let latency = self.copy(size_of::<f32>(), false, portion(deadline, 0.02))? / 2.0;
+        let upload = link(latency, portion(deadline, 0.1), |bytes, deadline| {
+            let seconds = self.copy(bytes, false, deadline)?;
+            Ok(Timing { seconds: without(seconds, 2.0 * latency), effort: seconds })
+        })?;
+        let download = link(latency, portion(deadline, 0.15), |bytes, deadline| {
+            let one_way = self.copy(bytes, false, portion(deadline, 0.5))?;
+            let both_ways = self.copy(bytes, true, deadline)?;
+            Ok(Timing { seconds: without(both_ways, one_way), effort: one_way + both_ways })
+        })?;
+        let kernels = super::kernels(deadline, |work, rows, deadline| {
+            let timing = self.work(work, rows, deadline)?;
+            Ok(Timing { seconds: without(timing.seconds, work.launches() * launch), ..timing })
+        })?;
+        Ok(GpuTimings { launch_seconds: rounded(launch), upload, download, kernels })
+    }
+
+    /// Times `work` with its launches.
+    fn work(&mut self, work: Work, rows: usize, deadline: Instant) -> Result<Timing> {
+        // A top-k is nearly always on a score or a distance, which are f64.
+        let values: Vec<f64> = samples::values().take(rows).collect();
+        let values = bytemuck::cast_slice(&values);
+        let column = HostColumn { element: Element::F64, width: 1, values, present: None };
+        marginal(deadline, samples::most_repeats(work), |repeats, deadline| {
+            let pipeline = Pipeline { stages: stages(work, rows, repeats)?, outputs: vec![0] };
+            fastest(deadline, || self.scope.submit(&pipeline, rows, &[column])?.finish().map(drop))
+        })
+    }
+
+    /// Times a job that uploads `bytes`, and brings `back` either all of them or next to nothing.
+    fn copy(&mut self, bytes: usize, back: bool, deadline: Instant) -> Result<f64> {
+        let values = vec![1; bytes];
+        let column =
+            |values| HostColumn { element: Element::U8, width: <[u8]>::len(values), values, present: None };
+        let columns = [column(&values[..size_of::<f32>()]), column(&values)];
+        let pipeline = Pipeline { stages: Vec::new(), outputs: vec![usize::from(back)] };
+        fastest(deadline, || {
+            let output = self.scope.submit(&pipeline, 1, &columns)?.finish()?;
+            // Results have to leave the pinned buffer too.
+            black_box(output.column(0).values.to_vec());
+            Ok(())
+        })
+    }
+}
+
+/// `time` gives what a copy of some bytes takes beyond the latency.
+fn link(
+    latency: f64,
+    deadline: Instant,
+    mut time: impl FnMut(usize, Instant) -> Result<Timing>,
+) -> Result<Link> {
+    let table = sweep([COPY_BYTES], deadline, |[bytes], deadline| time(bytes, deadline))?;
+    let (&[bytes], seconds) =
+        table.measured().last_key_value().ok_or_else(|| error!(Internal, "no copy was timed"))?;
+    Ok(Link { latency_seconds: rounded(latency), bytes_per_second: rounded(bytes as f64 / seconds) })
+}
+
+/// Stages that do `work` several times, given a column of scalars. Selections keep every row, so that each
+/// repeat has as much to do as the first.
+fn stages(work: Work, rows: usize, repeats: usize) -> Result<Vec<Stage>> {
+    let mut stages = Vec::new();
+    let repeated = match work {
+        Work::Distance { width, double } => {
+            stages.push(Stage::Network { graph: Arc::new(samples::source(width)?), features: vec![0] });
+            stages.extend(double.then_some(Stage::Widen(1)));
+            let query = Operand::Constant(samples::values().skip(width).take(width).collect());
+            Stage::Distance { metric: Metric::L2, left: stages.len(), right: query }
+        }
+        Work::Filter => Stage::Filter(Predicate::Compare(Term::Column(0), Comparison::Lt, Term::Float(1.0))),
+        Work::TopK => {
+            Stage::TopK { column: 0, k: rows, descending: true, absent_first: false, keep_ties: false }
+        }
+        _ => return Ok(vec![Stage::Network { graph: samples::network(work, repeats)?, features: vec![0] }]),
+    };
+    stages.extend(std::iter::repeat_n(repeated, repeats));
+    Ok(stages)
+}

@@ -1,0 +1,70 @@
+//! Measures a [`Profile`].
+
+mod cpu;
+mod gpu;
+mod samples;
+mod timing;
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use self::timing::{Timing, portion, sweep};
+use super::profile::Kernels;
+use super::{Fingerprint, Profile, Work};
+use crate::Result;
+use crate::cuda::Gpu;
+
+/// The CPU's time, and everything's. The rest of two seconds is for runs that take longer than expected.
+const CPU_BUDGET: Duration = Duration::from_millis(600);
+const BUDGET: Duration = Duration::from_millis(1500);
+
+/// Up to DataFusion's usual batch.
+const ROWS: &[usize] = &[32, 512, 8192];
+const WIDTHS: &[usize] = &[8, 64, 512];
+/// Both backends have a kernel of their own for very few outputs.
+const OUTPUTS: &[usize] = &[1, 16, 128, 512];
+
+/// Times the CPU and `gpus`, of which there may be none. It blocks for under two seconds: a slow device is timed
+/// at fewer sizes. GPUs of the same name share one set of timings.
+///
+/// It stays within each GPU's memory limit, and ends with [`Gpu::release_idle`] on those that it used.
+pub fn calibrate(gpus: &[Gpu]) -> Result<Profile> {
+    let start = Instant::now();
+    let cpu = kernels(start + CPU_BUDGET, cpu::time)?;
+
+    let name = |gpu: &Gpu| gpu.info().name.clone();
+    let models: BTreeMap<String, &Gpu> = gpus.iter().rev().map(|gpu| (name(gpu), gpu)).collect();
+    let mut timings = BTreeMap::new();
+    for (model, gpu) in &models {
+        let share = 1.0 / (models.len() - timings.len()) as f64;
+        timings.insert(model, gpu::measure(gpu, portion(start + BUDGET, share))?);
+    }
+    let timings = gpus.iter().map(|gpu| timings[&name(gpu)].clone()).collect();
+    Profile::new(Fingerprint::with_gpus(gpus.iter().map(Gpu::info)), cpu, timings)
+}
+
+/// Fills one device's tables. `time` is given the work, the rows and a deadline.
+fn kernels(
+    deadline: Instant,
+    mut time: impl FnMut(Work, usize, Instant) -> Result<Timing>,
+) -> Result<Kernels> {
+    // Each table may take an eighth of what is left. Matrix products matter most, so they get all the rest.
+    let turn = || portion(deadline, 1.0 / 8.0);
+    let mut by_rows = |work| sweep([ROWS], turn(), |[rows], deadline| time(work, rows, deadline));
+    let (filter, top_k) = (by_rows(Work::Filter)?, by_rows(Work::TopK)?);
+    let mut by_width = |work: fn(usize) -> Work| {
+        sweep([ROWS, WIDTHS], turn(), |[rows, width], deadline| time(work(width), rows, deadline))
+    };
+    Ok(Kernels {
+        filter,
+        top_k,
+        element_wise: by_width(|width| Work::ElementWise { width })?,
+        transcendental: by_width(|width| Work::Transcendental { width, fused: false })?,
+        row_wise: by_width(|width| Work::RowWise { width })?,
+        distance_f32: by_width(|width| Work::Distance { width, double: false })?,
+        distance_f64: by_width(|width| Work::Distance { width, double: true })?,
+        matrix_product: sweep([ROWS, WIDTHS, OUTPUTS], deadline, |[rows, inputs, outputs], deadline| {
+            time(Work::MatrixProduct { inputs, outputs }, rows, deadline)
+        })?,
+    })
+}

@@ -1,0 +1,75 @@
+//! The seconds that each step and each copy of a workload would take.
+
+use super::{Resources, Step, Workload};
+use crate::Result;
+use crate::placement::Profile;
+use crate::placement::profile::{GpuTimings, Kernels};
+
+pub(super) struct Costs {
+    /// For each step.
+    pub on_cpu: Vec<f64>,
+    /// For each step, with its launches and the upload of its weights.
+    pub on_gpu: Vec<f64>,
+    /// For each value.
+    pub upload: Vec<f64>,
+    /// For each value.
+    pub download: Vec<f64>,
+    /// The least usable memory among the GPUs that get rows. `None` if there is no GPU.
+    pub gpu_bytes: Option<usize>,
+}
+
+impl Costs {
+    pub fn new(profile: &Profile, workload: &Workload, resources: &Resources) -> Result<Self> {
+        let Workload { steps, values } = workload;
+        // A partition that gets no batch does no work.
+        let partitions = resources.partitions.min(steps.iter().map(Step::batches).max().unwrap_or(0)).max(1);
+        let cores = partitions.min(resources.threads).max(1) as f64;
+
+        let gpus = &resources.gpus[..resources.gpus.len().min(partitions)];
+        let mut shares: Vec<(&GpuTimings, f64)> = Vec::new();
+        for (index, gpu) in gpus.iter().enumerate() {
+            let share = (partitions - index).div_ceil(gpus.len()) as f64 / partitions as f64;
+            shares.push((profile.gpu(gpu.ordinal)?, share));
+        }
+        // The GPUs run side by side, so each charge is that of the one that takes longest over its share.
+        let slowest = |seconds: &dyn Fn(&GpuTimings, f64) -> f64| {
+            shares.iter().map(|&(gpu, share)| seconds(gpu, share)).fold(0.0, f64::max)
+        };
+        let on_gpu = |step: &Step| {
+            slowest(&|gpu, share| share * compute(step, &gpu.kernels, gpu.launch_seconds) + load(step, gpu))
+        };
+        Ok(Self {
+            on_cpu: steps.iter().map(|step| compute(step, &profile.0.cpu, 0.0) / cores).collect(),
+            on_gpu: steps.iter().map(on_gpu).collect(),
+            upload: values
+                .iter()
+                .map(|value| slowest(&|gpu, share| share * gpu.upload.seconds(value.bytes, value.copies)))
+                .collect(),
+            download: values
+                .iter()
+                .map(|value| slowest(&|gpu, share| share * gpu.download.seconds(value.bytes, value.copies)))
+                .collect(),
+            gpu_bytes: gpus.iter().map(|gpu| gpu.usable_bytes).min(),
+        })
+    }
+}
+
+/// The time for all of a step's batches, one after another.
+fn compute(step: &Step, kernels: &Kernels, launch_seconds: f64) -> f64 {
+    if step.rows == 0 {
+        return 0.0;
+    }
+    let batches = step.batches() as f64;
+    let rows = step.rows as f64 / batches;
+    let each = step.works.iter().map(|&work| kernels.seconds(work, rows) + work.launches() * launch_seconds);
+    batches * each.fold(0.0, |sum, seconds| sum + seconds)
+}
+
+/// The time to upload a step's weights. Every GPU needs all of them.
+fn load(step: &Step, gpu: &GpuTimings) -> f64 {
+    if step.weights_resident || step.weight_bytes == 0 {
+        0.0
+    } else {
+        gpu.upload.seconds(step.weight_bytes, 1)
+    }
+}

@@ -1,0 +1,184 @@
+//! How long work and copies take on one machine.
+
+use serde::{Deserialize, Serialize};
+
+use super::table::Table;
+use super::{Fingerprint, Work};
+use crate::Result;
+use crate::error::{bail, error};
+
+/// A machine's timings. `Display` gives a summary for people.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Profile(pub(super) Contents);
+
+/// A profile as its file has it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Contents {
+    version: u32,
+    pub fingerprint: Fingerprint,
+    pub cpu: Kernels,
+    /// In the order of the fingerprint's.
+    pub gpus: Vec<GpuTimings>,
+}
+
+/// The time for one batch on one core or one GPU, without launches.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Kernels {
+    /// By rows, inputs and outputs.
+    pub matrix_product: Table<3>,
+    /// By rows and width, as are the next four.
+    pub element_wise: Table<2>,
+    pub transcendental: Table<2>,
+    pub row_wise: Table<2>,
+    pub distance_f32: Table<2>,
+    pub distance_f64: Table<2>,
+    /// By rows, as is the next.
+    pub filter: Table<1>,
+    pub top_k: Table<1>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct GpuTimings {
+    pub launch_seconds: f64,
+    pub upload: Link,
+    pub download: Link,
+    pub kernels: Kernels,
+}
+
+/// Copies in one direction.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Link {
+    pub latency_seconds: f64,
+    pub bytes_per_second: f64,
+}
+
+/// The few figures that describe a machine in [`Profile::from_rates`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Rates {
+    /// What one core does in a second.
+    pub cpu_multiply_adds: f64,
+    /// What one GPU does in a second.
+    pub gpu_multiply_adds: f64,
+    /// The bandwidth in each direction.
+    pub bytes_per_second: f64,
+    /// The fixed cost of a copy in each direction.
+    pub latency_seconds: f64,
+    /// The fixed cost of a kernel.
+    pub launch_seconds: f64,
+}
+
+impl Profile {
+    /// The version of the file format, and of the way that its figures are measured.
+    pub const VERSION: u32 = 1;
+
+    pub(super) fn new(fingerprint: Fingerprint, cpu: Kernels, gpus: Vec<GpuTimings>) -> Result<Self> {
+        let (named, timed) = (fingerprint.gpus.len(), gpus.len());
+        if named != timed {
+            bail!(Format, "the profile names {named} GPUs, but has timings for {timed}");
+        }
+        gpus.iter().try_for_each(GpuTimings::validate)?;
+        Ok(Self(Contents { version: Self::VERSION, fingerprint, cpu, gpus }))
+    }
+
+    /// A profile that is given rather than measured. Work other than a matrix product counts as one
+    /// multiply-add for each value in a row, and a filter or a top-k as one for the row.
+    pub fn from_rates(fingerprint: Fingerprint, rates: Rates) -> Result<Self> {
+        let Rates { bytes_per_second, latency_seconds, launch_seconds, .. } = rates;
+        let link = Link { latency_seconds, bytes_per_second };
+        let kernels = Kernels::at_rate(rates.gpu_multiply_adds)?;
+        let gpu = GpuTimings { launch_seconds, upload: link, download: link, kernels };
+        let gpus = vec![gpu; fingerprint.gpus.len()];
+        Self::new(fingerprint, Kernels::at_rate(rates.cpu_multiply_adds)?, gpus)
+    }
+
+    /// Reads and checks what [`to_json`](Self::to_json) wrote.
+    pub fn from_json(json: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let malformed = |cause| error!(Format, "not a valid profile: {cause}");
+        let Versioned { version } = serde_json::from_str(json).map_err(malformed)?;
+        if version != Self::VERSION {
+            bail!(Format, "the profile has version {version}, but this release reads {}", Self::VERSION);
+        }
+        let Contents { fingerprint, cpu, gpus, .. } = serde_json::from_str(json).map_err(malformed)?;
+        Self::new(fingerprint, cpu, gpus)
+    }
+
+    /// The text of its file.
+    pub fn to_json(&self) -> Result<String> {
+        let json = serde_json::to_string_pretty(&self.0);
+        json.map(|json| json + "\n").map_err(|cause| error!(Internal, "cannot write a profile: {cause}"))
+    }
+
+    /// The machine that it describes.
+    pub fn fingerprint(&self) -> &Fingerprint {
+        &self.0.fingerprint
+    }
+
+    pub(super) fn gpu(&self, ordinal: usize) -> Result<&GpuTimings> {
+        let found = self.0.fingerprint.gpus.iter().zip(&self.0.gpus).find(|(gpu, _)| gpu.ordinal == ordinal);
+        found.map(|(_, timings)| timings).ok_or_else(|| error!(Device, "the profile has no cuda:{ordinal}"))
+    }
+}
+
+impl Kernels {
+    fn at_rate(multiply_adds: f64) -> Result<Self> {
+        if !multiply_adds.is_finite() || multiply_adds <= 0.0 {
+            bail!(Format, "multiply-adds a second must be positive, not {multiply_adds}");
+        }
+        let seconds = multiply_adds.recip();
+        let (by_width, by_rows) = (Table::proportional(seconds)?, Table::proportional(seconds)?);
+        Ok(Self {
+            matrix_product: Table::proportional(seconds)?,
+            element_wise: by_width.clone(),
+            transcendental: by_width.clone(),
+            row_wise: by_width.clone(),
+            distance_f32: by_width.clone(),
+            distance_f64: by_width,
+            filter: by_rows.clone(),
+            top_k: by_rows,
+        })
+    }
+
+    /// The time for one batch of `rows`.
+    pub fn seconds(&self, work: Work, rows: f64) -> f64 {
+        let (table, width) = match work {
+            Work::MatrixProduct { inputs, outputs } => {
+                return self.matrix_product.seconds([rows, inputs as f64, outputs as f64]);
+            }
+            Work::Filter => return self.filter.seconds([rows]),
+            Work::TopK => return self.top_k.seconds([rows]),
+            Work::Unmeasured => return 0.0,
+            Work::ElementWise { width } => (&self.element_wise, width),
+            Work::Transcendental { width, .. } => (&self.transcendental, width),
+            Work::RowWise { width } => (&self.row_wise, width),
+            Work::Distance { width, double: false } => (&self.distance_f32, width),
+            Work::Distance { width, double: true } => (&self.distance_f64, width),
+        };
+        table.seconds([rows, width as f64])
+    }
+}
+
+impl GpuTimings {
+    fn validate(&self) -> Result<()> {
+        for seconds in [self.launch_seconds, self.upload.latency_seconds, self.download.latency_seconds] {
+            if !seconds.is_finite() || seconds < 0.0 {
+                bail!(Format, "a launch cost or a latency must be zero or positive, not {seconds}");
+            }
+        }
+        for rate in [self.upload.bytes_per_second, self.download.bytes_per_second] {
+            if !rate.is_finite() || rate <= 0.0 {
+                bail!(Format, "a bandwidth must be positive, not {rate}");
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Link {
+    pub fn seconds(self, bytes: usize, copies: usize) -> f64 {
+        copies as f64 * self.latency_seconds + bytes as f64 / self.bytes_per_second
+    }
+}

@@ -1,0 +1,109 @@
+//! Keeps a profile between processes.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use super::{Fingerprint, Profile, calibrate};
+use crate::Result;
+use crate::cuda::Gpu;
+use crate::error::{bail, error};
+
+/// Far more than a profile takes. A longer file is something else.
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// The file that holds a profile. Any number of processes may use it at once.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Store {
+    path: Option<PathBuf>,
+}
+
+/// A profile, and how a [`Store`] came by it.
+#[derive(Clone, Debug)]
+pub struct Obtained {
+    /// The profile.
+    pub profile: Profile,
+    /// Whether it was measured now, rather than read.
+    pub measured: bool,
+    /// Whether the file holds it.
+    pub saved: bool,
+}
+
+impl Store {
+    /// `datafusion-predict/profile.json` in the user's cache folder.
+    pub fn in_user_cache() -> Self {
+        Self { path: dirs::cache_dir().map(|folder| folder.join("datafusion-predict").join("profile.json")) }
+    }
+
+    /// The file at `path`. Its folder is made when it is first written.
+    pub fn at(path: impl Into<PathBuf>) -> Self {
+        Self { path: Some(path.into()) }
+    }
+
+    /// The file, unless the user has no cache folder.
+    pub fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+
+    /// The saved profile, if it is valid, of this version and has this fingerprint.
+    pub fn load(&self, fingerprint: &Fingerprint) -> Option<Profile> {
+        let path = self.path()?;
+        let json = read(path).map_err(|cause| error!(Io, "{cause}"));
+        let matching = json.and_then(|json| Profile::from_json(&json)).and_then(|profile| {
+            if profile.fingerprint() != fingerprint {
+                bail!(Format, "it was measured on other hardware or with other kernels");
+            }
+            Ok(profile)
+        });
+        matching.inspect_err(|error| log::debug!("not using the profile {}: {error}", path.display())).ok()
+    }
+
+    /// Replaces the file in one step, so that a reader sees either the old profile or the new one.
+    pub fn save(&self, profile: &Profile) -> Result<()> {
+        let Some(path) = self.path() else {
+            bail!(Io, "cannot save the profile: this user has no cache folder");
+        };
+        replace(path, &profile.to_json()?)
+            .map_err(|cause| error!(Io, "cannot save the profile as {}: {cause}", path.display()))
+    }
+
+    /// The saved profile if it fits this CPU and `gpus`, and otherwise what [`calibrate`](Self::calibrate) gives.
+    pub fn load_or_calibrate(&self, gpus: &[Gpu]) -> Result<Obtained> {
+        match self.load(&Fingerprint::with_gpus(gpus.iter().map(Gpu::info))) {
+            Some(profile) => Ok(Obtained { profile, measured: false, saved: true }),
+            None => self.calibrate(gpus),
+        }
+    }
+
+    /// [Measures](calibrate()) a new profile and saves it. Failing to save it is only a warning in the log.
+    pub fn calibrate(&self, gpus: &[Gpu]) -> Result<Obtained> {
+        let profile = calibrate(gpus)?;
+        let saved = self.save(&profile).inspect_err(|error| log::warn!("{error}")).is_ok();
+        Ok(Obtained { profile, measured: true, saved })
+    }
+}
+
+fn read(path: &Path) -> io::Result<String> {
+    refuse_special_file(path)?;
+    io::read_to_string(File::open(path)?.take(MAX_FILE_BYTES))
+}
+
+fn replace(path: &Path, text: &str) -> io::Result<()> {
+    refuse_special_file(path)?;
+    let path = std::path::absolute(path)?;
+    let folder = path.parent().unwrap_or(&path);
+    fs::create_dir_all(folder)?;
+    let mut file = NamedTempFile::new_in(folder)?;
+    file.write_all(text.as_bytes())?;
+    file.persist(&path).map(drop).map_err(|failure| failure.error)
+}
+
+/// Opening a pipe could block for ever, and renaming over a device such as `/dev/null` would remove it.
+fn refuse_special_file(path: &Path) -> io::Result<()> {
+    match fs::metadata(path) {
+        Ok(metadata) if !metadata.is_file() => Err(io::Error::other("it is not a regular file")),
+        _ => Ok(()),
+    }
+}
