@@ -120,10 +120,15 @@ impl fmt::Display for Assumption {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Relu { no_output: true } => f.write_str(
-                "assumed ReLU between layers and nothing after the last (set #activation= and output= to choose)",
+                "assumed ReLU between layers and no output function \
+                 (to choose, add options such as #activation=tanh&output=sigmoid)",
             ),
-            Self::Relu { no_output: false } => f.write_str("assumed ReLU between layers (set #activation= to choose)"),
-            Self::Order(layers) => write!(f, "assumed the order {layers} (set #layers= to choose)"),
+            Self::Relu { no_output: false } => {
+                f.write_str("assumed ReLU between layers (to choose, add an option such as #activation=tanh)")
+            }
+            Self::Order(layers) => {
+                write!(f, "assumed the order {layers} (to choose, add the option #layers=)")
+            }
             Self::Epsilon => f.write_str("assumed eps=1e-5 in normalisation layers"),
         }
     }

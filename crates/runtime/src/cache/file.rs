@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use crate::error::{bail, error};
 use crate::limits::MAX_FILE_BYTES;
-use crate::{Error, Result, format};
+use crate::{Error, Options, Result, format};
 
 const ATTEMPTS: usize = 3;
 
@@ -17,7 +17,7 @@ pub(super) struct Stamp {
     bytes: u64,
     modified: Option<SystemTime>,
     /// The inode and its change time, which also show a copy that kept its modification time.
-    identity: (u64, i64, i64),
+    inode: Option<(u64, SystemTime)>,
 }
 
 pub(super) struct Contents {
@@ -39,52 +39,65 @@ impl Stamp {
 
     fn new(metadata: &Metadata) -> Self {
         #[cfg(unix)]
-        let identity = {
+        let inode = {
             use std::os::unix::fs::MetadataExt;
-            (metadata.ino(), metadata.ctime(), metadata.ctime_nsec())
+            let changed = Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
+            Some((metadata.ino(), SystemTime::UNIX_EPOCH + changed))
         };
         #[cfg(not(unix))]
-        let identity = (0, 0, 0);
-        Self { bytes: metadata.len(), modified: metadata.modified().ok(), identity }
+        let inode = None;
+        Self { bytes: metadata.len(), modified: metadata.modified().ok(), inode }
     }
 
     /// File times advance in ticks: a few milliseconds, or up to two seconds where they have no fraction.
     fn is_settled(&self, now: SystemTime) -> bool {
-        let Some(modified) = self.modified else { return false };
-        let coarse =
-            modified.duration_since(SystemTime::UNIX_EPOCH).is_ok_and(|time| time.subsec_nanos() == 0);
-        let tick = Duration::from_millis(if coarse { 2000 } else { 20 });
-        now.duration_since(modified).unwrap_or_else(|ahead| ahead.duration()) > tick
+        let is_old = |time: SystemTime| {
+            let coarse =
+                time.duration_since(SystemTime::UNIX_EPOCH).is_ok_and(|time| time.subsec_nanos() == 0);
+            let tick = Duration::from_millis(if coarse { 2000 } else { 20 });
+            now.duration_since(time).unwrap_or_else(|ahead| ahead.duration()) > tick
+        };
+        self.modified.is_some_and(is_old) && self.inode.is_none_or(|(_, changed)| is_old(changed))
     }
 }
 
-pub(super) fn read(path: &Path) -> Result<Contents> {
+pub(super) fn read(path: &Path, options: &Options) -> Result<Contents> {
     let io = |cause: io::Error| unreadable(path, &cause);
     for _ in 0..ATTEMPTS {
         let started = SystemTime::now();
         let file = File::open(path).map_err(io)?;
         let stamp = Stamp::new(&file.metadata().map_err(io)?);
-        let mut bytes = Vec::new();
-        (&file).take(format::START_BYTES).read_to_end(&mut bytes).map_err(io)?;
-        format::check_start(&bytes, stamp.bytes)?;
-        if stamp.bytes > MAX_FILE_BYTES {
-            bail!(Limit, "the file has {} bytes; the limit is {MAX_FILE_BYTES}", stamp.bytes);
-        }
-        let rest = stamp.bytes.saturating_sub(bytes.len() as u64);
-        let room = bytes.try_reserve_exact(usize::try_from(rest).unwrap_or(usize::MAX));
-        room.map_err(|_| {
-            error!(Limit, "there is not enough memory to read the file's {} bytes", stamp.bytes)
-        })?;
-        (&file).take(rest).read_to_end(&mut bytes).map_err(io)?;
+        let bytes = read_checked(&file, path, stamp.bytes, options);
 
         // Not the change time: renaming a new file over this one changes that, and leaves these bytes whole.
         let after = Stamp::new(&file.metadata().map_err(io)?);
         if (after.bytes, after.modified) == (stamp.bytes, stamp.modified) {
+            let bytes = bytes?;
             let version = blake3::hash(&bytes).to_hex()[..16].to_owned();
             return Ok(Contents { bytes, version, stamp: stamp.is_settled(started).then_some(stamp) });
         }
     }
     bail!(Io, "the file kept changing while it was read; write a new file and rename it into place")
+}
+
+/// Reads the start, the header and the weights, each only if what came before is acceptable.
+fn read_checked(file: &File, path: &Path, file_bytes: u64, options: &Options) -> Result<Vec<u8>> {
+    let read_up_to = |bytes: &mut Vec<u8>, end: u64| {
+        let rest = end.saturating_sub(bytes.len() as u64);
+        let room = bytes.try_reserve_exact(usize::try_from(rest).unwrap_or(usize::MAX));
+        room.map_err(|_| error!(Limit, "there is not enough memory to read the file's {file_bytes} bytes"))?;
+        file.take(rest).read_to_end(bytes).map_err(|cause| unreadable(path, &cause))
+    };
+    let mut bytes = Vec::new();
+    read_up_to(&mut bytes, format::START_BYTES)?;
+    let header_end = format::check_start(&bytes, file_bytes)?;
+    if file_bytes > MAX_FILE_BYTES {
+        bail!(Limit, "the file has {file_bytes} bytes; the limit is {MAX_FILE_BYTES}");
+    }
+    read_up_to(&mut bytes, header_end as u64)?;
+    format::check_header(&bytes, file_bytes, options)?;
+    read_up_to(&mut bytes, file_bytes)?;
+    Ok(bytes)
 }
 
 fn unreadable(path: &Path, cause: &io::Error) -> Error {

@@ -129,7 +129,7 @@ impl ModelCache {
     }
 
     fn load(&self, spec: &ModelSpec, key: &Key) -> Result<Arc<Model>> {
-        let file::Contents { bytes, version, stamp } = file::read(&key.path)?;
+        let file::Contents { bytes, version, stamp } = file::read(&key.path, &key.options)?;
         let (unchanged, rows_scored) = {
             let mut state = self.state.lock();
             (state.alive(key, &version), state.rows_scored(key))

@@ -16,12 +16,18 @@ pub(crate) struct Imported {
     pub parameters: usize,
 }
 
-/// Refuses a file that cannot be a model, from its first bytes and its length, before the rest is read.
-pub(crate) fn check_start(start: &[u8], file_bytes: u64) -> Result<()> {
+/// Refuses a file that cannot be a model, from its first bytes and its length. Returns the number of leading
+/// bytes that [`check_header`] wants.
+pub(crate) fn check_start(start: &[u8], file_bytes: u64) -> Result<usize> {
     if !safetensors::recognises(start) {
         return Err(foreign::describe(start));
     }
-    safetensors::check_header_length(start, file_bytes)
+    safetensors::header_end(start, file_bytes)
+}
+
+/// Refuses a model that is past a limit or cannot be built, before its weights are read.
+pub(crate) fn check_header(start: &[u8], file_bytes: u64, options: &Options) -> Result<()> {
+    safetensors::check_header(start, file_bytes, options)
 }
 
 pub(crate) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {

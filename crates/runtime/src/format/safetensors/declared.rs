@@ -3,21 +3,36 @@
 use std::collections::HashMap;
 use std::fmt;
 
+use super::list;
 use crate::error::{bail, error};
 use crate::graph::Activation;
-use crate::{Options, Result};
+use crate::{Error, Options, Result};
 
 const FUNCTION_NAMES: &str = "none, relu, leaky_relu, leaky_relu(slope), elu, elu(alpha), gelu, gelu_tanh, silu, \
                               tanh, sigmoid, softplus, exp, softmax and log_softmax";
 
 pub(super) struct Declared {
     pub activations: Option<Vec<Function>>,
-    /// An option that does not apply is an error; the same key in the file is merely unused.
-    pub activations_from_option: bool,
     pub output: Option<Function>,
     pub layers: Option<Vec<String>>,
     pub labels: Option<Vec<String>>,
     pub epsilon: Option<f32>,
+    pub sources: Sources,
+}
+
+/// Where each list comes from.
+pub(super) struct Sources {
+    pub activations: Source,
+    pub layers: Source,
+    pub labels: Source,
+}
+
+/// An option that does not apply is an error; the same key in the file is merely unused.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Source {
+    Option,
+    /// The file's metadata, under this key, if anywhere.
+    Metadata(&'static str),
 }
 
 /// A step without weights.
@@ -34,78 +49,92 @@ impl Declared {
                 bail!(Options, "the option '{name}' does not apply to a safetensors model");
             }
         }
-        let list = |option: &Option<Vec<String>>, key: &str| {
-            option.clone().or_else(|| metadata.get(key).map(|text| split(text)))
+        let stored = |key: &str| metadata.get(key).map(|text| text.trim()).filter(|text| !text.is_empty());
+        let list = |option: &Option<Vec<String>>, key: &'static str| match (option, stored(key)) {
+            (Some(items), _) => Ok((Some(items.clone()), Source::Option)),
+            (None, Some(text)) if text.starts_with('{') => {
+                Err(Source::Metadata(key).explain(error!(Options, "{key} must be a list, not a mapping")))
+            }
+            (None, text) => Ok((text.map(list::parse), Source::Metadata(key))),
         };
-        let function = |key: &str, from_option: bool, name: &str| {
+        let function = |key: &str, source: Source, name: &str| {
             Function::parse(name).ok_or_else(|| {
-                let place = if from_option { "" } else { " in the file's metadata" };
-                error!(Options, "unknown {key} '{name}'{place}; the choices for #{key}= are {FUNCTION_NAMES}")
+                source.explain(error!(Options, "unknown {key} '{name}'; the choices are {FUNCTION_NAMES}"))
             })
         };
-        let activations_from_option = options.activation.is_some();
-        let activations = list(&options.activation, "activation").map(|names| {
-            names.iter().map(|name| function("activation", activations_from_option, name)).collect()
-        });
-        let output = options.output.as_ref().or(metadata.get("output"));
-        let epsilon = metadata.get("eps").map(|text| {
-            let epsilon =
-                text.trim().parse().ok().filter(|epsilon: &f32| (0.0..f32::INFINITY).contains(epsilon));
+        let (activations, activations_source) = list(&options.activation, "activation")?;
+        let activations = activations
+            .map(|names| names.iter().map(|name| function("activation", activations_source, name)).collect());
+        let output = match &options.output {
+            Some(name) => Some(function("output", Source::Option, name)),
+            None => stored("output").map(|name| function("output", Source::Metadata("output"), name)),
+        };
+        let (layers, layers_source) = list(&options.layers, "layers")?;
+        let (labels, labels_source) = list(&options.labels, "labels")?;
+        let epsilon = stored("eps").map(|text| {
+            let epsilon = text.parse().ok().filter(|epsilon: &f32| (0.0..f32::INFINITY).contains(epsilon));
             epsilon.ok_or_else(|| {
                 error!(Format, "eps in the file's metadata is '{text}', not a number from 0 up")
             })
         });
         Ok(Self {
             activations: activations.transpose()?,
-            activations_from_option,
-            output: output.map(|name| function("output", options.output.is_some(), name)).transpose()?,
-            layers: list(&options.layers, "layers"),
-            labels: list(&options.labels, "labels"),
+            output: output.transpose()?,
+            layers,
+            labels,
             epsilon: epsilon.transpose()?,
+            sources: Sources {
+                activations: activations_source,
+                layers: layers_source,
+                labels: labels_source,
+            },
         })
     }
 }
 
-/// Metadata values are strings, so people write a list as JSON, as Python prints it, or with bare commas.
-fn split(text: &str) -> Vec<String> {
-    if let Ok(items) = serde_json::from_str::<Vec<String>>(text) {
-        return items;
+impl Source {
+    /// Says where the value at fault is, if the user has not just written it.
+    pub fn explain(self, error: Error) -> Error {
+        match self {
+            Self::Option => error,
+            Self::Metadata(key) => Error::new(
+                error.kind(),
+                format!("{error} (the value is from the file's metadata; #{key}= overrides it)"),
+            ),
+        }
     }
-    let text = text.trim();
-    let items = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
-    let unquote = |item: &str| {
-        item.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')).unwrap_or(item).to_owned()
-    };
-    items.split(',').map(|item| unquote(item.trim())).collect()
 }
 
 impl Function {
     pub const NONE: Self = Self::Each(Activation::Identity);
 
-    /// Accepts PyTorch's class names too, such as `LeakyReLU`.
+    /// Accepts PyTorch's modules too, by name or as printed: `LeakyReLU`, `LeakyReLU(negative_slope=0.2)`.
     pub fn parse(text: &str) -> Option<Self> {
-        let text = text.trim().to_ascii_lowercase();
-        let (name, argument) = match text.trim_end_matches("()").split_once('(') {
-            Some((name, rest)) => {
-                (name, Some(rest.strip_suffix(')')?.trim().parse().ok().filter(|x: &f32| x.is_finite())?))
-            }
-            None => (text.trim_end_matches("()"), None),
+        let text = text.to_ascii_lowercase().replace(|c: char| c.is_whitespace() || c == '\'', "");
+        let (name, arguments) = match text.split_once('(') {
+            Some((name, rest)) => (name, rest.strip_suffix(')')?),
+            None => (text.as_str(), ""),
         };
-        Some(Self::Each(match (name.replace(['_', '-'], "").as_str(), argument) {
-            ("leakyrelu", slope) => Activation::LeakyRelu(slope.unwrap_or(0.01)),
-            ("elu", alpha) => Activation::Elu(alpha.unwrap_or(1.0)),
-            (_, Some(_)) => return None,
-            ("none" | "identity" | "linear", _) => Activation::Identity,
-            ("relu", _) => Activation::Relu,
-            ("gelu", _) => Activation::Gelu,
-            ("gelutanh", _) => Activation::GeluTanh,
-            ("silu" | "swish", _) => Activation::Silu,
-            ("tanh", _) => Activation::Tanh,
-            ("sigmoid", _) => Activation::Sigmoid,
-            ("softplus", _) => Activation::Softplus,
-            ("exp", _) => Activation::Exp,
-            ("softmax", _) => return Some(Self::Softmax { log: false }),
-            ("logsoftmax", _) => return Some(Self::Softmax { log: true }),
+        let arguments = arguments.trim_end_matches("inplace=true").trim_end_matches(',');
+        let number = |key: &str, default: f32| match arguments.strip_prefix(key).unwrap_or(arguments) {
+            _ if arguments.is_empty() => Some(default),
+            digits => digits.parse().ok().filter(|number: &f32| number.is_finite()),
+        };
+        let over_rows = matches!(arguments, "" | "dim=1" | "dim=-1" | "dim=none");
+        Some(Self::Each(match (name.replace(['_', '-'], "").as_str(), arguments) {
+            ("leakyrelu", _) => Activation::LeakyRelu(number("negative_slope=", 0.01)?),
+            ("elu", _) => Activation::Elu(number("alpha=", 1.0)?),
+            ("none" | "identity" | "linear", "") => Activation::Identity,
+            ("relu", "") => Activation::Relu,
+            ("gelu", "" | "approximate=none") => Activation::Gelu,
+            ("gelutanh", "") | ("gelu", "approximate=tanh") => Activation::GeluTanh,
+            ("silu" | "swish", "") => Activation::Silu,
+            ("tanh", "") => Activation::Tanh,
+            ("sigmoid", "") => Activation::Sigmoid,
+            ("softplus", "" | "beta=1,threshold=20" | "beta=1.0,threshold=20.0") => Activation::Softplus,
+            ("exp", "") => Activation::Exp,
+            ("softmax", _) if over_rows => return Some(Self::Softmax { log: false }),
+            ("logsoftmax", _) if over_rows => return Some(Self::Softmax { log: true }),
             _ => return None,
         }))
     }

@@ -14,31 +14,31 @@ pub(super) const LAYER_NORM_MARK: &str = ":layer_norm";
 
 const SUPPORTED: &str = "only Linear, BatchNorm1d and LayerNorm layers are supported";
 
-pub(super) struct Layer<'a> {
+pub(super) struct Layer {
     pub name: Name,
-    pub kind: Kind<'a>,
-    pub weight: Option<Tensor<'a>>,
-    pub bias: Option<Tensor<'a>>,
+    pub kind: Kind,
+    pub weight: Option<Tensor>,
+    pub bias: Option<Tensor>,
     pub inputs: usize,
     pub outputs: usize,
 }
 
-pub(super) enum Kind<'a> {
+pub(super) enum Kind {
     Linear,
-    BatchNorm { mean: Tensor<'a>, variance: Tensor<'a> },
+    BatchNorm { mean: Tensor, variance: Tensor },
     LayerNorm,
 }
 
 #[derive(Default)]
-struct Module<'a> {
-    weight: Option<Tensor<'a>>,
-    bias: Option<Tensor<'a>>,
-    mean: Option<Tensor<'a>>,
-    variance: Option<Tensor<'a>>,
+struct Module {
+    weight: Option<Tensor>,
+    bias: Option<Tensor>,
+    mean: Option<Tensor>,
+    variance: Option<Tensor>,
 }
 
 /// The layers, in no particular order. Every tensor belongs to one, or it is an error.
-pub(super) fn group<'a>(tensors: Vec<Tensor<'a>>, declared: &Declared) -> Result<Vec<Layer<'a>>> {
+pub(super) fn group(tensors: Vec<Tensor>, declared: &Declared) -> Result<Vec<Layer>> {
     let mut modules: BTreeMap<String, Module> = BTreeMap::new();
     for tensor in tensors {
         let (owner, role) = tensor.name.rsplit_once('.').unwrap_or(("", &tensor.name));
@@ -72,7 +72,7 @@ pub(super) fn group<'a>(tensors: Vec<Tensor<'a>>, declared: &Declared) -> Result
     Ok(layers)
 }
 
-fn recognise<'a>(name: Name, module: Module<'a>, listed: &[String]) -> Result<Layer<'a>> {
+fn recognise(name: Name, module: Module, listed: &[String]) -> Result<Layer> {
     let Module { weight, bias, mean, variance } = module;
     let shape = weight.as_ref().or(mean.as_ref()).map(|tensor| tensor.shape.clone());
     let is_listed = |mark: &str| listed.iter().any(|entry| entry.strip_suffix(mark) == Some(name.as_str()));
@@ -120,7 +120,7 @@ fn recognise<'a>(name: Name, module: Module<'a>, listed: &[String]) -> Result<La
     layer.check_sizes().map(|()| layer)
 }
 
-impl Layer<'_> {
+impl Layer {
     pub fn is_linear(&self) -> bool {
         matches!(self.kind, Kind::Linear)
     }

@@ -10,11 +10,11 @@ use crate::graph::{Activation, BinaryOp, Graph, Linear, Op};
 /// PyTorch's default, for both BatchNorm and LayerNorm.
 const DEFAULT_EPSILON: f32 = 1e-5;
 
-pub(super) fn lower(items: &[Item], epsilon: Option<f32>) -> Result<Graph> {
+pub(super) fn lower(items: &[Item], file: &[u8], epsilon: Option<f32>) -> Result<Graph> {
     let mut graph = Graph::new(items.iter().find_map(Item::layer).map_or(0, |layer| layer.inputs));
     for item in items {
         match *item {
-            Item::Layer(layer) => lower_layer(&mut graph, layer, epsilon.unwrap_or(DEFAULT_EPSILON))?,
+            Item::Layer(layer) => lower_layer(&mut graph, layer, file, epsilon.unwrap_or(DEFAULT_EPSILON))?,
             Item::Function(Function::Each(activation)) => _ = graph.then(Op::Activation(activation))?,
             Item::Function(Function::Softmax { log }) => _ = graph.then(Op::Softmax { log })?,
         }
@@ -22,10 +22,13 @@ pub(super) fn lower(items: &[Item], epsilon: Option<f32>) -> Result<Graph> {
     Ok(graph)
 }
 
-fn lower_layer(graph: &mut Graph, layer: &Layer, epsilon: f32) -> Result<()> {
+fn lower_layer(graph: &mut Graph, layer: &Layer, file: &[u8], epsilon: f32) -> Result<()> {
+    let constant =
+        |tensor: &Tensor| tensor.values(file).map(|values| values.into_iter().map(f64::from).collect());
     match &layer.kind {
         Kind::Linear => {
-            let weights = layer.weight.as_ref().map(Tensor::values).transpose()?.unwrap_or_default();
+            let weights =
+                layer.weight.as_ref().map(|weight| weight.values(file)).transpose()?.unwrap_or_default();
             graph.then(Op::Linear(Linear::new(weights, layer.outputs)))?
         }
         Kind::BatchNorm { mean, variance } => {
@@ -44,8 +47,4 @@ fn lower_layer(graph: &mut Graph, layer: &Layer, epsilon: f32) -> Result<()> {
         graph.then_with(BinaryOp::Add, constant(bias)?)?;
     }
     Ok(())
-}
-
-fn constant(tensor: &Tensor) -> Result<Vec<f64>> {
-    Ok(tensor.values()?.into_iter().map(f64::from).collect())
 }

@@ -5,33 +5,54 @@
 
 mod declared;
 mod layer;
+mod list;
 mod lower;
 mod names;
 mod order;
 mod sequence;
 mod tensors;
 
-pub(super) use tensors::{check_header_length, recognises};
+pub(super) use tensors::{header_end, recognises};
 
-use self::declared::{Declared, Function};
+use self::declared::{Declared, Function, Source};
+use self::layer::Layer;
 use self::sequence::Item;
 use super::Imported;
-use crate::error::bail;
+use crate::error::{bail, error};
 use crate::graph::Activation;
 use crate::limits::MAX_OUTPUTS;
 use crate::{Assumption, InputSpec, Labels, Layout, Meaning, Options, Result, Signature, ValueType};
 
+/// Finds every fault that shows in names, shapes and options, for which the header is enough.
+pub(super) fn check_header(start: &[u8], file_bytes: u64, options: &Options) -> Result<()> {
+    let (layers, declared) = read_layers(start, file_bytes, options)?;
+    architecture(&layers, &declared).map(drop)
+}
+
 pub(super) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {
-    let file = tensors::read(bytes)?;
-    let declared = Declared::new(options, &file.metadata)?;
-    let layers = layer::group(file.tensors, &declared)?;
-    let (items, mut assumptions) = sequence::arrange(&layers, &declared)?;
+    let (layers, declared) = read_layers(bytes, bytes.len() as u64, options)?;
+    let (items, signature) = architecture(&layers, &declared)?;
+    Ok(Imported {
+        format: "safetensors",
+        graph: lower::lower(&items, bytes, declared.epsilon)?,
+        signature,
+        parameters: layers.iter().map(Layer::parameters).sum(),
+    })
+}
+
+fn read_layers(start: &[u8], file_bytes: u64, options: &Options) -> Result<(Vec<Layer>, Declared)> {
+    let header = tensors::read_header(start, file_bytes)?;
+    let declared = Declared::new(options, &header.metadata)?;
+    Ok((layer::group(header.tensors, &declared)?, declared))
+}
+
+fn architecture<'l>(layers: &'l [Layer], declared: &Declared) -> Result<(Vec<Item<'l>>, Signature)> {
+    let (items, mut assumptions) = sequence::arrange(layers, declared)?;
     if declared.epsilon.is_none() && layers.iter().any(|layer| !layer.is_linear()) {
         assumptions.push(Assumption::Epsilon);
     }
-    let graph = lower::lower(&items, declared.epsilon)?;
-
-    let outputs = graph.output_width();
+    let width = items.iter().find_map(Item::layer).map_or(0, |first| first.inputs);
+    let outputs = items.iter().rev().find_map(Item::layer).map_or(0, |last| last.outputs);
     if outputs > MAX_OUTPUTS {
         bail!(Limit, "the model has {outputs} outputs; the limit is {MAX_OUTPUTS}");
     }
@@ -39,17 +60,12 @@ pub(super) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {
     let input = InputSpec {
         name: "features".to_owned(),
         value_type: ValueType::F32,
-        width: graph.input_width(),
+        width,
         layout: Layout::Rows,
         accepts_missing: false,
     };
-    let labels = labels(declared.labels, options.labels.is_some(), meaning, outputs)?;
-    Ok(Imported {
-        format: "safetensors",
-        graph,
-        signature: Signature { inputs: vec![input], outputs, meaning, labels, assumptions },
-        parameters: layers.iter().map(|layer| layer.parameters()).sum(),
-    })
+    let labels = labels(declared, meaning, outputs)?;
+    Ok((items, Signature { inputs: vec![input], outputs, meaning, labels, assumptions }))
 }
 
 /// Several raw outputs count as class scores, because PyTorch classifiers are usually trained on logits.
@@ -71,25 +87,23 @@ fn meaning(items: &[Item], outputs: usize) -> Result<Meaning> {
     })
 }
 
-fn labels(
-    labels: Option<Vec<String>>,
-    from_option: bool,
-    meaning: Meaning,
-    outputs: usize,
-) -> Result<Option<Labels>> {
-    let Some(labels) = labels else { return Ok(None) };
+fn labels(declared: &Declared, meaning: Meaning, outputs: usize) -> Result<Option<Labels>> {
+    let Some(labels) = &declared.labels else { return Ok(None) };
+    let (source, classes) = (declared.sources.labels, outputs.max(2));
     match meaning {
         // The file may hold labels for an output function that this call has turned off.
-        Meaning::Values if !from_option => Ok(None),
+        Meaning::Values if source != Source::Option => Ok(None),
         Meaning::Values => {
             bail!(
                 Options,
                 "labels= does not apply to a regressor; if the output is a logit, add output=sigmoid"
             )
         }
-        _ if labels.len() != outputs.max(2) => {
-            bail!(Options, "labels names {} classes, but the model has {}", labels.len(), outputs.max(2))
-        }
-        _ => Ok(Some(Labels::new(labels))),
+        _ if labels.len() != classes => Err(source.explain(error!(
+            Options,
+            "labels names {} classes, but the model has {classes}",
+            labels.len()
+        ))),
+        _ => Ok(Some(Labels::new(labels.clone()))),
     }
 }

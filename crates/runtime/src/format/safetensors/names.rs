@@ -62,12 +62,13 @@ impl Name {
         }
     }
 
-    /// The order of two names that first differ in words such as `input` and `head`.
+    /// The order of two names that first differ in words such as `input` and `head`. The first such word
+    /// counts, so `decoder_input` is part of a decoder.
     pub fn order_by_word(&self, other: &Self) -> Option<Ordering> {
         let position = |tokens: &[Token]| {
             let part = tokens.split(|token| *token == Token::Dot).next().unwrap_or_default();
-            let known = POSITIONS.iter().find(|(_, known)| words(part).any(|word| known.contains(&word)));
-            known.map_or(0, |&(position, _)| position)
+            let known = |word| POSITIONS.iter().find(|(_, known)| known.contains(&word));
+            words(part).find_map(known).map_or(0, |&(position, _)| position)
         };
         let (a, b) = self.after_common_start(other);
         Some(position(a).cmp(&position(b))).filter(|order| order.is_ne())

@@ -20,7 +20,7 @@ enum Evidence {
 }
 
 /// The layers in order, and whether the place of a norm is only a convention.
-pub(super) fn infer<'l, 'a>(layers: &'l [Layer<'a>]) -> Result<(Vec<&'l Layer<'a>>, bool)> {
+pub(super) fn infer(layers: &[Layer]) -> Result<(Vec<&Layer>, bool)> {
     let pick = |order: &[usize]| -> Vec<&Layer> { order.iter().map(|&index| &layers[index]).collect() };
     let mut example = None;
     for evidence in [Evidence::Numbers, Evidence::Words, Evidence::Pairing] {
@@ -71,8 +71,8 @@ pub(super) fn check_composes(layers: &[&Layer]) -> Result<()> {
     Ok(())
 }
 
-fn list<'l, 'a: 'l>(
-    layers: impl ExactSizeIterator<Item = &'l Layer<'a>>,
+fn list<'l>(
+    layers: impl ExactSizeIterator<Item = &'l Layer>,
     describe: impl Fn(&Layer) -> String,
     separator: &str,
 ) -> String {
@@ -82,8 +82,8 @@ fn list<'l, 'a: 'l>(
 }
 
 /// A depth-first search for up to two orders.
-struct Search<'l, 'a> {
-    layers: &'l [Layer<'a>],
+struct Search<'l> {
+    layers: &'l [Layer],
     /// For each layer, those that must come after it.
     later: Vec<Vec<usize>>,
     /// For each layer, how many that must come before it are not placed yet.
@@ -96,8 +96,8 @@ struct Search<'l, 'a> {
     attempts: usize,
 }
 
-impl<'l, 'a> Search<'l, 'a> {
-    fn new(layers: &'l [Layer<'a>], evidence: Evidence) -> Self {
+impl<'l> Search<'l> {
+    fn new(layers: &'l [Layer], evidence: Evidence) -> Self {
         let count = layers.len();
         let (mut later, mut waiting_for) = (vec![Vec::new(); count], vec![0; count]);
         for (i, first) in layers.iter().enumerate() {

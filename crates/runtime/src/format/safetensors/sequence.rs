@@ -1,26 +1,28 @@
 //! Puts layers and activations into the sequence in which they run.
 
-use super::declared::{Declared, Function};
+use super::declared::{Declared, Function, Source};
 use super::layer::{LAYER_NORM_MARK, Layer};
 use super::order;
-use crate::error::bail;
+use crate::error::{bail, error};
 use crate::graph::Activation;
 use crate::limits::{MAX_LAYERS, MAX_PARAMETERS};
 use crate::{Assumption, Result};
 
 #[derive(Clone, Copy)]
-pub(super) enum Item<'l, 'a> {
-    Layer(&'l Layer<'a>),
+pub(super) enum Item<'l> {
+    Layer(&'l Layer),
     Function(Function),
 }
 
 /// The whole network, its output function included, and what had to be assumed.
-pub(super) fn arrange<'l, 'a>(
-    layers: &'l [Layer<'a>],
+pub(super) fn arrange<'l>(
+    layers: &'l [Layer],
     declared: &Declared,
-) -> Result<(Vec<Item<'l, 'a>>, Vec<Assumption>)> {
+) -> Result<(Vec<Item<'l>>, Vec<Assumption>)> {
     let (mut items, order_assumed) = match &declared.layers {
-        Some(entries) => (listed(entries, layers)?, false),
+        Some(entries) => {
+            (listed(entries, layers).map_err(|error| declared.sources.layers.explain(error))?, false)
+        }
         None => order::infer(layers)
             .map(|(order, assumed)| (order.into_iter().map(Item::Layer).collect(), assumed))?,
     };
@@ -29,7 +31,7 @@ pub(super) fn arrange<'l, 'a>(
 
     let mut assumptions = Vec::new();
     if items.len() > order.len() {
-        if declared.activations_from_option {
+        if declared.sources.activations == Source::Option {
             bail!(Options, "activation= does not apply when layers= lists the activations too");
         }
     } else {
@@ -58,7 +60,7 @@ pub(super) fn arrange<'l, 'a>(
 }
 
 /// Reads `layers=`: every layer by name, and perhaps activations between them.
-fn listed<'l, 'a>(entries: &[String], layers: &'l [Layer<'a>]) -> Result<Vec<Item<'l, 'a>>> {
+fn listed<'l>(entries: &[String], layers: &'l [Layer]) -> Result<Vec<Item<'l>>> {
     let names = || layers.iter().map(|layer| layer.name.as_str()).collect::<Vec<_>>().join(", ");
     if entries.len() > 2 * MAX_LAYERS {
         bail!(Limit, "layers= has {} entries; the limit is {}", entries.len(), 2 * MAX_LAYERS);
@@ -85,13 +87,15 @@ fn listed<'l, 'a>(entries: &[String], layers: &'l [Layer<'a>]) -> Result<Vec<Ite
     Ok(items)
 }
 
-/// The function after each linear layer, the last one included.
+/// The function after each linear layer. The last layer has one only if it is listed.
 fn activations(declared: &Declared, linear_layers: usize) -> Result<Vec<Function>> {
     let hidden = linear_layers - 1;
-    let mut functions = match declared.activations.as_deref() {
+    Ok(match declared.activations.as_deref() {
         None => vec![Function::Each(Activation::Relu); hidden],
         Some(&[function])
-            if hidden == 0 && declared.activations_from_option && function != Function::NONE =>
+            if hidden == 0
+                && declared.sources.activations == Source::Option
+                && function != Function::NONE =>
         {
             bail!(
                 Options,
@@ -102,35 +106,42 @@ fn activations(declared: &Declared, linear_layers: usize) -> Result<Vec<Function
         Some(functions) if functions.len() == hidden || functions.len() == linear_layers => {
             functions.to_vec()
         }
-        Some(functions) => bail!(
-            Options,
-            "activation lists {} functions, but the model has {linear_layers} linear layers; \
+        Some(functions) => {
+            return Err(declared.sources.activations.explain(error!(
+                Options,
+                "activation lists {} functions, but the model has {linear_layers} linear layers; \
              give one for all, or one for each of the {hidden} before the last",
-            functions.len()
-        ),
-    };
-    functions.resize(linear_layers, Function::NONE);
-    Ok(functions)
+                functions.len()
+            )));
+        }
+    })
 }
 
 /// Places each linear layer's function among the norms that follow it. Also says if any place was a guess.
-fn interleave<'l, 'a>(order: &[&'l Layer<'a>], functions: Vec<Function>) -> (Vec<Item<'l, 'a>>, bool) {
+fn interleave<'l>(order: &[&'l Layer], functions: Vec<Function>) -> (Vec<Item<'l>>, bool) {
     let mut functions = functions.into_iter();
     let (mut items, mut assumed, mut end) = (Vec::new(), false, 0);
     for group in order.chunk_by(|_, next| !next.is_linear()) {
         let start = items.len();
         items.extend(group.iter().copied().map(Item::Layer));
         end += group.len();
-        let function = if group[0].is_linear() { functions.next() } else { None };
-        if let Some(function) = function.filter(|&function| function != Function::NONE) {
-            let gaps: Vec<Option<bool>> = (end - group.len()..end)
-                .map(|position| {
-                    order.get(position + 1).and_then(|next| order[position].name.gap_before(&next.name))
-                })
-                .collect();
-            let (slot, certain) = choose_slot(&gaps);
-            items.insert(start + slot + 1, Item::Function(function));
-            assumed |= !certain;
+        if !group[0].is_linear() {
+            continue;
+        }
+        let gaps: Vec<Option<bool>> = (end - group.len()..end)
+            .map(|position| {
+                order.get(position + 1).and_then(|next| order[position].name.gap_before(&next.name))
+            })
+            .collect();
+        match functions.next() {
+            Some(Function::NONE) => {}
+            Some(function) => {
+                let (slot, certain) = choose_slot(&gaps);
+                items.insert(start + slot + 1, Item::Function(function));
+                assumed |= !certain;
+            }
+            // Something ran between the last linear layer and a norm, and it is taken to be Dropout.
+            None => assumed |= gaps.contains(&Some(true)),
         }
     }
     (items, assumed)
@@ -149,8 +160,8 @@ fn choose_slot(gaps: &[Option<bool>]) -> (usize, bool) {
     }
 }
 
-impl<'l, 'a> Item<'l, 'a> {
-    pub fn layer(&self) -> Option<&'l Layer<'a>> {
+impl<'l> Item<'l> {
+    pub fn layer(&self) -> Option<&'l Layer> {
         match *self {
             Self::Layer(layer) => Some(layer),
             Self::Function(_) => None,

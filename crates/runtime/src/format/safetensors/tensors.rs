@@ -1,27 +1,31 @@
 //! Reads the container: a header length, a JSON header, and the tensors' bytes.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
+use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
-use safetensors::{Dtype, SafeTensorError, SafeTensors};
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata, TensorInfo};
 
+use crate::Result;
 use crate::error::{bail, error};
 use crate::limits::{MAX_HEADER_BYTES, MAX_PARAMETERS};
-use crate::{Error, Result};
 
 const LENGTH_BYTES: usize = 8;
 
-pub(super) struct File<'a> {
+pub(super) struct Header {
     /// Sorted by name.
-    pub tensors: Vec<Tensor<'a>>,
+    pub tensors: Vec<Tensor>,
     pub metadata: HashMap<String, String>,
 }
 
-pub(super) struct Tensor<'a> {
+pub(super) struct Tensor {
     pub name: String,
     pub shape: Vec<usize>,
     dtype: Dtype,
-    data: &'a [u8],
+    /// Its place in the file.
+    bytes: Range<usize>,
 }
 
 /// The format has no magic number, but its header is a JSON object, and no text has a zero in its first bytes.
@@ -32,7 +36,8 @@ pub(in crate::format) fn recognises(start: &[u8]) -> bool {
     })
 }
 
-pub(in crate::format) fn check_header_length(start: &[u8], file_bytes: u64) -> Result<()> {
+/// Where the header ends, which is within the file.
+pub(in crate::format) fn header_end(start: &[u8], file_bytes: u64) -> Result<usize> {
     let length = start.first_chunk().map_or(0, |&bytes| u64::from_le_bytes(bytes));
     if length > MAX_HEADER_BYTES {
         bail!(
@@ -40,22 +45,37 @@ pub(in crate::format) fn check_header_length(start: &[u8], file_bytes: u64) -> R
             "the safetensors header claims to be {length} bytes long; the limit is {MAX_HEADER_BYTES}"
         );
     }
-    if length + LENGTH_BYTES as u64 > file_bytes {
+    let end = LENGTH_BYTES + length as usize;
+    if end as u64 > file_bytes {
         bail!(
             Format,
-            "the file is cut short: it has {file_bytes} bytes, but its header alone takes {length}; \
+            "the file is cut short: it has {file_bytes} bytes, but its header alone takes {end}; \
              save or download it again"
         );
     }
-    Ok(())
+    Ok(end)
 }
 
-pub(super) fn read(bytes: &[u8]) -> Result<File<'_>> {
-    let (header_bytes, header) = SafeTensors::read_metadata(bytes).map_err(|cause| explain(cause, bytes))?;
-    let data = &bytes[LENGTH_BYTES + header_bytes..];
-    let tensor = |(name, info): (String, &safetensors::tensor::TensorInfo)| {
-        let (start, end) = info.data_offsets;
-        Tensor { name, shape: info.shape.clone(), dtype: info.dtype, data: &data[start..end] }
+/// `start` is the file as far as the end of its header, or further.
+pub(super) fn read_header(start: &[u8], file_bytes: u64) -> Result<Header> {
+    let Some(json) = start.get(LENGTH_BYTES..header_end(start, file_bytes)?) else {
+        bail!(Format, "the file is cut short within its header; save or download it again");
+    };
+    let header: Metadata = serde_json::from_slice(json)
+        .map_err(|cause| error!(Format, "the safetensors header is invalid: {cause}"))?;
+    let data_start = LENGTH_BYTES + json.len();
+    let described = data_start.saturating_add(header.data_len()) as u64;
+    if described != file_bytes {
+        let fault = if described > file_bytes { "is cut short" } else { "has bytes after its end" };
+        bail!(
+            Format,
+            "the file {fault}: it has {file_bytes} bytes, but its header describes {described}; \
+             save or download it again"
+        );
+    }
+    let tensor = |(name, info): (String, &TensorInfo)| {
+        let bytes = data_start + info.data_offsets.0..data_start + info.data_offsets.1;
+        Tensor { name, shape: info.shape.clone(), dtype: info.dtype, bytes }
     };
     let mut tensors: Vec<Tensor> = header.tensors().into_iter().map(tensor).collect();
     tensors.sort_unstable_by(|a, b| a.name.cmp(&b.name));
@@ -63,44 +83,44 @@ pub(super) fn read(bytes: &[u8]) -> Result<File<'_>> {
     if parameters > MAX_PARAMETERS {
         bail!(Limit, "the model has {parameters} parameters; the limit is {MAX_PARAMETERS}");
     }
-    Ok(File { tensors, metadata: header.metadata().clone().unwrap_or_default() })
+    Ok(Header { tensors, metadata: header.metadata().clone().unwrap_or_default() })
 }
 
-fn explain(cause: SafeTensorError, bytes: &[u8]) -> Error {
-    match cause {
-        SafeTensorError::MetadataIncompleteBuffer => error!(
-            Format,
-            "the file is cut short or has bytes after its end: its {} bytes are not what its header describes; \
-             save or download it again",
-            bytes.len()
-        ),
-        other => error!(Format, "the safetensors header is invalid: {other}"),
-    }
-}
-
-impl Tensor<'_> {
+impl Tensor {
     pub fn len(&self) -> usize {
-        self.data.len() * 8 / self.dtype.bitsize()
+        self.shape.iter().product()
     }
 
-    /// The values, widened or rounded to f32.
-    pub fn values(&self) -> Result<Vec<f32>> {
+    /// The values, widened or rounded to f32. `file` is the whole file.
+    pub fn values(&self, file: &[u8]) -> Result<Vec<f32>> {
         fn convert<const N: usize>(data: &[u8], value: impl Fn([u8; N]) -> f32) -> Vec<f32> {
             data.as_chunks().0.iter().map(|&bytes| value(bytes)).collect()
         }
-        let name = &self.name;
+        let (name, data) = (&self.name, &file[self.bytes.clone()]);
         Ok(match self.dtype {
-            Dtype::F32 => convert(self.data, f32::from_le_bytes),
-            Dtype::F16 => convert(self.data, |bytes| f16::from_le_bytes(bytes).to_f32()),
-            Dtype::BF16 => convert(self.data, |bytes| bf16::from_le_bytes(bytes).to_f32()),
+            Dtype::F32 => convert(data, f32::from_le_bytes),
+            Dtype::F16 => widen_f16(data.as_chunks().0),
+            Dtype::BF16 => convert(data, |bytes| bf16::from_le_bytes(bytes).to_f32()),
             Dtype::F64 => {
-                let mut values = self.data.as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes));
+                let mut values = data.as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes));
                 if let Some(value) = values.find(|&value| value.is_finite() && (value as f32).is_infinite()) {
                     bail!(Format, "tensor '{name}' holds {value:e}, which is too large for f32 arithmetic");
                 }
-                convert(self.data, |bytes| f64::from_le_bytes(bytes) as f32)
+                convert(data, |bytes| f64::from_le_bytes(bytes) as f32)
             }
             other => bail!(Format, "tensor '{name}' has type {other}; weights must be F16, BF16, F32 or F64"),
         })
     }
+}
+
+/// Converts a block at a time: `half` looks for the processor's conversion instruction on every call, and the
+/// file's bytes need not be aligned.
+fn widen_f16(data: &[[u8; 2]]) -> Vec<f32> {
+    let mut values = vec![0.0; data.len()];
+    let mut block = [f16::ZERO; 1024];
+    for (data, values) in data.chunks(block.len()).zip(values.chunks_mut(block.len())) {
+        block.iter_mut().zip(data).for_each(|(half, &bytes)| *half = f16::from_le_bytes(bytes));
+        block[..data.len()].convert_to_f32_slice(values);
+    }
+    values
 }
