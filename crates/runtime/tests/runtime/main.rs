@@ -1,0 +1,19 @@
+//! The runtime's tests. Expected values come from PyTorch, from f64 arithmetic or from working by hand.
+
+mod activations;
+mod architecture;
+mod arena_planner;
+mod arena_properties;
+mod arena_validator;
+mod bad_files;
+mod cache;
+mod cache_races;
+mod distances;
+mod kernels;
+mod limits;
+mod metadata;
+mod options;
+mod passes;
+mod pytorch;
+mod support;
+mod versions;
