@@ -1,5 +1,6 @@
 //! The state that outlives a query, and its installation in a session.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use datafusion::catalog::TableFunction;
@@ -7,8 +8,11 @@ use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::ScalarUDF;
 use datafusion::prelude::SessionContext;
+use datafusion_predict_runtime::cuda::Gpu;
+use datafusion_predict_runtime::placement::{Obtained, Store};
 use datafusion_predict_runtime::{ModelCache, ModelSpec};
 
+use crate::devices::{Devices, off_thread};
 use crate::error::InFunction;
 use crate::functions::{self, ModelUdf, Reading};
 use crate::optimizer;
@@ -26,12 +30,23 @@ pub struct Engine {
 #[derive(Debug)]
 struct State {
     cache: ModelCache,
+    devices: Devices,
 }
 
 impl Engine {
     /// An engine with nothing loaded. It touches no file and no GPU until a query needs one.
     pub fn new() -> Self {
-        Self { state: Arc::new(State { cache: ModelCache::new(DEFAULT_MODEL_CACHE_BYTES) }) }
+        Self::with_store(Store::in_user_cache())
+    }
+
+    /// The same, with the machine's timings kept in the file at `path` instead of the user's cache folder.
+    pub fn with_profile_path(path: impl Into<PathBuf>) -> Self {
+        Self::with_store(Store::at(path))
+    }
+
+    fn with_store(store: Store) -> Self {
+        let (cache, devices) = (ModelCache::new(DEFAULT_MODEL_CACHE_BYTES), Devices::new(store));
+        Self { state: Arc::new(State { cache, devices }) }
     }
 
     /// Adds every function, setting and optimizer rule to `ctx`.
@@ -92,13 +107,57 @@ impl Engine {
         ModelSpec::parse(model).and_then(|spec| self.cache().unload(&spec)).executing("unload")
     }
 
+    /// Returns the GPU memory that no query is using to the driver: idle buffers and cached weights.
+    pub fn release_device_memory(&self) {
+        self.devices().opened().iter().for_each(Gpu::release_idle);
+    }
+
+    /// Times the CPU and each GPU afresh, saves the profile, and returns a report on it for people to read.
+    ///
+    /// `predict.device = 'auto'` does this by itself when there is a GPU and no profile that fits the machine.
+    /// This blocks for up to two seconds.
+    pub fn calibrate(&self) -> Result<String> {
+        let Obtained { profile, saved, .. } = self.devices().calibrate().executing("calibrate")?;
+        let mut report = profile.to_string().trim_end().to_owned();
+        if let Err(reason) = self.devices().usable(None) {
+            report += &format!("\nNo GPU was measured: {reason}");
+        }
+        if let Some(path) = self.devices().store().path().filter(|_| saved) {
+            report += &format!("\nSaved as {}", path.display());
+        }
+        Ok(report)
+    }
+
     pub(crate) fn cache(&self) -> &ModelCache {
         &self.state.cache
+    }
+
+    pub(crate) fn devices(&self) -> &Devices {
+        &self.state.devices
+    }
+
+    /// The GPU for one partition: the one that is wanted, or else each in turn.
+    pub(crate) async fn open_gpu(
+        &self,
+        wanted: Option<usize>,
+        partition: usize,
+        options: &PredictOptions,
+    ) -> datafusion_predict_runtime::Result<Gpu> {
+        let (slots, limit) = (self.devices().usable(wanted)?, options.gpu_memory_limit.0);
+        let slot = Arc::clone(&slots[partition % slots.len()]);
+        match slot.if_open() {
+            Some(gpu) => {
+                gpu.set_memory_limit(limit);
+                Ok(gpu)
+            }
+            None => off_thread(move || slot.open(limit)).await,
+        }
     }
 
     /// Takes on the limits of the session that is about to use this engine.
     pub(crate) fn apply(&self, options: &PredictOptions) {
         self.cache().set_capacity(options.model_cache_size.0.unwrap_or(usize::MAX));
+        self.devices().opened().iter().for_each(|gpu| gpu.set_memory_limit(options.gpu_memory_limit.0));
     }
 
     /// The same for all clones of one engine.

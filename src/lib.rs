@@ -18,11 +18,13 @@
 #![forbid(unsafe_code)]
 
 mod boundary;
+mod devices;
 mod engine;
 mod error;
 pub mod expr_fn;
 mod functions;
 mod optimizer;
+mod physical_plan;
 mod settings;
 
 use std::sync::Arc;

@@ -29,22 +29,12 @@ pub(super) enum Buffer {
     Text(LargeStringArray),
 }
 
-/// What to do with the rows whose result is NULL.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum NullRows {
-    /// Leave them out, unless they are few and keeping them saves a copy.
-    MaySkip,
-    /// Keep every row at its position.
-    Keep,
-}
-
 impl Features {
     pub fn new(
         model: &str,
         signature: &Signature,
         arguments: &[Argument],
         rows: usize,
-        null_rows: NullRows,
     ) -> Result<Self, Problem> {
         let arrays: Vec<ArrayRef> =
             arguments.iter().map(|a| a.value.to_array_of_size(rows)).collect::<Result<_, _>>()?;
@@ -62,10 +52,10 @@ impl Features {
         );
         let null_count = nulls.as_ref().map_or(0, NullBuffer::null_count);
         let regular = columns.iter().all(|column| column.regular_width().is_some());
-        let rows = match null_rows {
-            _ if regular && null_count <= rows / 4 => RowSet { runs: valid_runs(None, rows), rows },
-            NullRows::Keep => RowSet { runs: valid_runs(nulls.as_ref(), rows), rows },
-            NullRows::MaySkip => RowSet { runs: valid_runs(nulls.as_ref(), rows), rows: rows - null_count },
+        // A few NULL rows are scored for nothing, which is cheaper than copying the others together.
+        let rows = match regular && null_count <= rows / 4 {
+            true => RowSet { runs: valid_runs(None, rows), rows },
+            false => RowSet { runs: valid_runs(nulls.as_ref(), rows), rows: rows - null_count },
         };
 
         let mut buffers = Vec::new();

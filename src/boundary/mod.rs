@@ -5,6 +5,7 @@
 
 mod column;
 mod convert;
+mod device;
 mod features;
 mod gather;
 mod outputs;
@@ -15,9 +16,13 @@ mod vectors;
 
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs};
 
+pub(crate) use self::device::{
+    Form, Staged, constant_term, constant_vector, downloaded_classes, downloaded_lists, downloaded_numbers,
+    native_element,
+};
 pub(crate) use self::outputs::{output_field, output_rows, score};
-pub(crate) use self::types::{check_features, check_vectors};
-pub(crate) use self::vectors::distances;
+pub(crate) use self::types::{check_features, check_vectors, element_type, known_width};
+pub(crate) use self::vectors::{distances, holds_f32, narrows_safely};
 
 /// An argument's values for one batch, with the name that errors call it by.
 #[derive(Clone, Debug)]
@@ -35,6 +40,16 @@ impl<'a> Argument<'a> {
 
     pub fn is_constant(&self) -> bool {
         matches!(self.value, ColumnarValue::Scalar(_))
+    }
+
+    /// The same argument for `rows` rows from `start` on.
+    pub fn slice(&self, start: usize, rows: usize) -> Self {
+        match &self.value {
+            ColumnarValue::Array(array) if array.len() > rows => {
+                Self { name: self.name, value: array.slice(start, rows).into() }
+            }
+            _ => self.clone(),
+        }
     }
 
     fn describe(&self) -> String {

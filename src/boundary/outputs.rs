@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, FixedSizeListArray, Float32Array};
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Float32Type};
-use datafusion_predict_runtime::Model;
+use datafusion_predict_runtime::{Model, ModelPart};
 
 use super::Argument;
-use super::features::{Features, NullRows};
+use super::features::Features;
 use crate::error::Problem;
 
 /// The element of a list of outputs.
@@ -15,18 +15,19 @@ pub(crate) fn output_field() -> FieldRef {
     Arc::new(Field::new_list_field(DataType::Float32, true))
 }
 
-/// The outputs of `model` for each of `rows` rows, computed on the CPU.
+/// The outputs of `part` of `model` for each of `rows` rows, computed on the CPU.
 pub(crate) fn score(
     model: &Model,
+    part: &ModelPart,
     arguments: &[Argument],
     rows: usize,
 ) -> Result<FixedSizeListArray, Problem> {
-    let width = model.signature().outputs;
-    let features = Features::new(model.name(), model.signature(), arguments, rows, NullRows::MaySkip)?;
+    let width = part.output_width();
+    let features = Features::new(model.name(), &model.signature_of(part), arguments, rows)?;
     let mut outputs = vec![0.0; rows * width];
     let mut end = features.rows.rows * width;
     if end > 0 {
-        features.with_values(|values| model.run(values, &mut outputs[..end]))?;
+        features.with_values(|values| model.run_part(part, values, &mut outputs[..end]))?;
     }
     if features.rows.rows < rows {
         // From the back, so that no row is overwritten before it has moved.
@@ -36,7 +37,9 @@ pub(crate) fn score(
             end = start;
         }
     }
-    model.count_rows_scored(rows - features.nulls.as_ref().map_or(0, |nulls| nulls.null_count()));
+    if model.ends_with(part) {
+        model.count_rows_scored(rows - features.nulls.as_ref().map_or(0, |nulls| nulls.null_count()));
+    }
     let values = Arc::new(Float32Array::from(outputs));
     Ok(FixedSizeListArray::try_new(output_field(), width as i32, values, features.nulls)?)
 }

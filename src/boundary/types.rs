@@ -6,7 +6,7 @@ use datafusion_predict_runtime::{Signature, ValueType};
 use crate::error::{Problem, refuse};
 
 /// The type of a list's elements, for any kind of list.
-pub(super) fn element_type(data_type: &DataType) -> Option<&DataType> {
+pub(crate) fn element_type(data_type: &DataType) -> Option<&DataType> {
     use DataType::{FixedSizeList, LargeList, LargeListView, List, ListView};
     match data_type {
         List(field) | LargeList(field) | FixedSizeList(field, _) | ListView(field) | LargeListView(field) => {
@@ -17,7 +17,7 @@ pub(super) fn element_type(data_type: &DataType) -> Option<&DataType> {
 }
 
 /// The number of values in each row, if the type fixes it. A bare NULL may stand for a list of any length.
-pub(super) fn known_width(data_type: &DataType) -> Option<usize> {
+pub(crate) fn known_width(data_type: &DataType) -> Option<usize> {
     match data_type {
         DataType::FixedSizeList(_, width) => usize::try_from(*width).ok(),
         DataType::Null => None,

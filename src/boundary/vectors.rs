@@ -46,12 +46,12 @@ pub(crate) fn distances(
 }
 
 /// Whether a list type holds floats no wider than f32.
-pub(super) fn holds_f32(data_type: &DataType) -> bool {
+pub(crate) fn holds_f32(data_type: &DataType) -> bool {
     matches!(element_type(data_type), Some(DataType::Float32 | DataType::Float16))
 }
 
 /// Whether narrowing leaves every value finite that was, and leaves the vector its direction.
-pub(super) fn narrows_safely(values: &[f64]) -> bool {
+pub(crate) fn narrows_safely(values: &[f64]) -> bool {
     let largest = values.iter().filter(|x| x.is_finite()).fold(0.0, |largest, x| x.abs().max(largest));
     largest == 0.0 || (largest as f32).is_normal()
 }

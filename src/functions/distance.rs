@@ -44,6 +44,14 @@ fn document(name: &str, description: &str, order: &str) -> Documentation {
         .build()
 }
 
+pub(crate) fn metric_name(metric: Metric) -> &'static str {
+    match metric {
+        Metric::L2 => "l2_distance",
+        Metric::Cosine => "cosine_distance",
+        Metric::InnerProduct => "inner_product",
+    }
+}
+
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct DistanceUdf {
     pub metric: Metric,
@@ -74,11 +82,7 @@ impl DistanceUdf {
 
 impl ScalarUDFImpl for DistanceUdf {
     fn name(&self) -> &str {
-        match self.metric {
-            Metric::L2 => "l2_distance",
-            Metric::Cosine => "cosine_distance",
-            Metric::InnerProduct => "inner_product",
-        }
+        metric_name(self.metric)
     }
 
     fn aliases(&self) -> &[String] {

@@ -5,6 +5,7 @@ mod live_table;
 mod model_info;
 mod model_udf;
 mod predict;
+mod predict_devices;
 mod predict_label;
 mod predict_models;
 mod predict_value;
@@ -12,13 +13,15 @@ mod reading;
 
 use std::sync::Arc;
 
-use datafusion::catalog::TableFunctionImpl;
-use datafusion::common::ScalarValue;
+use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl};
+use datafusion::common::{ScalarValue, plan_err};
+use datafusion::error::Result;
 use datafusion::logical_expr::DocSection;
 use datafusion_predict_runtime::{Assumption, Model, ModelSpec};
 
-pub(crate) use self::distance::DistanceUdf;
+pub(crate) use self::distance::{DistanceUdf, metric_name};
 pub(crate) use self::model_udf::ModelUdf;
+pub(crate) use self::predict_label::labels_of;
 pub(crate) use self::reading::Reading;
 use crate::error::{Problem, refuse};
 use crate::{Engine, PredictOptions};
@@ -31,7 +34,12 @@ pub(crate) fn table_functions(engine: &Engine) -> Vec<(&'static str, Arc<dyn Tab
     vec![
         (model_info::NAME, Arc::new(model_info::ModelInfo(engine.clone()))),
         (predict_models::NAME, Arc::new(predict_models::PredictModels(engine.clone()))),
+        (predict_devices::NAME, Arc::new(predict_devices::PredictDevices(engine.clone()))),
     ]
+}
+
+fn no_arguments(function: &str, call: &TableFunctionArgs) -> Result<()> {
+    if call.exprs().is_empty() { Ok(()) } else { plan_err!("{function}: it takes no arguments") }
 }
 
 /// Parses a function's first argument, given its value if it is a literal.

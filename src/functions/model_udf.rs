@@ -66,6 +66,15 @@ impl ModelUdf {
         }
     }
 
+    /// The call's own `#device=`, once it is bound.
+    pub fn device(&self) -> Option<Device> {
+        self.source.identity().1
+    }
+
+    pub fn reading(&self) -> Reading {
+        self.reading
+    }
+
     /// The version that a query planned now should use.
     pub fn resolve(&self, spec: &ModelSpec, options: &PredictOptions) -> Result<Arc<Model>, Problem> {
         Ok(match &self.source {
@@ -131,7 +140,8 @@ impl ModelUdf {
         };
         let features = Argument::all(call, 1);
         let constant = features.iter().all(Argument::is_constant);
-        let outputs = boundary::score(&model, &features, if constant { 1 } else { call.number_rows })?;
+        let outputs =
+            boundary::score(&model, model.whole(), &features, if constant { 1 } else { call.number_rows })?;
         let result = self.reading.read(model.signature(), &outputs)?;
         Ok(if constant { ScalarValue::try_from_array(&result, 0)?.into() } else { result.into() })
     }

@@ -41,7 +41,13 @@ pub(super) fn result_type(model: &str, signature: &Signature) -> Result<DataType
 }
 
 pub(super) fn read(signature: &Signature, outputs: &FixedSizeListArray) -> Result<ArrayRef, Problem> {
-    let classes = Int64Array::new(output_rows(outputs).map(winner).collect(), outputs.nulls().cloned());
+    labels_of(
+        signature,
+        Int64Array::new(output_rows(outputs).map(winner).collect(), outputs.nulls().cloned()),
+    )
+}
+
+pub(crate) fn labels_of(signature: &Signature, classes: Int64Array) -> Result<ArrayRef, Problem> {
     Ok(match &signature.labels {
         None => Arc::new(classes),
         Some(Labels::Integers(labels)) => take(&Int64Array::from(labels.clone()), &classes, None)?,

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
-use datafusion::common::plan_err;
 use datafusion::error::Result;
 
 use super::live_table::{LiveTable, counts, text};
+use super::no_arguments;
 use crate::Engine;
 
 pub(super) const NAME: &str = "predict_models";
@@ -16,9 +16,7 @@ pub(super) struct PredictModels(pub Engine);
 
 impl TableFunctionImpl for PredictModels {
     fn call_with_args(&self, call: TableFunctionArgs) -> Result<Arc<dyn TableProvider>> {
-        if !call.exprs().is_empty() {
-            return plan_err!("{NAME}: it takes no arguments");
-        }
+        no_arguments(NAME, &call)?;
         let engine = self.0.clone();
         LiveTable::provider(call.session(), move |options| {
             engine.apply(options);

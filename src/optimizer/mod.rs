@@ -1,19 +1,38 @@
-//! The rules that the extension adds to a session, one in each file.
+//! The rules that the extension adds to a session.
 
 mod bind_models;
+mod lift_calls;
+mod place;
+mod planner;
 
 use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
 use datafusion::optimizer::AnalyzerRule;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 
 use self::bind_models::BindModels;
+use self::lift_calls::LiftCalls;
+use self::place::PlaceOperators;
+use self::planner::Planner;
 use crate::Engine;
 
 /// Adds the rules, replacing those of an earlier installation.
-pub(crate) fn install(builder: &mut SessionStateBuilder, _engine: &Engine) {
+pub(crate) fn install(builder: &mut SessionStateBuilder, engine: &Engine) {
     let rules = &mut builder.analyzer().get_or_insert_default().rules;
     rules.retain(|rule| rule.name() != BindModels.name());
     // First, so that it sees the types that a view or a prepared statement was planned with.
     rules.insert(0, Arc::new(BindModels));
+
+    let place = PlaceOperators(engine.clone());
+    let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
+    rules.retain(|rule| ![LiftCalls.name(), place.name()].contains(&rule.name()));
+    rules.insert(0, Arc::new(LiftCalls));
+    // After every rule that moves operators, and before the one that checks their requirements.
+    let check = rules.iter().position(|rule| rule.name() == SanityCheckPlan::new().name());
+    rules.insert(check.unwrap_or(rules.len()), Arc::new(place));
+
+    let host = builder.query_planner().take();
+    *builder.query_planner() = Some(Arc::new(Planner { host }));
 }

@@ -2,17 +2,39 @@
 
 use std::path::PathBuf;
 
-use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser};
+use clap::error::ErrorKind;
+use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use datafusion_predict::Engine;
 
 use crate::format::{Format, MaxRows};
 use crate::script::Source;
 
 #[derive(Parser)]
-#[command(version, about, args_conflicts_with_subcommands = true)]
+#[command(version, about)]
 #[command(after_help = "With neither -c nor -f, SQL is read from standard input: at a prompt, or piped.")]
-struct Cli {
+pub struct Cli {
+    #[command(subcommand)]
+    pub tool: Option<Tool>,
+
     #[command(flatten)]
-    shell: ShellArgs,
+    pub shell: ShellArgs,
+
+    /// Keep the timings that place work on the CPU or a GPU in this file, not in the user's cache folder
+    #[arg(long, value_name = "FILE", global = true)]
+    profile: Option<PathBuf>,
+}
+
+/// What the program can do instead of running SQL.
+#[derive(Subcommand)]
+pub enum Tool {
+    /// Time the CPU and each GPU afresh, save the profile and print it
+    Calibrate,
+}
+
+impl Cli {
+    pub fn engine(&self) -> Engine {
+        self.profile.as_ref().map_or_else(Engine::new, Engine::with_profile_path)
+    }
 }
 
 /// The options of the shell itself. None is positional, which leaves bare words to subcommands.
@@ -44,11 +66,15 @@ pub struct ShellArgs {
 }
 
 /// Parses the process's arguments. The sources are in the order in which they were given.
-pub fn parse() -> (ShellArgs, Vec<Source>) {
+pub fn parse() -> (Cli, Vec<Source>) {
     let matches = Cli::command().get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let sources = sources(&cli.shell, &matches);
-    (cli.shell, sources)
+    // Not left to clap, which would also refuse `--profile` before the subcommand.
+    if cli.tool.is_some() && !sources.is_empty() {
+        Cli::command().error(ErrorKind::ArgumentConflict, "-c and -f cannot be used with a subcommand").exit();
+    }
+    (cli, sources)
 }
 
 fn sources(args: &ShellArgs, matches: &ArgMatches) -> Vec<Source> {

@@ -13,11 +13,15 @@ mod session;
 mod shell;
 mod splitter;
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
+use std::sync::Arc;
 
-use crate::args::ShellArgs;
-use crate::error::Result;
+use datafusion_predict::Engine;
+
+use crate::args::{ShellArgs, Tool};
+use crate::error::{Error, Result};
+use crate::progress::Progress;
 use crate::script::Source;
 use crate::shell::Shell;
 
@@ -25,8 +29,12 @@ use crate::shell::Shell;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    let (args, sources) = args::parse();
-    match run_shell(&args, sources) {
+    let (cli, sources) = args::parse();
+    let outcome = match cli.tool {
+        Some(Tool::Calibrate) => calibrate(&cli.engine()),
+        None => run_shell(&cli.shell, cli.engine(), sources),
+    };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             error.report();
@@ -35,8 +43,13 @@ fn main() -> ExitCode {
     }
 }
 
-fn run_shell(args: &ShellArgs, mut sources: Vec<Source>) -> Result<()> {
-    let mut shell = Shell::new(args)?;
+fn calibrate(engine: &Engine) -> Result<()> {
+    logger::install(Arc::new(Progress::new(false)));
+    writeln!(io::stdout(), "{}", engine.calibrate()?).map_err(Error::from_output)
+}
+
+fn run_shell(args: &ShellArgs, engine: Engine, mut sources: Vec<Source>) -> Result<()> {
+    let mut shell = Shell::new(args, engine)?;
     if sources.is_empty() {
         if io::stdin().is_terminal() {
             return repl::run(&mut shell);

@@ -42,14 +42,13 @@ pub struct Shell {
 }
 
 impl Shell {
-    pub fn new(args: &ShellArgs) -> Result<Self> {
+    pub fn new(args: &ShellArgs, engine: Engine) -> Result<Self> {
         let progress = Arc::new(Progress::new(!args.quiet));
         logger::install(Arc::clone(&progress));
 
         let workers = Workers::start().map_err(cannot_start)?;
         let supervisor = Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
         let context = new_context(args.memory_limit, &progress)?;
-        let engine = Engine::new();
         engine.register(&context)?;
 
         let options = PrintOptions { format: args.format, max_rows: args.maxrows, quiet: args.quiet };

@@ -47,6 +47,22 @@ extern "C" __global__ void all_present(
     output[row] = present;
 }
 
+// How many of the selected rows have a value. It runs as one block.
+extern "C" __global__ void count_present(
+    const u32* selection, const u32* count, u32 capacity, const u8* present, u32* output) {
+    __shared__ u32 total;
+    if (threadIdx.x == 0) total = 0;
+    __syncthreads();
+    const u32 rows = selected_count(count, capacity);
+    u32 mine = 0;
+    for (u32 position = threadIdx.x; position < rows; position += THREADS) {
+        mine += !present || present[row_at(selection, position)];
+    }
+    atomicAdd(&total, mine);
+    __syncthreads();
+    if (threadIdx.x == 0) *output = total;
+}
+
 // Packs the selected rows, and fills the rest of the `length` units with zeros: all of them are downloaded.
 template <class Unit>
 __device__ __forceinline__ void gather(

@@ -23,6 +23,9 @@ pub trait Executable: Send + Sync {
     /// The size of the arena that one call of [`run`](Self::run) uses.
     fn arena_bytes(&self) -> usize;
 
+    /// The rows that it works on at a time. Calls with a multiple of this are the most efficient.
+    fn tile_rows(&self) -> usize;
+
     /// The size of the weights as this device holds them.
     fn weight_bytes(&self) -> usize;
 }

@@ -1,5 +1,6 @@
 //! One loaded version of a model.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use crate::error::bail;
 use crate::format::{self, Imported};
 use crate::graph::{Graph, Section};
 use crate::model_part::{ModelPart, Parts};
-use crate::{Backend, Executable, ModelSpec, Result, Signature, Values};
+use crate::{Backend, Executable, InputSpec, Layout, ModelSpec, Result, Signature, ValueType, Values};
 
 /// A model that is ready to run. It never changes, so whoever holds one keeps that version.
 pub struct Model {
@@ -45,10 +46,35 @@ impl Model {
 
     /// Scores rows on the CPU. `inputs` has the runs of values that the [`Signature`] asks for, in order.
     pub fn run(&self, inputs: &[Values], output: &mut [f32]) -> Result<()> {
+        self.run_part(self.whole(), inputs, output)
+    }
+
+    /// The same for one of its parts, with the inputs that [`signature_of`](Self::signature_of) asks for.
+    pub fn run_part(&self, part: &ModelPart, inputs: &[Values], output: &mut [f32]) -> Result<()> {
         let [Values::F32(features)] = inputs else {
             bail!(Input, "{} takes one input of f32 rows", self.name);
         };
-        self.on_cpu.run(features, output)
+        part.run(features, output)
+    }
+
+    /// The model's signature, with the inputs of `part`: a later part reads what the one before it gives.
+    pub fn signature_of(&self, part: &ModelPart) -> Cow<'_, Signature> {
+        if part.sections().start == 0 {
+            return Cow::Borrowed(&self.signature);
+        }
+        let input = InputSpec {
+            name: "hidden".to_owned(),
+            value_type: ValueType::F32,
+            width: part.input_width(),
+            layout: Layout::Rows,
+            accepts_missing: false,
+        };
+        Cow::Owned(Signature { inputs: vec![input], ..Signature::clone(&self.signature) })
+    }
+
+    /// Whether `part` gives the model's outputs.
+    pub fn ends_with(&self, part: &ModelPart) -> bool {
+        part.sections().end == self.sections().len()
     }
 
     /// Counts rows that this model has scored, on any device.
@@ -89,6 +115,11 @@ impl Model {
     /// The [sections](Graph::sections) of its graph.
     pub fn sections(&self) -> &[Section] {
         self.parts.sections()
+    }
+
+    /// All of its [`sections`](Self::sections), as one part.
+    pub fn whole(&self) -> &Arc<ModelPart> {
+        self.parts.whole()
     }
 
     /// A run of its [`sections`](Self::sections). All of them give the model's own graph and CPU weights; fewer

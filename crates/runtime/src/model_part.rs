@@ -55,6 +55,12 @@ impl ModelPart {
         Ok(self.on_cpu()?.arena_bytes())
     }
 
+    /// The most rows that the CPU scores efficiently in about `multiply_adds`, and at least one tile of them.
+    pub fn rows_within(&self, multiply_adds: usize) -> Result<usize> {
+        let tile = self.on_cpu()?.tile_rows();
+        Ok((multiply_adds / self.graph.multiply_adds().max(1) / tile).max(1) * tile)
+    }
+
     fn on_cpu(&self) -> Result<&dyn Executable> {
         let prepared = self.on_cpu.get_or_init(|| Cpu::detect().prepare(&self.graph).map(Arc::from));
         prepared.as_deref().map_err(Clone::clone)
@@ -92,6 +98,10 @@ impl Parts {
 
     pub fn sections(&self) -> &[Section] {
         &self.sections
+    }
+
+    pub fn whole(&self) -> &Arc<ModelPart> {
+        &self.whole
     }
 
     pub fn get(&self, range: Range<usize>) -> Result<Arc<ModelPart>> {

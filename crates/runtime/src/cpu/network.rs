@@ -127,6 +127,10 @@ impl Executable for Network {
         self.arena_len * size_of::<f32>()
     }
 
+    fn tile_rows(&self) -> usize {
+        self.tile_rows
+    }
+
     fn weight_bytes(&self) -> usize {
         let bytes = |step: &Step| match &step.kernel {
             Kernel::Fill(values) => size_of_val(&values[..]),

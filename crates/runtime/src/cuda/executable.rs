@@ -75,6 +75,10 @@ impl Executable for GpuExecutable {
         working_bytes(&self.graph, self.chunk_rows).saturating_mul(JOBS_IN_FLIGHT * self.max_threads)
     }
 
+    fn tile_rows(&self) -> usize {
+        self.chunk_rows
+    }
+
     fn weight_bytes(&self) -> usize {
         weight_bytes(&self.graph)
     }

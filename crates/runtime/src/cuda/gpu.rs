@@ -10,11 +10,7 @@ use super::pinned::PinnedPool;
 use super::pool::Pool;
 use super::{DeviceInfo, Scope, kernels};
 use crate::Result;
-use crate::error::bail;
 use crate::graph::Graph;
-
-/// The architecture that the PTX is compiled for.
-const OLDEST_ARCHITECTURE: (i32, i32) = (7, 5);
 
 /// A device with its kernels and memory pool. Clones share them.
 ///
@@ -46,10 +42,7 @@ pub struct Usage {
 impl Gpu {
     /// Opens a device that [`probe`](super::probe) found, and loads the kernels.
     pub fn open(info: &DeviceInfo) -> Result<Self> {
-        if info.compute_capability < OLDEST_ARCHITECTURE {
-            let (major, minor) = info.compute_capability;
-            bail!(Device, "{} has compute capability {major}.{minor}, but 7.5 or newer is needed", info.name);
-        }
+        info.check_supported()?;
         let context = Context::retain(info.ordinal)?;
         Ok(Self(Arc::new(Device {
             info: info.clone(),

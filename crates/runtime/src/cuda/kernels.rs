@@ -206,6 +206,7 @@ kernels! {
         Widen = "widen" { rows: Rows, input: Ptr<f32>, output: Ptr<f64>, width: usize }
         Classify = "classify" { rows: Rows, input: Ptr<f32>, width: usize, output: Ptr<i64> }
         AllPresent = "all_present" { rows: Rows, masks: Ptr<Word>, mask_count: usize, output: Ptr<u8> }
+        CountPresent = "count_present" { rows: Rows, present: Ptr<u8>, output: Ptr<u32> }
         GatherBytes = "gather_bytes" {
             rows: Rows, input: Ptr<u8>, width: usize, output: Ptr<u8>, length: usize,
         }

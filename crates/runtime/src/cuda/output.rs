@@ -52,6 +52,11 @@ impl Output {
         }
     }
 
+    /// For each network stage, the rows that it gave a result for, whatever later stages did with them.
+    pub fn rows_scored(&self) -> impl Iterator<Item = usize> {
+        self.layout.scored_rows(self.downloaded())
+    }
+
     /// The bytes copied to the device, not counting weights.
     pub fn bytes_uploaded(&self) -> usize {
         self.traffic.bytes_uploaded

@@ -11,6 +11,9 @@ use crate::{Error, ErrorKind, Result};
 /// The release whose compiler made the PTX. An older driver would reject it.
 const OLDEST_DRIVER: i32 = 12_000;
 
+/// The architecture that the PTX is compiled for.
+const OLDEST_ARCHITECTURE: (i32, i32) = (7, 5);
+
 /// A GPU, as its driver describes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeviceInfo {
@@ -24,6 +27,17 @@ pub struct DeviceInfo {
     pub driver_version: i32,
     /// The major and minor version of its architecture.
     pub compute_capability: (i32, i32),
+}
+
+impl DeviceInfo {
+    /// Fails if it is too old to run the kernels.
+    pub fn check_supported(&self) -> Result<()> {
+        if self.compute_capability < OLDEST_ARCHITECTURE {
+            let (major, minor) = self.compute_capability;
+            bail!(Device, "{} has compute capability {major}.{minor}, but 7.5 or newer is needed", self.name);
+        }
+        Ok(())
+    }
 }
 
 /// Lists the GPUs, or says why there is none. It creates no context.

@@ -11,6 +11,15 @@ pub struct Results {
     /// How many rows the first download has room for.
     pub expected_rows: usize,
     pub(super) columns: Vec<Column>,
+    /// The rows that each network gave a result for.
+    pub(super) scored: Vec<Tally<Ptr<u32>>>,
+}
+
+/// A number of rows that the host knows, or the place where the device leaves it.
+#[derive(Clone, Copy)]
+pub(super) enum Tally<Place> {
+    Known(usize),
+    At(Place),
 }
 
 /// One copy to the host, and the kernels that fill it.
@@ -30,6 +39,7 @@ pub struct Layout {
     count: Option<usize>,
     pub selection: Option<usize>,
     pub columns: Vec<PackedColumn>,
+    scored: Vec<Tally<usize>>,
 }
 
 pub struct PackedColumn {
@@ -42,9 +52,21 @@ pub struct PackedColumn {
 impl Layout {
     /// How many rows were selected on the device, which may be more than were downloaded.
     pub fn selected_rows(&self, downloaded: &[u8]) -> usize {
-        let read = |offset: usize| bytemuck::pod_read_unaligned::<u32>(&downloaded[offset..][..4]) as usize;
-        self.count.map_or(self.capacity, read)
+        self.count.map_or(self.capacity, |offset| read_count(downloaded, offset))
     }
+
+    /// For each network, the rows that it gave a result for. With nothing to download, none of them ran.
+    pub fn scored_rows(&self, downloaded: &[u8]) -> impl Iterator<Item = usize> {
+        self.scored.iter().map(|tally| match *tally {
+            _ if downloaded.is_empty() => 0,
+            Tally::Known(rows) => rows,
+            Tally::At(offset) => read_count(downloaded, offset),
+        })
+    }
+}
+
+fn read_count(downloaded: &[u8], offset: usize) -> usize {
+    bytemuck::pod_read_unaligned::<u32>(&downloaded[offset..][..4]) as usize
 }
 
 impl Results {
@@ -64,7 +86,12 @@ impl Results {
             values: download.gather(rows, column.values, column.row_bytes()),
             present: (!column.present.is_null()).then(|| download.gather(rows, column.present, 1)),
         });
-        download.layout = Layout { capacity, count, selection, columns: columns.collect() };
+        let columns = columns.collect();
+        let scored = self.scored.iter().map(|tally| match *tally {
+            Tally::Known(rows) => Tally::Known(rows),
+            Tally::At(count) => Tally::At(download.gather(Rows::first(1), count.cast(), 4)),
+        });
+        download.layout = Layout { capacity, count, selection, columns, scored: scored.collect() };
         download
     }
 }

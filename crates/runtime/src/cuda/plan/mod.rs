@@ -14,6 +14,7 @@ mod upload;
 
 use std::sync::Arc;
 
+use download::Tally;
 pub use download::{Download, Layout, Results};
 pub use network::working_bytes;
 use upload::Upload;
@@ -51,6 +52,7 @@ impl<'a> Plan<'a> {
             scratch_bytes: 0,
             graphs: Vec::new(),
             launches: Vec::new(),
+            scored: Vec::new(),
         };
         for (id, column) in columns.iter().enumerate() {
             planner.upload_column(column).map_err(|error| error.about(format_args!("column {id}")))?;
@@ -60,8 +62,9 @@ impl<'a> Plan<'a> {
             planner.stage(stage).map_err(|error| error.about(format_args!("stage {index}")))?;
         }
         let columns = pipeline.outputs.iter().map(|&id| planner.column(id)).collect::<Result<_>>()?;
-        let Planner { rows, expected_rows, upload, kept, scratch_bytes, graphs, launches, .. } = planner;
-        let results = Results { rows, expected_rows, columns };
+        let Planner { rows, expected_rows, upload, kept, scratch_bytes, graphs, launches, scored, .. } =
+            planner;
+        let results = Results { rows, expected_rows, columns, scored };
         Ok(Self { upload, kept_bytes: kept.bytes(), scratch_bytes, graphs, launches, results })
     }
 }
@@ -94,6 +97,7 @@ struct Planner<'a> {
     scratch_bytes: usize,
     graphs: Vec<&'a Arc<Graph>>,
     launches: Vec<Launch>,
+    scored: Vec<Tally<Ptr<u32>>>,
 }
 
 impl<'a> Planner<'a> {

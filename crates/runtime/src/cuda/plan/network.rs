@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
+use super::download::Tally;
 use super::{Column, Planner, array_bytes};
 use crate::Result;
 use crate::arena::{self, Request};
 use crate::cuda::address::{ALIGNMENT, Ptr, Space, Word};
 use crate::cuda::driver::Grid;
 use crate::cuda::kernels::{
-    Affine, Binary, JoinFeatures, Kernel, LayerNorm, LinearFew, LinearTiled, RepeatRow, Softmax,
-    StoreResults, lanes_for,
+    Affine, Binary, CountPresent, JoinFeatures, Kernel, LayerNorm, LinearFew, LinearTiled, RepeatRow,
+    Softmax, StoreResults, lanes_for,
 };
 use crate::cuda::weights::{self, Tile};
 use crate::error::bail;
@@ -64,7 +65,20 @@ impl<'a> Planner<'a> {
         let present = self.all_present(features.iter().map(|column| column.present));
         let output = self.append(Element::F32, width, present)?;
         self.launch(self.capacity() * width, StoreResults { rows: self.rows, input, output, width });
+        self.count_scored(present);
         Ok(())
+    }
+
+    fn count_scored(&mut self, present: Ptr<u8>) {
+        let is_known = self.capacity() == 0 || (present.is_null() && self.rows.selection.is_null());
+        let tally = if is_known {
+            Tally::Known(self.capacity())
+        } else {
+            let output = self.kept.take(size_of::<u32>());
+            self.launch(1, CountPresent { rows: self.rows, present, output });
+            Tally::At(output)
+        };
+        self.scored.push(tally);
     }
 
     fn join_features(&mut self, features: &[Column], output: Ptr<f32>) {

@@ -1,0 +1,60 @@
+//! Lifts model and distance calls out of projections, filters, sorts and aggregates, into operators of their own.
+//!
+//! This is the first physical rule. Later ones fold projections and filters into a Parquet scan, where no call
+//! could be found; and they add the exchanges, orderings and limits that the new operators need, so this rule
+//! has none to preserve.
+
+mod aggregate;
+mod chain;
+mod find;
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+
+use self::chain::{Chain, Names};
+use self::find::has_calls;
+use crate::PredictOptions;
+use crate::physical_plan::Plan;
+
+#[derive(Debug)]
+pub(super) struct LiftCalls;
+
+impl PhysicalOptimizerRule for LiftCalls {
+    fn name(&self) -> &str {
+        "lift_calls"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+
+    fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+        if !plan.exists(has_calls)? {
+            return Ok(plan);
+        }
+        let (options, names) = (PredictOptions::of(config), Names::unused_in(&plan)?);
+        // The input of each chain is visited afterwards, as a descendant of what the chain became.
+        plan.transform_down(|node| {
+            let chain = |top: &Plan| Chain::ending_at(top, &options, &names);
+            let lifted = if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
+                chain(projection.input())?.project(projection.expr(), &node.schema())?
+            } else if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
+                aggregate::lift(aggregate, chain(aggregate.input())?)?
+            } else if node.is::<FilterExec>() || node.is::<SortExec>() {
+                chain(&node)?.close()?
+            } else {
+                None
+            };
+            Ok(lifted.map_or_else(|| Transformed::no(Arc::clone(&node)), Transformed::yes))
+        })
+        .data()
+    }
+}

@@ -1,0 +1,231 @@
+//! Rebuilds a chain with each link where it was chosen to be, and copies exactly where neighbours differ.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, SchemaRef};
+use datafusion::error::Result;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{PhysicalSortExpr, conjunction, split_conjunction};
+use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
+use datafusion::physical_plan::limit::LocalLimitExec;
+use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
+use datafusion_predict_runtime::placement::Side;
+
+use super::choose::Choice;
+use super::segment::Segment;
+use super::{Kind, Link};
+use crate::Engine;
+use crate::boundary::output_field;
+use crate::error::InFunction;
+use crate::functions::Reading;
+use crate::physical_plan::gpu::{Obstacle, Step};
+use crate::physical_plan::{Call, ExprRef, Function, Plan, PredictExec, columns_of};
+
+pub(super) struct Built {
+    pub plan: Plan,
+    /// For each link, whether any of it is on a GPU.
+    pub moved: Vec<bool>,
+}
+
+pub(super) fn build(engine: &Engine, input: Plan, links: &[Link], choices: &[Choice]) -> Result<Built> {
+    let mut builder = Builder { engine, plan: input, segment: None, notes: Vec::new() };
+    let add = |(link, choice): (&Link, &Choice)| {
+        let on_gpu = choice.sides.contains(&Side::Gpu);
+        match link.kind {
+            Kind::Call(call) => builder.call(call, choice, link.node.schema()),
+            Kind::Filter(filter) if on_gpu => builder.filter(link.node, filter, choice),
+            Kind::TopK(sort) if on_gpu => builder.top_k(link.node, sort),
+            Kind::Filter(_) | Kind::TopK(_) => builder.on_cpu(link.node).map(|()| false),
+            Kind::Project(projection) => {
+                builder.project(projection.expr(), link.node.schema()).map(|()| false)
+            }
+            // Below an open segment, so that it does not cut it in two.
+            Kind::Spread => builder.stack(link.node).map(|()| false),
+        }
+    };
+    let moved = links.iter().zip(choices).map(add).collect::<Result<_>>()?;
+    builder.close()?;
+    Ok(Built { plan: builder.plan, moved })
+}
+
+struct Builder<'a> {
+    engine: &'a Engine,
+    /// What is finished.
+    plan: Plan,
+    /// What is on a GPU above that, and may still grow.
+    segment: Option<Segment>,
+    /// About filters that stayed on the CPU, which cannot show them, for the next operator that can.
+    notes: Vec<String>,
+}
+
+impl Builder<'_> {
+    fn close(&mut self) -> Result<()> {
+        if let Some(segment) = self.segment.take() {
+            self.plan = segment.finish(self.engine, Arc::clone(&self.plan))?;
+        }
+        Ok(())
+    }
+
+    fn stack(&mut self, node: &Plan) -> Result<()> {
+        self.plan = replace_children_if_necessary(Arc::clone(node), vec![Arc::clone(&self.plan)])?;
+        Ok(())
+    }
+
+    fn on_cpu(&mut self, node: &Plan) -> Result<()> {
+        self.close()?;
+        self.stack(node)
+    }
+
+    fn project(&mut self, columns: &[ProjectionExpr], schema: SchemaRef) -> Result<()> {
+        if let Some(segment) = &mut self.segment {
+            return segment.project(columns, schema);
+        }
+        let input = Arc::clone(&self.plan);
+        self.plan = Arc::new(ProjectionExec::try_new_with_schema_metadata(columns.to_vec(), input, &schema)?);
+        Ok(())
+    }
+
+    /// Adds a step to the open segment if it fits there, and otherwise to a new one.
+    fn on_gpu(
+        &mut self,
+        choice: &Choice,
+        push: impl Fn(&mut Segment) -> Result<(), Obstacle>,
+    ) -> Result<Result<(), Obstacle>> {
+        let open = self.segment.as_mut().filter(|segment| segment.gpu == choice.gpu);
+        if open.is_none_or(|segment| push(segment).is_err()) {
+            self.close()?;
+            let mut segment = Segment::new(choice.gpu, self.plan.schema());
+            if let Err(obstacle) = push(&mut segment) {
+                return Ok(Err(obstacle));
+            }
+            self.segment = Some(segment);
+        }
+        if let Some(Segment { remarks, .. }) = &mut self.segment {
+            remarks.estimates = choice.remarks.estimates;
+            remarks.notes.append(&mut self.notes);
+        }
+        Ok(Ok(()))
+    }
+
+    /// `schema` is what the call returns when it is in one piece.
+    fn call(&mut self, call: &Arc<Call>, choice: &Choice, schema: SchemaRef) -> Result<bool> {
+        let runs: Vec<&[Side]> = choice.sides.chunk_by(PartialEq::eq).collect();
+        if let [run] = runs[..] {
+            return self.part(call, run[0], choice);
+        }
+        let inputs = schema.fields().len() - call.outputs.len();
+        let (mut moved, mut start) = (false, 0);
+        for (position, run) in runs.iter().enumerate() {
+            let part = sections_of(call, start..start + run.len(), inputs + position)?;
+            moved |= self.part(&Arc::new(part), run[0], choice)?;
+            start += run.len();
+        }
+        let mut columns = columns_of(&schema);
+        for column in &mut columns[inputs..] {
+            let index = schema.index_of(&column.alias)? + runs.len() - 1;
+            column.expr = Arc::new(Column::new(&column.alias, index));
+        }
+        self.project(&columns, schema)?;
+        Ok(moved)
+    }
+
+    fn part(&mut self, call: &Arc<Call>, side: Side, choice: &Choice) -> Result<bool> {
+        let mut remarks = choice.remarks.clone();
+        if side == Side::Gpu {
+            match self.on_gpu(choice, |segment| segment.push_call(call))? {
+                Ok(()) => return Ok(true),
+                Err(obstacle) => remarks.fallback = Some(obstacle.to_string()),
+            }
+        }
+        self.close()?;
+        remarks.notes.append(&mut self.notes);
+        self.plan = PredictExec::plan(Arc::clone(call), remarks, Arc::clone(&self.plan))?;
+        Ok(false)
+    }
+
+    /// Above a GPU operator, the conjuncts that have a kernel move and the others follow on the CPU. Elsewhere a
+    /// filter moves whole or not at all.
+    fn filter(&mut self, node: &Plan, filter: &FilterExec, choice: &Choice) -> Result<bool> {
+        let (mut moving, mut staying): (Vec<ExprRef>, Vec<ExprRef>) = Default::default();
+        for conjunct in split_conjunction(filter.predicate()) {
+            let moves = match &mut self.segment {
+                Some(segment) => check_conjunct(segment, conjunct, choice)?,
+                None => true,
+            };
+            if moves { &mut moving } else { &mut staying }.push(Arc::clone(conjunct));
+        }
+        if moving.is_empty() {
+            return self.on_cpu(node).map(|()| false);
+        }
+        let predicate = conjunction(moving);
+        let push = |segment: &mut Segment| segment.push(Step::Filter(segment.translate(&predicate)?));
+        if let Err(obstacle) = self.on_gpu(choice, push)? {
+            self.notes.push(format!("a filter: {obstacle}"));
+            return self.on_cpu(node).map(|()| false);
+        }
+
+        if !staying.is_empty() {
+            self.close()?;
+            let rest = FilterExecBuilder::from(filter).with_predicate(conjunction(staying));
+            self.plan = Arc::new(rest.with_input(Arc::clone(&self.plan)).build()?);
+            return Ok(true);
+        }
+        if let Some(indices) = filter.projection() {
+            let all = columns_of(&filter.input().schema());
+            self.project(&Vec::from_iter(indices.iter().map(|&index| all[index].clone())), filter.schema())?;
+        }
+        if let Some(fetch) = filter.fetch() {
+            self.close()?;
+            self.plan = Arc::new(LocalLimitExec::new(Arc::clone(&self.plan), fetch));
+        }
+        Ok(true)
+    }
+
+    fn top_k(&mut self, node: &Plan, sort: &SortExec) -> Result<bool> {
+        let mut moved = false;
+        if let (Some(segment), Some(k)) = (&mut self.segment, sort.fetch()) {
+            let first = sort.expr().first();
+            let key = PhysicalSortExpr::new(segment.translate(&first.expr)?, first.options);
+            match segment.push(Step::TopK { key, k, keep_ties: sort.expr().len() > 1 }) {
+                Ok(()) => moved = true,
+                Err(obstacle) => segment.remarks.notes.push(obstacle.to_string()),
+            }
+        }
+        self.on_cpu(node).map(|()| moved)
+    }
+}
+
+/// Whether a conjunct can join `segment`. If not, the segment will say why.
+fn check_conjunct(segment: &mut Segment, conjunct: &ExprRef, choice: &Choice) -> Result<bool> {
+    let predicate = segment.translate(conjunct)?;
+    let Err(obstacle) = segment.check(&Step::Filter(Arc::clone(&predicate))) else { return Ok(true) };
+    let note = format!("a filter: {obstacle}");
+    let is_pinned = choice.remarks.estimates.is_none();
+    match obstacle {
+        Obstacle::Type(_) if is_pinned && segment.reads_results(&predicate) => {
+            segment.remarks.fallback = Some(note)
+        }
+        _ => segment.remarks.notes.push(note),
+    }
+    Ok(false)
+}
+
+/// Some sections of a model as a call of their own, above an input of `inputs` columns. Unless they are the
+/// first, they read the last of those; unless they are the last, they append their values for the next.
+fn sections_of(call: &Call, sections: Range<usize>, inputs: usize) -> Result<Call> {
+    let mut piece = call.clone();
+    let Function::Model(model, part) = &mut piece.function else { return Ok(piece) };
+    *part = model.part(sections.clone()).planning(call.name())?;
+    let after = |section: usize| format!("{}_{section}", call.outputs[0].1.name());
+    if sections.start > 0 {
+        piece.arguments = vec![Arc::new(Column::new(&after(sections.start), inputs - 1))];
+    }
+    if !model.ends_with(part) {
+        let values = DataType::FixedSizeList(output_field(), part.output_width() as i32);
+        piece.outputs = vec![(Reading::Outputs, Arc::new(Field::new(after(sections.end), values, true)))];
+    }
+    Ok(piece)
+}

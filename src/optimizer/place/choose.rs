@@ -1,0 +1,119 @@
+//! Decides where each link of a chain runs: by its pin if it has one, and otherwise by cost.
+
+use std::num::NonZero;
+use std::sync::Arc;
+
+use datafusion::error::Result;
+use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion_predict_runtime::Device;
+use datafusion_predict_runtime::placement::{AvailableGpu, Obstacle, Placement, Placer, Resources, Side};
+
+use super::workload::Described;
+use super::{Context, Kind, Link, build};
+use crate::devices::Slot;
+use crate::error::InFunction;
+use crate::physical_plan::{Estimates, Plan, Remarks};
+
+#[derive(Clone)]
+pub(super) struct Choice {
+    /// One for the whole link, or one for each section of its model.
+    pub sides: Vec<Side>,
+    /// A GPU's number, or `None` for all of them.
+    pub gpu: Option<usize>,
+    pub remarks: Remarks,
+}
+
+impl Choice {
+    fn on(side: Side, gpu: Option<usize>) -> Self {
+        Self { sides: vec![side], gpu, remarks: Remarks::default() }
+    }
+
+    fn cpu_because(note: impl ToString) -> Self {
+        Self {
+            remarks: Remarks { notes: vec![note.to_string()], ..Remarks::default() },
+            ..Self::on(Side::Cpu, None)
+        }
+    }
+}
+
+impl Context<'_> {
+    pub(super) fn choose(&self, input: &Plan, links: &[Link]) -> Result<Vec<Choice>> {
+        let pins: Vec<Option<Choice>> = links.iter().map(|link| self.pin(link)).collect();
+        let or_else =
+            |open: Choice| pins.iter().map(|pin| pin.clone().unwrap_or_else(|| open.clone())).collect();
+        let is_open = |(link, pin): (&Link, &Option<Choice>)| {
+            pin.is_none() && !matches!(link.kind, Kind::Project(_) | Kind::Spread)
+        };
+        if !links.iter().zip(&pins).any(is_open) {
+            return Ok(or_else(Choice::on(Side::Cpu, None)));
+        }
+        // Work that is free to move joins a pinned neighbour on its GPU.
+        let gpu = pins.iter().flatten().find_map(|pin| pin.gpu);
+        let (devices, limit) = (self.engine.devices(), self.options.gpu_memory_limit.0);
+        let (profile, slots) =
+            match devices.profile(limit).and_then(|profile| Ok((profile, devices.usable(gpu)?))) {
+                Ok(found) => found,
+                Err(reason) => return Ok(or_else(Choice::cpu_because(reason))),
+            };
+
+        let everything: Vec<Choice> = or_else(Choice::on(Side::Gpu, gpu));
+        let has_kernel = build::build(self.engine, Plan::clone(input), links, &everything)?.moved;
+        let described = Described::new(self, input, links, &pins, &has_kernel, &slots)?;
+        let available = |slot: &Arc<Slot>| AvailableGpu {
+            ordinal: slot.info.ordinal,
+            usable_bytes: slot.info.memory_bytes.min(limit.unwrap_or(usize::MAX)),
+        };
+        let resources = Resources {
+            partitions: links
+                .iter()
+                .map(|link| link.node.output_partitioning().partition_count())
+                .max()
+                .unwrap_or(1),
+            threads: std::thread::available_parallelism().map_or(1, NonZero::get),
+            gpus: slots.iter().map(available).collect(),
+        };
+        let placement = Placer::new(&profile, &described.workload, &resources).planning("predict")?.place();
+
+        let choices = described.steps.iter().zip(pins).map(|(steps, pin)| {
+            let sides = placement.sides[steps.clone()].to_vec();
+            let mut choice = pin.unwrap_or(Choice { sides, gpu, remarks: Remarks::default() });
+            choice.remarks.estimates = estimates(&placement, described.assumed_rows);
+            choice.remarks.notes.extend(placement.obstacles[steps.clone()].iter().flatten().find_map(note));
+            choice
+        });
+        Ok(choices.collect())
+    }
+
+    /// The choice that the user has made, if any.
+    fn pin(&self, link: &Link) -> Option<Choice> {
+        let device = match link.kind {
+            Kind::Call(call) => call.device,
+            _ => self.options.device,
+        };
+        match device {
+            Device::Auto => None,
+            Device::Cpu => Some(Choice::on(Side::Cpu, None)),
+            Device::Cuda(gpu) => Some(match self.engine.devices().usable(gpu) {
+                Ok(_) => Choice::on(Side::Gpu, gpu),
+                Err(reason) => {
+                    let remarks = Remarks { fallback: Some(reason.to_string()), ..Remarks::default() };
+                    Choice { remarks, ..Choice::on(Side::Cpu, None) }
+                }
+            }),
+        }
+    }
+}
+
+fn estimates(placement: &Placement, assumed_rows: Option<usize>) -> Option<Estimates> {
+    let (cpu, gpu) = (placement.cpu_seconds, placement.gpu_seconds?);
+    let mixed = Some(placement.seconds).filter(|&seconds| seconds != cpu && seconds != gpu);
+    Some(Estimates { cpu, gpu, mixed, assumed_rows })
+}
+
+fn note(obstacle: &Obstacle) -> Option<String> {
+    match obstacle {
+        Obstacle::TooLarge => Some("it is too large for the GPU's memory".to_owned()),
+        Obstacle::CrowdedOut => Some("the GPU's memory is taken by other weights".to_owned()),
+        Obstacle::NoGpu | Obstacle::NoKernel => None,
+    }
+}

@@ -1,0 +1,89 @@
+//! Does what must happen before the physical rules run and cannot happen in a rule, then hands over to the
+//! host's own planner.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::catalog::Session;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::error::Result;
+use datafusion::execution::context::QueryPlanner;
+use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use datafusion_predict_runtime::Device;
+
+use super::place::PlaceOperators;
+use crate::devices::off_thread;
+use crate::functions::{DistanceUdf, ModelUdf};
+use crate::physical_plan::Plan;
+use crate::{Engine, PredictOptions};
+
+#[derive(Debug)]
+pub(super) struct Planner {
+    pub host: Option<Arc<dyn QueryPlanner + Send + Sync>>,
+}
+
+#[async_trait]
+impl QueryPlanner for Planner {
+    async fn create_physical_plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
+        let options = PredictOptions::of(session.config_options());
+        let calls = devices_of_calls(plan, options.device)?;
+        if let LogicalPlan::Explain(explain) = plan
+            && !explain.logical_optimization_succeeded
+            && !calls.is_empty()
+        {
+            // `EXPLAIN` would print a missing model or a wrong width as if it were a plan.
+            session.optimize(&explain.plan)?;
+        }
+        let mut rules = session.physical_optimizers().iter();
+        if let Some(PlaceOperators(engine)) =
+            rules.find_map(|rule| (rule.as_ref() as &dyn Any).downcast_ref())
+        {
+            ready_devices(engine, &calls, &options).await;
+        }
+        match &self.host {
+            Some(host) => host.create_physical_plan(plan, session).await,
+            None => DefaultPhysicalPlanner::default().create_physical_plan(plan, session).await,
+        }
+    }
+}
+
+/// Finds the GPUs and their profile off the async threads. The placement rule is synchronous, and would block one.
+async fn ready_devices(engine: &Engine, calls: &[Device], options: &PredictOptions) {
+    let is_pinned = |device: &Device| matches!(device, Device::Cuda(_));
+    let pinned = is_pinned(&options.device) || calls.iter().any(is_pinned);
+    // Under `auto`, the filters next to a pinned call are still placed by cost.
+    let by_cost = calls.contains(&Device::Auto) || (pinned && options.device == Device::Auto);
+    let devices = engine.devices();
+    if pinned && matches!(devices.known(), Some(Err(_))) {
+        devices.forget_failures();
+    }
+    if (pinned && devices.known().is_none()) || (by_cost && !devices.has_profile()) {
+        let (engine, limit) = (engine.clone(), options.gpu_memory_limit.0);
+        let ready = move || {
+            if by_cost { engine.devices().profile(limit).map(drop) } else { engine.devices().all().map(drop) }
+        };
+        // A failure is kept, for the rule to report.
+        let _ = off_thread(ready).await;
+    }
+}
+
+/// The device that each call in the plan asks for.
+fn devices_of_calls(plan: &LogicalPlan, setting: Device) -> Result<Vec<Device>> {
+    let mut devices = Vec::new();
+    plan.apply_with_subqueries(|node| {
+        node.apply_expressions(|expr| {
+            expr.apply(|expr| {
+                if let Expr::ScalarFunction(ScalarFunction { func, .. }) = expr {
+                    let model = func.inner().downcast_ref::<ModelUdf>().map(ModelUdf::device);
+                    let pin = model.or(func.inner().is::<DistanceUdf>().then_some(None));
+                    devices.extend(pin.map(|pin| pin.unwrap_or(setting)));
+                }
+                Ok(TreeNodeRecursion::Continue)
+            })
+        })
+    })?;
+    Ok(devices)
+}

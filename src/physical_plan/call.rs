@@ -1,0 +1,165 @@
+//! One run of a model, or one distance, that has been lifted out of an expression.
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::compute::concat;
+use datafusion::arrow::datatypes::{FieldRef, Schema, SchemaRef};
+use datafusion::error::Result;
+use datafusion::logical_expr::ColumnarValue;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr_common::physical_expr::fmt_sql;
+use datafusion_predict_runtime::{Device, Metric, Model, ModelPart};
+
+use super::pace::Pace;
+use super::{ExprRef, listed};
+use crate::boundary::{self, Argument};
+use crate::error::InFunction;
+use crate::functions::{Reading, metric_name};
+
+/// The multiply-adds between two chances to yield: a few milliseconds of one core.
+const SLICE_MULTIPLY_ADDS: usize = 1 << 28;
+/// `EXPLAIN` cuts an argument to this many characters, because a query vector can fill pages.
+const SHOWN_CHARACTERS: usize = 60;
+
+/// Appends one column to its input for each of `outputs`.
+#[derive(Clone, Debug)]
+pub(crate) struct Call {
+    pub function: Function,
+    pub arguments: Vec<ExprRef>,
+    /// A distance has one, read as a value.
+    pub outputs: Vec<(Reading, FieldRef)>,
+    /// The call's own `#device=`, or else the session's setting.
+    pub device: Device,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Function {
+    /// All of a model, or some of its sections.
+    Model(Arc<Model>, Arc<ModelPart>),
+    Distance(Metric),
+}
+
+impl PartialEq for Function {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Model(_, a), Self::Model(_, b)) => Arc::ptr_eq(a, b),
+            (Self::Distance(a), Self::Distance(b)) => a == b,
+            _ => false,
+        }
+    }
+}
+
+impl Call {
+    /// The SQL function that errors are reported under.
+    pub fn name(&self) -> &'static str {
+        match self.function {
+            Function::Model(..) => self.outputs[0].0.name(),
+            Function::Distance(metric) => metric_name(metric),
+        }
+    }
+
+    pub fn output_schema(&self, input: &Schema) -> SchemaRef {
+        let fields = input.fields().iter().chain(self.outputs.iter().map(|(_, field)| field));
+        Arc::new(Schema::new_with_metadata(fields.cloned().collect::<Vec<_>>(), input.metadata().clone()))
+    }
+
+    /// The arena and the outputs that [`on_cpu`](Self::on_cpu) holds for `rows` rows.
+    pub fn cpu_bytes(&self, rows: usize) -> Result<usize> {
+        Ok(match &self.function {
+            Function::Model(_, part) => {
+                part.arena_bytes().executing(self.name())? + rows * part.output_width() * size_of::<f32>()
+            }
+            Function::Distance(_) => rows * size_of::<f64>(),
+        })
+    }
+
+    /// `batch` with the outputs appended, under `schema`.
+    pub async fn on_cpu(
+        &self,
+        batch: RecordBatch,
+        schema: SchemaRef,
+        pace: &mut Pace,
+    ) -> Result<RecordBatch> {
+        let names: Vec<String> = self.arguments.iter().map(argument_name).collect();
+        let values = pace.timed(|| self.arguments.iter().map(|argument| argument.evaluate(&batch)).collect());
+        let values: Result<Vec<ColumnarValue>> = values;
+        let arguments: Vec<Argument> =
+            names.iter().zip(values?).map(|(name, value)| Argument { name, value }).collect();
+
+        let (_, mut columns, rows) = batch.into_parts();
+        match &self.function {
+            Function::Model(model, part) => {
+                let outputs = self.score(model, part, &arguments, rows, pace).await?;
+                for (reading, _) in &self.outputs {
+                    let column = pace.timed(|| reading.read(model.signature(), outputs.as_fixed_size_list()));
+                    columns.push(column.executing(reading.name())?);
+                }
+            }
+            &Function::Distance(metric) => {
+                pace.yield_if_due().await;
+                let distances =
+                    pace.timed(|| boundary::distances(metric, &arguments[0], &arguments[1], rows));
+                columns.push(Arc::new(distances.executing(self.name())?));
+            }
+        }
+        Ok(RecordBatch::try_new(schema, columns)?)
+    }
+
+    /// Scores a slice at a time, so that a large model neither starves other tasks nor outlives its query.
+    async fn score(
+        &self,
+        model: &Model,
+        part: &ModelPart,
+        arguments: &[Argument<'_>],
+        rows: usize,
+        pace: &mut Pace,
+    ) -> Result<ArrayRef> {
+        let step = part.rows_within(SLICE_MULTIPLY_ADDS).executing(self.name())?;
+        let mut slices: Vec<ArrayRef> = Vec::new();
+        for start in (0..rows.max(1)).step_by(step) {
+            pace.yield_if_due().await;
+            let rows = step.min(rows - start);
+            let arguments: Vec<Argument> = arguments.iter().map(|whole| whole.slice(start, rows)).collect();
+            let outputs = pace.timed(|| boundary::score(model, part, &arguments, rows));
+            slices.push(Arc::new(outputs.executing(self.name())?));
+        }
+        let slices: Vec<&dyn Array> = slices.iter().map(AsRef::as_ref).collect();
+        Ok(concat(&slices)?)
+    }
+}
+
+fn argument_name(argument: &ExprRef) -> String {
+    match argument.downcast_ref::<Column>() {
+        Some(column) => column.name().to_owned(),
+        // Errors do not name a constant.
+        None if argument.children().is_empty() => String::new(),
+        None => fmt_sql(argument.as_ref()).to_string(),
+    }
+}
+
+/// An expression, cut short if it is long.
+pub(super) fn shown(expr: &ExprRef) -> String {
+    let text = expr.to_string();
+    match text.char_indices().nth(SHOWN_CHARACTERS) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text,
+    }
+}
+
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let arguments = listed(self.arguments.iter().map(shown));
+        let Function::Model(model, part) = &self.function else {
+            return write!(f, "distance={}({arguments}) as {}", self.name(), self.outputs[0].1.name());
+        };
+        write!(f, "model={}", model.name())?;
+        if !Arc::ptr_eq(part, model.whole()) {
+            write!(f, ", steps=[{}]", part.graph())?;
+        }
+        let outputs =
+            self.outputs.iter().map(|(reading, field)| format!("{} as {}", reading.name(), field.name()));
+        write!(f, ", features=[{arguments}], outputs=[{}]", listed(outputs))
+    }
+}

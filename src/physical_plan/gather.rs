@@ -1,0 +1,91 @@
+//! Joins small batches, so that a kernel has enough rows to be efficient. Large batches pass uncopied.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::concat_batches;
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::ExecutionPlanProperties;
+use futures::{Stream, StreamExt};
+
+use super::Plan;
+
+/// Gathering stops here, however few rows that is, so that huge values do not overflow Arrow's offsets.
+const MAX_BYTES: usize = 256 << 20;
+
+/// A partition of a plan, in order and with no empty batch.
+pub(super) struct Gather {
+    /// `None` once it has ended.
+    input: Option<SendableRecordBatchStream>,
+    enough_rows: usize,
+    /// An endless input may never bring the rows that would fill a batch.
+    may_wait: bool,
+    small: Vec<RecordBatch>,
+    small_rows: usize,
+    small_bytes: usize,
+    /// A large batch that came after the small ones.
+    next: Option<RecordBatch>,
+}
+
+impl Gather {
+    pub fn new(
+        input: &Plan,
+        partition: usize,
+        context: &Arc<TaskContext>,
+        enough_rows: usize,
+    ) -> Result<Self> {
+        Ok(Self {
+            input: Some(input.execute(partition, Arc::clone(context))?),
+            // Two batches that are each too small then make at most one full batch.
+            enough_rows: enough_rows.min(context.session_config().batch_size() / 2),
+            may_wait: !input.boundedness().is_unbounded(),
+            small: Vec::new(),
+            small_rows: 0,
+            small_bytes: 0,
+            next: None,
+        })
+    }
+
+    fn flush(&mut self) -> Option<Result<RecordBatch>> {
+        (self.small_rows, self.small_bytes) = (0, 0);
+        let small = std::mem::take(&mut self.small);
+        Some(concat_batches(small.first()?.schema_ref(), &small).map_err(Into::into))
+    }
+}
+
+impl Stream for Gather {
+    type Item = Result<RecordBatch>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if let Some(batch) = self.next.take() {
+            return Poll::Ready(Some(Ok(batch)));
+        }
+        while let Some(input) = &mut self.input {
+            match input.poll_next_unpin(cx)? {
+                Poll::Pending if self.may_wait || self.small.is_empty() => return Poll::Pending,
+                Poll::Pending => break,
+                Poll::Ready(None) => self.input = None,
+                Poll::Ready(Some(batch)) if batch.num_rows() == 0 => {}
+                Poll::Ready(Some(batch)) if batch.num_rows() >= self.enough_rows => {
+                    if self.small.is_empty() {
+                        return Poll::Ready(Some(Ok(batch)));
+                    }
+                    self.next = Some(batch);
+                    break;
+                }
+                Poll::Ready(Some(batch)) => {
+                    self.small_rows += batch.num_rows();
+                    self.small_bytes += batch.get_array_memory_size();
+                    self.small.push(batch);
+                    if self.small_rows >= self.enough_rows || self.small_bytes >= MAX_BYTES {
+                        break;
+                    }
+                }
+            }
+        }
+        Poll::Ready(self.flush())
+    }
+}

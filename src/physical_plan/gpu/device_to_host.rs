@@ -1,0 +1,129 @@
+//! `DeviceToHostExec`: where a run of GPU operators ends, and the one that executes them.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{Statistics, internal_err};
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, StatisticsArgs,
+};
+
+use super::run::Run;
+use super::{GpuExec, HostToDeviceExec, Step};
+use crate::Engine;
+use crate::physical_plan::{ExprRef, Plan, Remarks, columns_of, listed, only_child, write_operator};
+
+/// Returns some of its input's columns: it downloads those that a GPU computed, and takes the selected rows of
+/// the others from the batch that the host still has.
+#[derive(Debug)]
+pub(crate) struct DeviceToHostExec {
+    pub(super) engine: Engine,
+    pub(super) columns: Vec<usize>,
+    pub(super) remarks: Remarks,
+    /// The same choice of columns as DataFusion would make it, for its properties and statistics.
+    twin: ProjectionExec,
+    pub(super) metrics: ExecutionPlanMetricsSet,
+    pub(super) warned: Arc<AtomicBool>,
+}
+
+impl DeviceToHostExec {
+    pub fn plan(engine: Engine, columns: Vec<usize>, remarks: Remarks, input: Plan) -> Result<Plan> {
+        let all = columns_of(&input.schema());
+        let twin = ProjectionExec::try_new(columns.iter().map(|&index| all[index].clone()), input)?;
+        Ok(Arc::new(Self {
+            engine,
+            columns,
+            remarks,
+            twin,
+            metrics: Default::default(),
+            warned: Arc::default(),
+        }))
+    }
+
+    /// The start of the run, and its steps in order.
+    pub(super) fn unwind(&self) -> Result<(&HostToDeviceExec, Vec<Step>)> {
+        let (mut node, mut steps) = (self.twin.input(), Vec::new());
+        while let Some(operator) = node.downcast_ref::<GpuExec>() {
+            steps.insert(0, operator.step.clone());
+            node = &operator.input;
+        }
+        match node.downcast_ref() {
+            Some(start) => Ok((start, steps)),
+            None => internal_err!("{} has been put between operators that run on a GPU", node.name()),
+        }
+    }
+}
+
+impl DisplayAs for DeviceToHostExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        let on_host = self.unwind().map_or(0, |(start, _)| start.schema().fields().len());
+        let names = |downloaded: bool| {
+            let columns = self.columns.iter().zip(self.twin.expr());
+            listed(
+                columns
+                    .filter(|&(&index, _)| (index >= on_host) == downloaded)
+                    .map(|(_, column)| &column.expr),
+            )
+        };
+        let (downloaded, gathered) = (names(true), names(false));
+        write_operator(
+            f,
+            format,
+            self,
+            format_args!("columns=[{downloaded}], from_host=[{gathered}]{}", self.remarks),
+        )
+    }
+}
+
+impl ExecutionPlan for DeviceToHostExec {
+    fn name(&self) -> &str {
+        "DeviceToHostExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        self.twin.properties()
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        self.twin.children()
+    }
+
+    fn apply_expressions(
+        &self,
+        f: &mut dyn FnMut(&ExprRef) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        self.twin.apply_expressions(f)
+    }
+
+    fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
+        self.twin.child_stats_requests(partition)
+    }
+
+    fn statistics_from_inputs(
+        &self,
+        inputs: &[Arc<Statistics>],
+        args: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
+        self.twin.statistics_from_inputs(inputs, args)
+    }
+
+    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
+        Self::plan(self.engine.clone(), self.columns.clone(), self.remarks.clone(), only_child(children)?)
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let batches = futures::stream::try_unfold(Run::new(self, partition, &context)?, Run::next);
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+}

@@ -1,0 +1,35 @@
+//! The operators that run on a GPU.
+//!
+//! A run of them starts with a [`HostToDeviceExec`] and ends with a [`DeviceToHostExec`]. Record batches cannot
+//! hold device memory, so nothing flows between them as a stream: the last one compiles the run into a
+//! [`Program`], and executes that with one upload and one download for each batch.
+
+mod device_to_host;
+mod host_to_device;
+mod operator;
+mod program;
+mod run;
+
+use std::sync::Arc;
+
+use datafusion::physical_expr::PhysicalSortExpr;
+
+pub(crate) use self::device_to_host::DeviceToHostExec;
+pub(crate) use self::host_to_device::HostToDeviceExec;
+pub(crate) use self::operator::GpuExec;
+pub(crate) use self::program::{Obstacle, Program, constant};
+use super::{Call, ExprRef};
+
+/// What one GPU operator does. Its expressions read the run's input columns and those that earlier calls have
+/// appended.
+#[derive(Clone, Debug)]
+pub(crate) enum Step {
+    Call(Arc<Call>),
+    Filter(ExprRef),
+    /// Keeps the rows of each batch that can be among the first `k`. A `SortExec` above picks among them.
+    TopK {
+        key: PhysicalSortExpr,
+        k: usize,
+        keep_ties: bool,
+    },
+}

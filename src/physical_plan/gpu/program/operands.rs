@@ -1,0 +1,106 @@
+//! Where a stage's operand comes from: the device, a constant, or an upload.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::{DataType, Schema};
+use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::logical_expr::{ColumnarValue, Operator};
+use datafusion::physical_expr::ScalarFunctionExpr;
+use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, Column, Literal, TryCastExpr};
+use datafusion::physical_expr::scalar_subquery::ScalarSubqueryExpr;
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr_common::physical_expr::is_volatile;
+use datafusion_predict_runtime::pipeline::{ColumnId, Stage};
+
+use super::{Compiler, Holds, Obstacle, Resident, Upload};
+use crate::boundary::{Form, element_type};
+use crate::physical_plan::ExprRef;
+use crate::physical_plan::call::shown;
+
+impl Compiler {
+    /// The column that holds `expr`, if it is a call's output, one element of that, or an exact cast of either.
+    pub(super) fn resident(&mut self, expr: &ExprRef) -> Option<Resident> {
+        if let Some(column) = expr.downcast_ref::<Column>() {
+            return self.appended.get(column.index().checked_sub(self.on_host)?).cloned();
+        }
+        if let Some(cast) = expr.downcast_ref::<CastExpr>() {
+            let is_exact = |column: &Resident| match column.holds {
+                Holds::Number => *cast.cast_type() == DataType::Float64,
+                Holds::List(_) => {
+                    matches!(cast.cast_type(), DataType::List(of) if *of.data_type() == DataType::Float32)
+                }
+                Holds::Class(_) => false,
+            };
+            return self.resident(cast.expr()).filter(is_exact);
+        }
+        let call = expr.downcast_ref::<ScalarFunctionExpr>().filter(|call| call.name() == "array_element")?;
+        let [list, position] = call.args() else { return None };
+        let Resident { id, holds: Holds::List(width) } = self.resident(list)? else { return None };
+        let &ScalarValue::Int64(Some(position)) = position.downcast_ref::<Literal>()?.value() else {
+            return None;
+        };
+        let from_one = if position < 0 { position + width as i64 + 1 } else { position };
+        let index = usize::try_from(from_one).ok()?.checked_sub(1).filter(|&index| index < width)?;
+        Some(Resident { id: self.append(Stage::Pick { column: id, index }), holds: Holds::Number })
+    }
+
+    /// Has the host evaluate `expr` for every row of the input, and send it in the given form.
+    pub(super) fn upload(&mut self, expr: &ExprRef, form: Form) -> Result<ColumnId, Obstacle> {
+        if self.reads_results(expr) || (self.narrowed && !self.cannot_fail(expr)) {
+            return Err(Obstacle::NeedsHost(shown(expr)));
+        }
+        let is_same =
+            |upload: &Upload| upload.form == form && upload.expr == Arc::clone(expr) && !is_volatile(expr);
+        Ok(self.uploads.iter().position(is_same).unwrap_or_else(|| {
+            self.uploads.push(Upload { expr: Arc::clone(expr), form });
+            self.uploads.len() - 1
+        }))
+    }
+
+    pub(super) fn reads_results(&self, expr: &ExprRef) -> bool {
+        collect_columns(expr).iter().any(|column| column.index() >= self.on_host)
+    }
+
+    /// Whether `expr` may be evaluated for rows that a filter has dropped.
+    pub(super) fn cannot_fail(&self, expr: &ExprRef) -> bool {
+        let type_of = |expr: &ExprRef| expr.data_type(&self.schema).unwrap_or(DataType::Binary);
+        let is_safe = |expr: &ExprRef| {
+            if let Some(cast) = expr.downcast_ref::<CastExpr>() {
+                return cast_cannot_fail(&type_of(cast.expr()), cast.cast_type());
+            }
+            if let Some(binary) = expr.downcast_ref::<BinaryExpr>() {
+                use Operator::{Divide, Minus, Multiply, Plus};
+                return matches!(binary.op(), Plus | Minus | Multiply | Divide)
+                    && type_of(expr).is_floating();
+            }
+            expr.is::<Column>()
+                || expr.is::<Literal>()
+                || expr.is::<ScalarSubqueryExpr>()
+                || expr.is::<TryCastExpr>()
+                || expr.downcast_ref::<ScalarFunctionExpr>().is_some_and(|call| call.name() == "make_array")
+        };
+        !expr.exists(|part| Ok(!is_safe(part))).unwrap_or(true)
+    }
+}
+
+/// The value of `expr` if it is the same for every row. That of a subquery is known only once a query runs.
+pub(crate) fn constant(expr: &ExprRef) -> Option<ScalarValue> {
+    if is_volatile(expr) || !collect_columns(expr).is_empty() {
+        return None;
+    }
+    let one_row = RecordBatchOptions::new().with_row_count(Some(1));
+    let batch = RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &one_row).ok()?;
+    match expr.evaluate(&batch).ok()? {
+        ColumnarValue::Scalar(value) => Some(value),
+        ColumnarValue::Array(array) => ScalarValue::try_from_array(&array, 0).ok(),
+    }
+}
+
+fn cast_cannot_fail(from: &DataType, to: &DataType) -> bool {
+    match (element_type(from), to) {
+        (Some(from), DataType::List(to) | DataType::LargeList(to)) => cast_cannot_fail(from, to.data_type()),
+        _ => (from.is_numeric() && to.is_floating()) || CastExpr::check_bigger_cast(to, from),
+    }
+}

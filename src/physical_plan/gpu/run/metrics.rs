@@ -1,0 +1,45 @@
+//! What `EXPLAIN ANALYZE` shows at the two ends of a run.
+
+use datafusion::physical_plan::metrics::{
+    BaselineMetrics, Count, ExecutionPlanMetricsSet, MetricBuilder, MetricCategory,
+};
+use datafusion_predict_runtime::cuda::Output;
+
+pub(super) struct Metrics {
+    pub baseline: BaselineMetrics,
+    /// Input rows that the CPU had to take over.
+    pub cpu_rows: Count,
+    /// Jobs that found no memory and were tried again.
+    pub retries: Count,
+    gpu_rows: Count,
+    jobs: Count,
+    kernel_launches: Count,
+    bytes_uploaded: Count,
+    bytes_downloaded: Count,
+}
+
+impl Metrics {
+    pub fn new(start: &ExecutionPlanMetricsSet, end: &ExecutionPlanMetricsSet, partition: usize) -> Self {
+        let count = |name| MetricBuilder::new(end).counter(name, partition);
+        let bytes =
+            |set, name| MetricBuilder::new(set).with_category(MetricCategory::Bytes).counter(name, partition);
+        Self {
+            baseline: BaselineMetrics::new(end, partition),
+            cpu_rows: count("cpu_rows"),
+            retries: count("retries"),
+            gpu_rows: count("gpu_rows"),
+            jobs: count("jobs"),
+            kernel_launches: count("kernel_launches"),
+            bytes_uploaded: bytes(start, "bytes_uploaded"),
+            bytes_downloaded: bytes(end, "bytes_downloaded"),
+        }
+    }
+
+    pub fn ran_on_gpu(&self, rows: usize, output: &Output) {
+        self.gpu_rows.add(rows);
+        self.jobs.add(1);
+        self.kernel_launches.add(output.kernel_launches() as usize);
+        self.bytes_uploaded.add(output.bytes_uploaded());
+        self.bytes_downloaded.add(output.bytes_downloaded());
+    }
+}

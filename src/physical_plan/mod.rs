@@ -1,0 +1,61 @@
+//! The operators that run model and distance calls, on the CPU or on a GPU.
+
+mod call;
+mod gather;
+pub(crate) mod gpu;
+mod pace;
+mod predict;
+mod remarks;
+
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::Schema;
+use datafusion::common::internal_datafusion_err;
+use datafusion::error::Result;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_plan::projection::ProjectionExpr;
+use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, PhysicalExpr};
+
+pub(crate) use self::call::{Call, Function};
+pub(crate) use self::predict::PredictExec;
+pub(crate) use self::remarks::{Estimates, Remarks};
+
+pub(crate) type Plan = Arc<dyn ExecutionPlan>;
+pub(crate) type ExprRef = Arc<dyn PhysicalExpr>;
+
+/// The projection that changes nothing.
+pub(crate) fn columns_of(schema: &Schema) -> Vec<ProjectionExpr> {
+    let names = schema.fields().iter().map(|field| field.name()).enumerate();
+    names.map(|(index, name)| ProjectionExpr::new(Arc::new(Column::new(name, index)), name)).collect()
+}
+
+/// An operator's line in `EXPLAIN`. The tree format prints the name itself, and takes one detail on each line.
+fn write_operator(
+    f: &mut fmt::Formatter,
+    format: DisplayFormatType,
+    operator: &dyn ExecutionPlan,
+    details: impl fmt::Display,
+) -> fmt::Result {
+    if format != DisplayFormatType::TreeRender {
+        return write!(f, "{}: {details}", operator.name());
+    }
+    let details = details.to_string();
+    let starts_detail =
+        |rest: &str| rest.split_once('=').is_some_and(|(key, _)| !key.contains([' ', '@', '#']));
+    details.split(", ").enumerate().try_for_each(|(position, piece)| match position {
+        0 => f.write_str(piece),
+        _ if starts_detail(piece) => write!(f, "\n{piece}"),
+        _ => write!(f, ", {piece}"),
+    })
+}
+
+fn only_child(children: Vec<Plan>) -> Result<Plan> {
+    let [child] = children.try_into().map_err(|_| internal_datafusion_err!("expected one input"))?;
+    Ok(child)
+}
+
+/// Items with commas between them, for `EXPLAIN`.
+fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,195 @@
+//! `PredictExec`: a model or a distance on the CPU.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{ColumnStatistics, Statistics};
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::equivalence::ProjectionMapping;
+use datafusion::physical_plan::execution_plan::CardinalityEffect;
+use datafusion::physical_plan::filter_pushdown::{
+    ChildFilterDescription, FilterDescription, FilterPushdownPhase,
+};
+use datafusion::physical_plan::metrics::{
+    BaselineMetrics, Count, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, RecordOutput,
+};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
+    StatisticsArgs, apply_expression_roots,
+};
+use futures::TryStreamExt;
+
+use super::gather::Gather;
+use super::pace::Pace;
+use super::remarks::Fallbacks;
+use super::{Call, ExprRef, Plan, Remarks, only_child, write_operator};
+
+/// The kernels reach their full speed well below this many rows.
+const ENOUGH_ROWS: usize = 1024;
+
+/// Appends a call's outputs to each row of its input.
+#[derive(Debug)]
+pub(crate) struct PredictExec {
+    call: Arc<Call>,
+    remarks: Remarks,
+    input: Plan,
+    properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
+    warned: Arc<AtomicBool>,
+}
+
+impl PredictExec {
+    pub fn plan(call: Arc<Call>, remarks: Remarks, input: Plan) -> Result<Plan> {
+        let before = input.schema();
+        let unchanged = ProjectionMapping::from_indices(&Vec::from_iter(0..before.fields().len()), &before)?;
+        let properties = Arc::new(PlanProperties::new(
+            input.equivalence_properties().project(&unchanged, call.output_schema(&before)),
+            input.output_partitioning().clone(),
+            input.pipeline_behavior(),
+            input.boundedness(),
+        ));
+        Ok(Arc::new(Self {
+            call,
+            remarks,
+            input,
+            properties,
+            metrics: Default::default(),
+            warned: Arc::default(),
+        }))
+    }
+
+    pub fn call(&self) -> &Arc<Call> {
+        &self.call
+    }
+}
+
+impl DisplayAs for PredictExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        write_operator(f, format, self, format_args!("{}{}", self.call, self.remarks))
+    }
+}
+
+impl ExecutionPlan for PredictExec {
+    fn name(&self) -> &str {
+        "PredictExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        vec![&self.input]
+    }
+
+    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
+        Self::plan(Arc::clone(&self.call), self.remarks.clone(), only_child(children)?)
+    }
+
+    fn apply_expressions(
+        &self,
+        f: &mut dyn FnMut(&ExprRef) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        apply_expression_roots(&self.call.arguments, f)
+    }
+
+    fn maintains_input_order(&self) -> Vec<bool> {
+        vec![true]
+    }
+
+    fn supports_limit_pushdown(&self) -> bool {
+        true
+    }
+
+    fn cardinality_effect(&self) -> CardinalityEffect {
+        CardinalityEffect::Equal
+    }
+
+    fn with_preserve_order(&self, preserve_order: bool) -> Option<Plan> {
+        let input = self.input.with_preserve_order(preserve_order)?;
+        Self::plan(Arc::clone(&self.call), self.remarks.clone(), input).ok()
+    }
+
+    fn gather_filters_for_pushdown(
+        &self,
+        _: FilterPushdownPhase,
+        filters: Vec<ExprRef>,
+        _: &ConfigOptions,
+    ) -> Result<FilterDescription> {
+        // DataFusion finds the input's column by name, which after a join may be another column's too.
+        let schema = self.input.schema();
+        let is_found =
+            |&index: &usize| schema.index_of(schema.field(index).name()).is_ok_and(|found| found == index);
+        let columns = (0..schema.fields().len()).filter(is_found).collect();
+        let below = ChildFilterDescription::from_child_with_allowed_indices(&filters, columns, &self.input)?;
+        Ok(FilterDescription::new().with_child(below))
+    }
+
+    fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
+        vec![ChildStats::At(partition)]
+    }
+
+    fn statistics_from_inputs(
+        &self,
+        inputs: &[Arc<Statistics>],
+        _: &StatisticsArgs,
+    ) -> Result<Arc<Statistics>> {
+        let mut statistics = Statistics::clone(&inputs[0]);
+        statistics.column_statistics.resize(self.schema().fields().len(), ColumnStatistics::new_unknown());
+        statistics.total_byte_size = statistics.total_byte_size.to_inexact();
+        Ok(Arc::new(statistics))
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        if let Some(reason) = &self.remarks.fallback {
+            Fallbacks::new(&context, &self.metrics, partition, &self.warned).take(reason)?;
+        }
+        let baseline = BaselineMetrics::new(&self.metrics, partition);
+        let run = Run {
+            call: Arc::clone(&self.call),
+            schema: self.schema(),
+            input: Gather::new(&self.input, partition, &context, ENOUGH_ROWS)?,
+            memory: MemoryConsumer::new(format!("PredictExec[{partition}]")).register(context.memory_pool()),
+            pace: Pace::new(baseline.elapsed_compute()),
+            cpu_rows: MetricBuilder::new(&self.metrics).counter("cpu_rows", partition),
+            baseline,
+        };
+        Ok(Box::pin(RecordBatchStreamAdapter::new(
+            self.schema(),
+            futures::stream::try_unfold(run, Run::next),
+        )))
+    }
+}
+
+/// One partition.
+struct Run {
+    call: Arc<Call>,
+    schema: SchemaRef,
+    input: Gather,
+    memory: MemoryReservation,
+    pace: Pace,
+    cpu_rows: Count,
+    baseline: BaselineMetrics,
+}
+
+impl Run {
+    async fn next(mut self) -> Result<Option<(RecordBatch, Self)>> {
+        let Some(batch) = self.input.try_next().await? else { return Ok(None) };
+        self.memory.try_resize(self.call.cpu_bytes(batch.num_rows())?)?;
+        let batch = self.call.on_cpu(batch, Arc::clone(&self.schema), &mut self.pace).await?;
+        self.cpu_rows.add(batch.num_rows());
+        Ok(Some((batch.record_output(&self.baseline), self)))
+    }
+}
