@@ -11,6 +11,9 @@ use crate::cuda::{self, DeviceInfo};
 /// Raise it when the CPU kernels' speed changes between two releases.
 const CPU_KERNELS_REVISION: u32 = 1;
 
+/// A debug build's kernels run at another speed, and it shares the cache folder with release builds.
+const BUILD: &str = if cfg!(debug_assertions) { "-debug" } else { "" };
+
 /// The hardware and the kernels. Timings taken under another fingerprint are stale.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fingerprint {
@@ -54,7 +57,7 @@ impl Fingerprint {
             cpu: cpu_model().unwrap_or_else(|| std::env::consts::ARCH.to_owned()),
             instruction_set: Cpu::detect().instruction_set().to_owned(),
             threads: std::thread::available_parallelism().map_or(1, usize::from),
-            cpu_kernels: format!("{}-{CPU_KERNELS_REVISION}", env!("CARGO_PKG_VERSION")),
+            cpu_kernels: format!("{}-{CPU_KERNELS_REVISION}{BUILD}", env!("CARGO_PKG_VERSION")),
             gpu_kernels: cuda::kernels_version(),
             gpus: gpus.into_iter().map(identity).collect(),
         }

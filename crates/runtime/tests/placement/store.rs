@@ -1,12 +1,27 @@
 //! When a saved profile is used, and when it is measured again. No GPU takes part.
 
 use std::fs;
+use std::sync::Mutex;
 
 use datafusion_predict_runtime::ErrorKind;
 use datafusion_predict_runtime::placement::{Fingerprint, Profile, Store};
 use serde_json::json;
 
 use crate::support::{RATES, edited, fingerprint, profile};
+
+struct Warnings(Mutex<Vec<String>>);
+
+impl log::Log for Warnings {
+    fn enabled(&self, _: &log::Metadata) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record) {
+        self.0.lock().unwrap().push(record.args().to_string());
+    }
+
+    fn flush(&self) {}
+}
 
 fn given() -> Profile {
     Profile::from_rates(fingerprint(0), RATES).unwrap()
@@ -67,12 +82,18 @@ fn a_stale_corrupt_or_newer_file_is_replaced() {
 }
 
 #[test]
-fn an_unwritable_folder_still_gives_a_profile() {
+fn an_unwritable_folder_is_a_warning() {
+    static WARNINGS: Warnings = Warnings(Mutex::new(Vec::new()));
+    log::set_logger(&WARNINGS).unwrap();
+    log::set_max_level(log::LevelFilter::Warn);
+
     let file = tempfile::NamedTempFile::new().unwrap();
     let store = Store::at(file.path().join("folder/profile.json"));
     let obtained = store.load_or_calibrate(&[]).unwrap();
     assert!(obtained.measured && !obtained.saved);
     assert_eq!(obtained.profile.fingerprint(), &fingerprint(0));
+    let expected = format!("cannot save the profile as {}: ", store.path().unwrap().display());
+    assert!(WARNINGS.0.lock().unwrap().iter().any(|warning| warning.starts_with(&expected)));
     assert_eq!(store.save(&given()).unwrap_err().kind(), ErrorKind::Io);
 }
 

@@ -1,7 +1,7 @@
 //! Times work and copies on a GPU, through the same jobs that queries use.
 //!
 //! A job's copies take longer than most kernels, and vary by more. So wide rows are made on the device, and a
-//! kernel's time is what repeating it adds to a job.
+//! kernel's time is what it adds to a job.
 
 use std::hint::black_box;
 use std::sync::Arc;
@@ -43,7 +43,7 @@ impl Bench {
             let both_ways = self.copy(bytes, true, deadline)?;
             Ok(Timing { seconds: without(both_ways, one_way), effort: one_way + both_ways })
         })?;
-        let kernels = super::kernels(deadline, |work, rows, deadline| {
+        let kernels = super::kernels(super::ROWS, deadline, |work, rows, deadline| {
             let timing = self.work(work, rows, deadline)?;
             Ok(Timing { seconds: without(timing.seconds, work.launches() * launch), ..timing })
         })?;

@@ -20,6 +20,9 @@ const BUDGET: Duration = Duration::from_millis(1500);
 
 /// Up to DataFusion's usual batch.
 const ROWS: &[usize] = &[32, 512, 8192];
+/// The CPU runs a network one tile at a time, so more rows than the largest tile would show nothing new. They
+/// would only make a run long enough for the system to interrupt it.
+const CPU_NETWORK_ROWS: &[usize] = &[24, 192];
 const WIDTHS: &[usize] = &[8, 64, 512];
 /// Both backends have a kernel of their own for very few outputs.
 const OUTPUTS: &[usize] = &[1, 16, 128, 512];
@@ -30,7 +33,7 @@ const OUTPUTS: &[usize] = &[1, 16, 128, 512];
 /// It stays within each GPU's memory limit, and ends with [`Gpu::release_idle`] on those that it used.
 pub fn calibrate(gpus: &[Gpu]) -> Result<Profile> {
     let start = Instant::now();
-    let cpu = kernels(start + CPU_BUDGET, cpu::time)?;
+    let cpu = kernels(CPU_NETWORK_ROWS, start + CPU_BUDGET, cpu::time)?;
 
     let name = |gpu: &Gpu| gpu.info().name.clone();
     let models: BTreeMap<String, &Gpu> = gpus.iter().rev().map(|gpu| (name(gpu), gpu)).collect();
@@ -45,6 +48,7 @@ pub fn calibrate(gpus: &[Gpu]) -> Result<Profile> {
 
 /// Fills one device's tables. `time` is given the work, the rows and a deadline.
 fn kernels(
+    network_rows: &[usize],
     deadline: Instant,
     mut time: impl FnMut(Work, usize, Instant) -> Result<Timing>,
 ) -> Result<Kernels> {
@@ -52,19 +56,21 @@ fn kernels(
     let turn = || portion(deadline, 1.0 / 8.0);
     let mut by_rows = |work| sweep([ROWS], turn(), |[rows], deadline| time(work, rows, deadline));
     let (filter, top_k) = (by_rows(Work::Filter)?, by_rows(Work::TopK)?);
-    let mut by_width = |work: fn(usize) -> Work| {
-        sweep([ROWS, WIDTHS], turn(), |[rows, width], deadline| time(work(width), rows, deadline))
+    let mut by_width = |rows: &[usize], work: fn(usize) -> Work| {
+        sweep([rows, WIDTHS], turn(), |[rows, width], deadline| time(work(width), rows, deadline))
     };
     Ok(Kernels {
         filter,
         top_k,
-        element_wise: by_width(|width| Work::ElementWise { width })?,
-        transcendental: by_width(|width| Work::Transcendental { width, fused: false })?,
-        row_wise: by_width(|width| Work::RowWise { width })?,
-        distance_f32: by_width(|width| Work::Distance { width, double: false })?,
-        distance_f64: by_width(|width| Work::Distance { width, double: true })?,
-        matrix_product: sweep([ROWS, WIDTHS, OUTPUTS], deadline, |[rows, inputs, outputs], deadline| {
-            time(Work::MatrixProduct { inputs, outputs }, rows, deadline)
-        })?,
+        element_wise: by_width(network_rows, |width| Work::ElementWise { width })?,
+        transcendental: by_width(network_rows, |width| Work::Transcendental { width, fused: false })?,
+        row_wise: by_width(network_rows, |width| Work::RowWise { width })?,
+        distance_f32: by_width(ROWS, |width| Work::Distance { width, double: false })?,
+        distance_f64: by_width(ROWS, |width| Work::Distance { width, double: true })?,
+        matrix_product: sweep(
+            [network_rows, WIDTHS, OUTPUTS],
+            deadline,
+            |[rows, inputs, outputs], until| time(Work::MatrixProduct { inputs, outputs }, rows, until),
+        )?,
     })
 }

@@ -15,7 +15,7 @@ const RUNS_TO_BUDGET: f64 = MIN_RUNS as f64 + 1.0;
 
 /// How much longer repetition should make a run, for the difference to stand out from the noise.
 const CLEAR_DIFFERENCE_SECONDS: f64 = 500e-6;
-const MAX_EXTRA_REPEATS: usize = 16;
+const MAX_REPEATS: usize = 16;
 
 /// A difference is taken to be at least this much of the time that it is part of. Any less is noise.
 const SMALLEST_FRACTION: f64 = 0.05;
@@ -55,19 +55,23 @@ pub(super) fn without(whole: f64, part: f64) -> f64 {
     (whole - part).max(whole * SMALLEST_FRACTION)
 }
 
-/// What one more repeat of some work adds to a run, which leaves out all that a run does once.
+/// What some work adds to a run. Brief work is repeated within the run, and the difference divided.
 ///
-/// `time` is given the number of repeats and a deadline, and returns the seconds for a run.
+/// `time` is given the number of repeats, which may be 0, and a deadline. It returns the seconds for a run.
 pub(super) fn marginal(
     deadline: Instant,
     most_repeats: usize,
     mut time: impl FnMut(usize, Instant) -> Result<f64>,
 ) -> Result<Timing> {
-    let once = time(1, portion(deadline, 1.0 / 3.0))?;
-    let most = most_repeats.saturating_sub(1).clamp(1, MAX_EXTRA_REPEATS);
-    let extra = ((CLEAR_DIFFERENCE_SECONDS / once) as usize).clamp(1, most);
-    let repeated = time(1 + extra, deadline)?;
-    Ok(Timing { seconds: without(repeated, once) / extra as f64, effort: once + repeated })
+    let idle = time(0, portion(deadline, 0.25))?;
+    let once = time(1, portion(deadline, 0.5))?;
+    let seconds = without(once, idle);
+    let repeats = ((CLEAR_DIFFERENCE_SECONDS / seconds) as usize).min(most_repeats).min(MAX_REPEATS);
+    if repeats < 2 {
+        return Ok(Timing { seconds, effort: idle + once });
+    }
+    let repeated = time(repeats, deadline)?;
+    Ok(Timing { seconds: without(repeated, idle) / repeats as f64, effort: idle + once + repeated })
 }
 
 /// Times combinations of sizes from the smallest up, and leaves out those that would overrun the deadline or
