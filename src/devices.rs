@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion_predict_runtime::cuda::{self, DeviceInfo, Gpu, Usage};
 use datafusion_predict_runtime::placement::{Fingerprint, Obtained, Profile, Store};
-use datafusion_predict_runtime::{Error, ErrorKind, Result};
+use datafusion_predict_runtime::{Device, Error, ErrorKind, Result};
 use parking_lot::Mutex;
 
 pub(crate) struct Devices {
@@ -54,11 +54,9 @@ impl Devices {
     /// The GPU with this number, or else all that can run the kernels. There is at least one.
     pub fn usable(&self, wanted: Option<usize>) -> Result<Vec<Arc<Slot>>> {
         let mut slots = self.all()?;
-        let count = slots.len();
         slots.retain(|slot| wanted.is_none_or(|ordinal| slot.info.ordinal == ordinal));
         let Some(first) = slots.first().cloned() else {
-            let message =
-                format!("there is no cuda:{}; the GPUs end at cuda:{}", wanted.unwrap_or(0), count - 1);
+            let message = format!("there is no {}", Device::Cuda(wanted));
             return Err(Error::new(ErrorKind::Device, message));
         };
         slots.retain(|slot| slot.info.check_supported().is_ok());

@@ -1,1 +1,139 @@
-//! x
+//! What SQL cannot show: which buffers are shared, and the input types that no importer declares yet.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, DictionaryArray, FixedSizeListArray, Float32Array, Float64Array, Int32Array,
+    LargeListArray, ListArray, StringArray, UInt64Array,
+};
+use datafusion::arrow::datatypes::{Float32Type, Int8Type};
+use datafusion_predict_runtime::pipeline::Element;
+use datafusion_predict_runtime::{InputSpec, Layout, Meaning, Signature, ValueType, Values};
+
+use super::column::Column;
+use super::features::Features;
+use super::{Argument, Form, Staged};
+
+fn input(value_type: ValueType, width: usize, layout: Layout, accepts_missing: bool) -> InputSpec {
+    InputSpec { name: "input".to_owned(), value_type, width, layout, accepts_missing }
+}
+
+fn features(inputs: &[InputSpec], arrays: &[ArrayRef]) -> Result<Features, String> {
+    let signature = Signature {
+        inputs: inputs.to_vec(),
+        outputs: 1,
+        meaning: Meaning::Values,
+        labels: None,
+        assumptions: Vec::new(),
+    };
+    let arguments: Vec<Argument> =
+        arrays.iter().map(|array| Argument { name: "x", value: Arc::clone(array).into() }).collect();
+    Features::new("m", &signature, &arguments, arrays[0].len()).map_err(|problem| problem.into_message())
+}
+
+fn valid_rows(features: &Features) -> Vec<bool> {
+    features.nulls.iter().flatten().collect()
+}
+
+/// The same rows as each kind of list. Row `i` is `[2i, 2i + 1]`, or NULL if `i` is in `nulls`.
+fn lists(rows: usize, nulls: &[usize]) -> [ArrayRef; 3] {
+    let rows = || {
+        (0..rows).map(|i| (!nulls.contains(&i)).then_some([Some(2.0 * i as f32), Some(2.0 * i as f32 + 1.0)]))
+    };
+    [
+        Arc::new(ListArray::from_iter_primitive::<Float32Type, _, _>(rows())),
+        Arc::new(LargeListArray::from_iter_primitive::<Float32Type, _, _>(rows())),
+        Arc::new(FixedSizeListArray::from_iter_primitive::<Float32Type, _, _>(rows(), 2)),
+    ]
+}
+
+#[test]
+fn lists_of_f32_are_not_copied_even_if_sliced_or_with_a_null_row() {
+    for nulls in [&[][..], &[5]] {
+        for list in lists(12, nulls) {
+            let start =
+                Column::new(&list).unwrap().values.as_primitive::<Float32Type>().values()[6..].as_ptr();
+            let slice = list.slice(3, 8);
+            let features =
+                features(&[input(ValueType::F32, 2, Layout::Rows, false)], std::slice::from_ref(&slice))
+                    .unwrap();
+            features.with_values(|values| {
+                let [Values::F32(values)] = values else { panic!("{values:?}") };
+                assert_eq!(values.as_ptr(), start, "{}", list.data_type());
+                assert_eq!((values[0], values[values.len() - 1]), (6.0, 21.0));
+            });
+            assert_eq!(features.nulls.map_or(0, |mask| mask.null_count()), nulls.len());
+            if nulls.is_empty() {
+                let staged = Staged::new(&slice, Form::Floats(Element::F32)).unwrap().unwrap();
+                assert_eq!(staged.as_column().values.as_ptr(), start.cast());
+            }
+        }
+    }
+}
+
+#[test]
+fn many_null_rows_are_left_out() {
+    for list in lists(4, &[0, 2]) {
+        let features = features(&[input(ValueType::F32, 2, Layout::Rows, false)], &[list]).unwrap();
+        features.with_values(|values| assert_eq!(values, [Values::F32(&[2.0, 3.0, 6.0, 7.0])]));
+        assert_eq!(valid_rows(&features), [false, true, false, true]);
+    }
+}
+
+#[test]
+fn columns_are_dealt_to_typed_inputs_in_order() {
+    let inputs = [
+        input(ValueType::F64, 1, Layout::Rows, false),
+        input(ValueType::F32, 2, Layout::Columns, false),
+        input(ValueType::I64, 1, Layout::Rows, false),
+        input(ValueType::Text, 2, Layout::Rows, false),
+    ];
+    let own = Float32Array::from(vec![7.0, 8.0]);
+    let arrays: [ArrayRef; 5] = [
+        Arc::clone(&lists(2, &[])[0]),
+        Arc::new(own.clone()),
+        Arc::new(Int32Array::from(vec![-1, 16_777_217])),
+        Arc::new(StringArray::from(vec!["a", "b"])),
+        Arc::new(DictionaryArray::<Int8Type>::from_iter(["z", "y"])),
+    ];
+    features(&inputs, &arrays).unwrap().with_values(|values| {
+        let text = ["a", "z", "b", "y"].map(Some);
+        let expected = [
+            Values::F64(&[0.0, 2.0]),
+            Values::F32(&[1.0, 3.0]),
+            Values::F32(&[7.0, 8.0]),
+            Values::I64(&[-1, 16_777_217]),
+            Values::Text(&text),
+        ];
+        assert_eq!(values, expected);
+        assert!(matches!(values[2], Values::F32(column) if column.as_ptr() == own.values().as_ptr()));
+    });
+}
+
+#[test]
+fn a_null_is_missing_only_for_an_input_that_accepts_that() {
+    let inputs = [
+        input(ValueType::F64, 1, Layout::Rows, true),
+        input(ValueType::Text, 1, Layout::Rows, true),
+        input(ValueType::F32, 1, Layout::Rows, false),
+    ];
+    let arrays: [ArrayRef; 3] = [
+        Arc::new(Float64Array::from(vec![None, Some(1.0), Some(2.0)])),
+        Arc::new(StringArray::from(vec![Some("a"), None, Some("c")])),
+        Arc::new(Float32Array::from(vec![Some(4.0), Some(5.0), None])),
+    ];
+    let features = features(&inputs, &arrays).unwrap();
+    assert_eq!(valid_rows(&features), [true, true, false]);
+    features.with_values(|values| {
+        assert!(matches!(values[0], Values::F64([missing, 1.0]) if missing.is_nan()), "{values:?}");
+        assert_eq!(values[1..], [Values::Text(&[Some("a"), None]), Values::F32(&[4.0, 5.0])]);
+    });
+}
+
+#[test]
+fn an_integer_input_takes_nothing_that_it_cannot_hold() {
+    let integers = [input(ValueType::I64, 1, Layout::Rows, false)];
+    let error = |array: ArrayRef| features(&integers, &[array]).err().unwrap();
+    assert_eq!(error(Arc::new(Float64Array::from(vec![1.5]))), "'x' has type Float64, but m takes integers");
+    assert!(error(Arc::new(UInt64Array::from(vec![u64::MAX]))).contains("18446744073709551615"));
+}

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
@@ -17,7 +17,7 @@ use datafusion_predict_runtime::{Model, ModelSpec};
 
 use crate::PredictOptions;
 use crate::error::{InFunction, Problem, refuse};
-use crate::functions::{ModelUdf, check_assumptions, model_argument};
+use crate::functions::{DistanceUdf, ModelUdf, check_assumptions, model_argument};
 
 #[derive(Debug)]
 pub(super) struct BindModels;
@@ -31,13 +31,19 @@ impl AnalyzerRule for BindModels {
         let mut binder = Binder { options: PredictOptions::of(config), models: HashMap::new() };
         plan.transform_up_with_subqueries(|node| {
             let names = NamePreserver::new(&node);
-            let bound = node.map_expressions(|expr| {
+            let mut bind = |expr: Expr| {
                 let name = names.save(&expr);
                 Ok(expr.transform_up(|expr| binder.bind(expr))?.update_data(|expr| name.restore(expr)))
+            };
+            let bound = node.map_expressions(|expr| match expr {
+                // It is its members that name columns.
+                Expr::GroupingSet(_) => expr.map_children(&mut bind),
+                _ => bind(expr),
             })?;
             if bound.transformed {
                 check_result_types(&bound.data)?;
             }
+            check_arguments(&bound.data)?;
             Ok(bound)
         })
         .data()
@@ -80,6 +86,19 @@ fn model_call(expr: &Expr) -> Option<(&ModelUdf, &[Expr])> {
         Expr::Alias(alias) => model_call(&alias.expr),
         _ => None,
     }
+}
+
+/// DataFusion does not work out the type of a sort key until it builds the operator, which `EXPLAIN` survives.
+fn check_arguments(plan: &LogicalPlan) -> Result<()> {
+    let LogicalPlan::Sort(sort) = plan else { return Ok(()) };
+    let check = |expr: &Expr| {
+        let is_distance = matches!(expr, Expr::ScalarFunction(call) if call.func.inner().is::<DistanceUdf>());
+        if is_distance || model_call(expr).is_some() {
+            expr.to_field(sort.input.schema())?;
+        }
+        Ok(TreeNodeRecursion::Continue)
+    };
+    sort.expr.iter().try_for_each(|key| key.expr.apply(check).map(drop))
 }
 
 /// A stored plan has promised its column types, which a replaced model may no longer give.

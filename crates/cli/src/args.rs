@@ -72,7 +72,9 @@ pub fn parse() -> (Cli, Vec<Source>) {
     let sources = sources(&cli.shell, &matches);
     // Not left to clap, which would also refuse `--profile` before the subcommand.
     if cli.tool.is_some() && !sources.is_empty() {
-        Cli::command().error(ErrorKind::ArgumentConflict, "-c and -f cannot be used with a subcommand").exit();
+        Cli::command()
+            .error(ErrorKind::ArgumentConflict, "-c and -f cannot be used with a subcommand")
+            .exit();
     }
     (cli, sources)
 }

@@ -112,7 +112,7 @@ fn estimates(placement: &Placement, assumed_rows: Option<usize>) -> Option<Estim
 
 fn note(obstacle: &Obstacle) -> Option<String> {
     match obstacle {
-        Obstacle::TooLarge => Some("it is too large for the GPU's memory".to_owned()),
+        Obstacle::TooLarge => Some("a layer is too large for the GPU's memory".to_owned()),
         Obstacle::CrowdedOut => Some("the GPU's memory is taken by other weights".to_owned()),
         Obstacle::NoGpu | Obstacle::NoKernel => None,
     }

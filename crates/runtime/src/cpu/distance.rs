@@ -157,7 +157,8 @@ fn wide_totals<T: Float>(metric: Metric, (a, b): (&[T], &[T])) -> [f64; 3] {
 #[inline(always)]
 fn finish(metric: Metric, [main, left_norm, right_norm]: [f64; 3]) -> Option<f64> {
     let distance = match metric {
-        Metric::L2 => main.sqrt(),
+        // The compiler takes a root's NaN to be as good as any other, and would drop the check below.
+        Metric::L2 => main.sqrt().abs(),
         Metric::InnerProduct => main,
         Metric::Cosine if left_norm == 0.0 || right_norm == 0.0 => return None,
         Metric::Cosine => {

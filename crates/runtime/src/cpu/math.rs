@@ -1,6 +1,7 @@
 //! Transcendental functions on vectors. Every lane goes through the same instructions, and NaN gives NaN.
 //!
-//! The tests hold each function within 1e-6 of its f64 value: relatively, except for GELU.
+//! The tests hold each function within 1e-6 of its f64 value: relatively, except for GELU and for the tail below
+//! -88.7, where sigmoid and SiLU give 0.
 
 use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
 
@@ -21,17 +22,25 @@ impl<S: Simd> Math<S> {
         self.0.splat_f32s(value)
     }
 
+    /// `if a < b { less } else { other }`. pulp's own `select_f32s` is not always inlined, and then runs
+    /// without the kernel's instruction set.
+    #[inline(always)]
+    fn if_less(self, a: S::f32s, b: S::f32s, less: S::f32s, other: S::f32s) -> S::f32s {
+        let (simd, mask) = (self.0, self.0.less_than_f32s(a, b));
+        bytemuck::cast(simd.select_u32s(mask, bytemuck::cast(less), bytemuck::cast(other)))
+    }
+
     /// `if x < 0 { negative } else { other }`. A SIMD `max` would drop a NaN on some processors.
     #[inline(always)]
     fn if_negative(self, x: S::f32s, negative: S::f32s, other: S::f32s) -> S::f32s {
-        self.0.select_f32s(self.0.less_than_f32s(x, self.splat(0.0)), negative, other)
+        self.if_less(x, self.splat(0.0), negative, other)
     }
 
     #[inline(always)]
     fn clamp(self, x: S::f32s, low: f32, high: f32) -> S::f32s {
-        let (simd, low, high) = (self.0, self.splat(low), self.splat(high));
-        let x = simd.select_f32s(simd.less_than_f32s(x, low), low, x);
-        simd.select_f32s(simd.less_than_f32s(high, x), high, x)
+        let (low, high) = (self.splat(low), self.splat(high));
+        let x = self.if_less(x, low, low, x);
+        self.if_less(high, x, high, x)
     }
 
     /// Horner's rule, highest power first.

@@ -171,7 +171,6 @@ fn the_nan_of_a_cosine_distance_or_an_inner_product_is_positive() {
 }
 
 #[test]
-#[ignore = "fails: the compiler drops the kernel's NaN check after a square root"]
 fn the_nan_of_an_l2_distance_is_positive() {
     assert!(with_a_nan(L2).all(f64::is_sign_positive));
 }

@@ -1,0 +1,59 @@
+//! `docs/functions.md` is generated from the functions' own documentation. `UPDATE_DOCS=1 cargo test` rewrites it.
+
+use std::fmt::Write;
+
+use datafusion::config::ExtensionOptions;
+use datafusion_predict::{Engine, PredictOptions};
+
+use crate::support::session::Session;
+
+const PAGE: &str = "docs/functions.md";
+
+fn page() -> Result<String, std::fmt::Error> {
+    let mut page = "# Function reference\n\n<!-- Generated from the source: UPDATE_DOCS=1 cargo test -->\n\n\
+                    [SQL](sql.md) has the rules that the functions share, and the table functions.\n"
+        .to_owned();
+    let mut section = "";
+    for function in Engine::new().scalar_functions() {
+        let documentation = function.documentation().unwrap();
+        if section != documentation.doc_section.label {
+            section = documentation.doc_section.label;
+            writeln!(page, "\n## {section}")?;
+            documentation.doc_section.description.iter().try_for_each(|text| writeln!(page, "\n{text}"))?;
+        }
+        writeln!(page, "\n### `{}`\n\n{}", documentation.syntax_example, documentation.description)?;
+        function.aliases().iter().try_for_each(|alias| writeln!(page, "\n`{alias}` is an alias."))?;
+        if let Some(arguments) = &documentation.arguments {
+            writeln!(page)?;
+            arguments.iter().try_for_each(|(name, text)| writeln!(page, "- **{name}**: {text}"))?;
+        }
+        writeln!(page, "\n```sql\n{};\n```", documentation.sql_example.as_ref().unwrap())?;
+    }
+    writeln!(
+        page,
+        "\n## Settings\n\nChange one with `SET predict.device = 'cpu'`, and read it with `SHOW predict.device`."
+    )?;
+    writeln!(page, "\n| Setting | Default | Meaning |\n| --- | --- | --- |")?;
+    for entry in PredictOptions::default().entries() {
+        writeln!(page, "| `{}` | `{}` | {} |", entry.key, entry.value.unwrap(), entry.description)?;
+    }
+    Ok(page)
+}
+
+#[test]
+fn the_page_is_current() {
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        std::fs::write(PAGE, page().unwrap()).unwrap();
+    }
+    let committed = std::fs::read_to_string(PAGE).unwrap().replace("\r\n", "\n");
+    assert_eq!(committed, page().unwrap(), "run UPDATE_DOCS=1 cargo test");
+}
+
+#[tokio::test]
+async fn every_example_returns_rows() {
+    let session = Session::on("cpu").await;
+    for function in session.engine.scalar_functions() {
+        let example = function.documentation().unwrap().sql_example.as_ref().unwrap();
+        assert!(!session.rows(example).await.is_empty(), "{example}");
+    }
+}

@@ -1,0 +1,163 @@
+//! Work that was meant for a GPU and cannot run there.
+
+use cuda_sim::Simulator;
+
+use crate::driver::{
+    ANSWER, EVERY_ROW, OUT_OF_MEMORY, QUERY, UNKNOWN_ERROR, assert_no_query_memory, every_row, on_any_gpu,
+    on_simulator, session,
+};
+
+const FORBIDDEN: &str = "cannot run on the GPU, and predict.gpu_fallback is false";
+
+#[test]
+fn without_a_usable_driver_the_plan_says_why_it_is_on_the_cpu() {
+    let no_device: fn(&Simulator) = |simulator| simulator.set_devices(0);
+    let old_driver: fn(&Simulator) = |simulator| simulator.set_driver_version(11_080);
+    for (spoil, reason) in
+        [(no_device, "the CUDA driver found no device"), (old_driver, "the driver supports CUDA 11.8")]
+    {
+        on_simulator(async |simulator| {
+            spoil(simulator);
+            let session = session().await;
+            session.assert_error(QUERY, &format!("{FORBIDDEN}: {reason}")).await;
+            assert!(
+                session.rows(&format!("EXPLAIN {QUERY}")).await[1].contains(&format!("on_cpu=[{reason}"))
+            );
+
+            session.set("predict.gpu_fallback", true).await;
+            let outcome = session.run(QUERY).await;
+            assert_eq!(outcome.rows(), ANSWER);
+            assert_eq!([outcome.metric("fallbacks"), outcome.metric("cpu_rows")], [1, 2990]);
+
+            // Under `auto` nothing was meant for a GPU.
+            session.set("predict.gpu_fallback", false).await;
+            session.set("predict.device", "auto").await;
+            let outcome = session.run(QUERY).await;
+            assert_eq!(
+                (outcome.rows(), outcome.metric("fallbacks")),
+                (ANSWER.map(str::to_owned).to_vec(), 0)
+            );
+            assert!(outcome.explained().contains(reason));
+        });
+    }
+}
+
+#[test]
+fn vectors_of_several_lengths_run_on_the_cpu() {
+    on_any_gpu(async || {
+        let session = session().await;
+        session.run("CREATE TABLE pairs (v FLOAT[], w FLOAT[]) AS VALUES ([0], [2]), ([0, 0], [3, 4])").await;
+        let sql = "SELECT l2_distance(v, w) FROM pairs";
+        session.assert_error(sql, &format!("{FORBIDDEN}: v@0: it has lists of 1 and of 2 values")).await;
+        session.set("predict.gpu_fallback", true).await;
+        let outcome = session.run(sql).await;
+        assert_eq!(outcome.rows(), ["2.0", "5.0"]);
+        assert_eq!(["fallbacks", "cpu_rows", "gpu_rows"].map(|name| outcome.metric(name)), [1, 2, 0]);
+    });
+}
+
+#[test]
+fn a_full_device_gets_smaller_batches_before_it_is_given_up() {
+    on_any_gpu(async || {
+        let session = session().await;
+        session.set("predict.gpu_memory_limit", "8K").await;
+        let outcome = session.run(EVERY_ROW).await;
+        assert_eq!(outcome.rows(), every_row());
+        assert_eq!(outcome.metric("gpu_rows"), 3000);
+        assert!(outcome.metric("retries") > 0 && outcome.metric("jobs") > 6);
+
+        session.set("predict.gpu_memory_limit", "100").await;
+        session.assert_error(EVERY_ROW, "and the limit is 100").await;
+        session.set("predict.gpu_fallback", true).await;
+        let outcome = session.run(EVERY_ROW).await;
+        assert_eq!(outcome.rows(), every_row());
+        assert_eq!(["fallbacks", "cpu_rows", "gpu_rows"].map(|name| outcome.metric(name)), [3, 3000, 0]);
+    });
+}
+
+#[test]
+fn ties_that_do_not_fit_get_smaller_batches_too() {
+    on_any_gpu(async || {
+        let session = session().await;
+        let sql = "SELECT id FROM t ORDER BY predict_value('$TMP/sum', a * 0, 0, 0), id DESC LIMIT 2";
+        for kilobytes in (40..120).step_by(8) {
+            session.set("predict.gpu_memory_limit", format!("{kilobytes}K")).await;
+            let outcome = session.run(sql).await;
+            assert_eq!(outcome.rows(), ["2999", "2998"]);
+            assert_eq!((outcome.count("GpuTopKExec"), outcome.metric("gpu_rows")), (1, 3000));
+        }
+    });
+}
+
+/// Each call of a query on a new engine fails in turn: once, or from then on as if the device were lost.
+#[test]
+fn a_failure_at_any_driver_call_gives_the_right_rows_or_a_clean_error() {
+    on_simulator(async |simulator| {
+        let sql = "SELECT predict_value('$TMP/sum', a, 0, 0) FROM t WHERE id > 10 AND id % 10 = 0";
+        let sql = &format!("SELECT * FROM ({sql}) AS s(p) WHERE p < 2500");
+        let expected = Vec::from_iter((2..250).map(|tens| format!("{}.5", tens * 10)));
+        let session = session().await;
+        let fresh = || {
+            simulator.clear_failures();
+            datafusion_predict::Engine::new().register(&session.ctx).unwrap();
+            assert_eq!(simulator.used_bytes(), 0, "the engine before has leaked");
+        };
+        let before = simulator.calls();
+        fresh();
+        assert_eq!(session.run(sql).await.metric("fallbacks"), 0);
+        let calls = simulator.calls() - before;
+
+        let (mut fallbacks, mut errors) = (0, 0);
+        for call in 1..=calls {
+            let lost = call % 2 == 0;
+            for (may_fall_back, code) in
+                [(true, UNKNOWN_ERROR), (true, OUT_OF_MEMORY), (false, UNKNOWN_ERROR)]
+            {
+                fresh();
+                session.set("predict.gpu_fallback", may_fall_back).await;
+                if lost ^ may_fall_back {
+                    simulator.fail_from_call(call, code)
+                } else {
+                    simulator.fail_call(call, code)
+                }
+                match session.try_run(sql).await {
+                    Ok(outcome) => {
+                        assert_eq!(outcome.rows(), expected, "call {call}");
+                        assert!(may_fall_back || outcome.metric("cpu_rows") == 0, "call {call}");
+                        fallbacks += u64::from(outcome.metric("fallbacks") > 0);
+                    }
+                    Err(error) => {
+                        assert!(
+                            !may_fall_back && error.to_string().contains(FORBIDDEN),
+                            "call {call}: {error}"
+                        );
+                        errors += 1;
+                    }
+                }
+                simulator.clear_failures();
+                assert_no_query_memory(&session).await;
+            }
+        }
+        assert!(
+            fallbacks > calls / 2 && errors > calls / 2,
+            "{fallbacks} fallbacks, {errors} errors, {calls} calls"
+        );
+    });
+}
+
+#[test]
+fn the_next_query_uses_a_device_that_has_come_back() {
+    on_simulator(async |simulator| {
+        let session = session().await;
+        simulator.fail_from_call(1, UNKNOWN_ERROR);
+        session.assert_error(QUERY, FORBIDDEN).await;
+        simulator.clear_failures();
+        assert_eq!(session.rows(QUERY).await, ANSWER);
+
+        const ILLEGAL_ADDRESS: i32 = 700;
+        simulator.fail_from_call(20, ILLEGAL_ADDRESS);
+        session.assert_error(QUERY, FORBIDDEN).await;
+        simulator.clear_failures();
+        assert_eq!(session.run(QUERY).await.metric("gpu_rows"), 3000);
+    });
+}

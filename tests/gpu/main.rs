@@ -1,0 +1,15 @@
+//! Tests of the GPU operators. They run on the simulated driver or, with `DFPREDICT_TEST_REAL_GPU=1`, on the
+//! machine's own, where those that have to control the driver return at once.
+
+#![cfg(target_os = "linux")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod driver;
+
+mod copies;
+mod fallback;
+mod memory;
+mod placement;
+mod sql;

@@ -1,0 +1,124 @@
+//! `predict.device = 'auto'`.
+
+use std::sync::Arc;
+
+use datafusion_predict::Engine;
+use datafusion_predict_runtime::placement::{Fingerprint, Profile, Rates, Store};
+
+use crate::driver::{ANSWER, QUERY, UNKNOWN_ERROR, figure, on_any_gpu, on_simulator, with_table};
+use crate::support::random::compare_with_stock;
+use crate::support::session::Session;
+use crate::support::slt;
+
+/// A GPU that is a hundred times as fast as a core, on an ordinary bus.
+const CHEAP_TRANSFERS: Rates = Rates {
+    cpu_multiply_adds: 2e10,
+    gpu_multiply_adds: 2e12,
+    bytes_per_second: 1e10,
+    latency_seconds: 1e-5,
+    launch_seconds: 5e-6,
+};
+const DEAR_TRANSFERS: Rates = Rates { bytes_per_second: 1e6, ..CHEAP_TRANSFERS };
+
+async fn with_profile(rates: Rates) -> Session {
+    let session = Session::on("auto").await;
+    session.set("predict.gpu_fallback", false).await;
+    let profile = Profile::from_rates(Fingerprint::current(), rates).unwrap();
+    Store::at(session.folder.path().join("profile.json")).save(&profile).unwrap();
+    session
+}
+
+#[test]
+fn sqllogictests() {
+    on_simulator(async |_| {
+        for file in slt::files("auto") {
+            let rates = match file.file_stem().unwrap().to_str().unwrap() {
+                "cheap_transfers" => CHEAP_TRANSFERS,
+                "dear_transfers" => DEAR_TRANSFERS,
+                other => panic!("there is no profile called {other}"),
+            };
+            let session = Arc::new(with_profile(rates).await);
+            slt::run_file(&file, &session, |_, outcome| assert_eq!(outcome.metric("fallbacks"), 0)).await;
+            assert!(figure(&session, "kernel_launches").await > 0);
+        }
+    });
+}
+
+/// With these rates, the tiny models and the filters of the random queries are near the point where a GPU pays.
+#[test]
+fn random_queries_agree_with_stock_datafusion_wherever_their_parts_run() {
+    on_any_gpu(async || {
+        let rates =
+            Rates { cpu_multiply_adds: 1e7, bytes_per_second: 4e7, launch_seconds: 1e-6, ..CHEAP_TRANSFERS };
+        let session = with_profile(rates).await;
+        session.set("predict.gpu_fallback", true).await;
+        let (mut on_cpu, mut on_gpu, mut on_both) = (0, 0, 0);
+        for seed in 200..220 {
+            for outcome in compare_with_stock(&session, seed).await {
+                let (cpu, gpu) = (outcome.count("PredictExec") > 0, outcome.metric("kernel_launches") > 0);
+                *if cpu && gpu {
+                    &mut on_both
+                } else if gpu {
+                    &mut on_gpu
+                } else {
+                    &mut on_cpu
+                } += 1;
+            }
+        }
+        assert!(
+            on_cpu >= 5 && on_gpu >= 5 && on_both >= 5,
+            "{on_cpu} on the CPU, {on_gpu} on the GPU, {on_both} on both"
+        );
+    });
+}
+
+#[test]
+fn a_profile_is_measured_when_it_is_first_needed_and_then_reused() {
+    on_simulator(async |simulator| {
+        let session = with_table(Session::on("auto").await).await;
+        let path = session.folder.path().join("profile.json");
+        session.run("SELECT id FROM t WHERE id > 5").await;
+        session.run("SELECT predict('$TMP/sum#device=cpu', a, a, a) FROM t").await;
+        assert_eq!(simulator.calls(), 0, "nothing has needed a GPU yet");
+
+        let explain = async || session.rows(&format!("EXPLAIN {QUERY}")).await[1].clone();
+        let plan = explain().await;
+        assert!(plan.contains("cpu_cost=") && plan.contains("gpu_cost="), "{plan}");
+        let (measured, saved) = (simulator.launches(), std::fs::read(&path).unwrap());
+        assert!(measured > 0);
+
+        Engine::with_profile_path(&path).register(&session.ctx).unwrap();
+        assert_eq!(explain().await, plan);
+        assert_eq!((simulator.launches(), &std::fs::read(&path).unwrap()), (measured, &saved));
+
+        simulator.set_device_name("Another GPU");
+        Engine::with_profile_path(&path).register(&session.ctx).unwrap();
+        assert_eq!(session.rows(QUERY).await, ANSWER);
+        assert!(simulator.launches() > measured);
+        assert!(std::fs::read_to_string(&path).unwrap().contains("Another GPU"));
+    });
+}
+
+#[test]
+fn a_machine_with_no_gpu_measures_nothing() {
+    on_simulator(async |simulator| {
+        simulator.set_devices(0);
+        let session = with_table(Session::on("auto").await).await;
+        assert_eq!(session.rows(QUERY).await, ANSWER);
+        let calls = simulator.calls();
+        assert_eq!(session.rows(QUERY).await, ANSWER);
+        assert_eq!(simulator.calls(), calls, "the driver is asked once");
+        assert!(!session.folder.path().join("profile.json").exists());
+    });
+}
+
+#[test]
+fn a_gpu_that_fails_its_calibration_is_not_used() {
+    on_simulator(async |simulator| {
+        let session = with_table(Session::on("auto").await).await;
+        simulator.fail_from_call(60, UNKNOWN_ERROR);
+        let outcome = session.run(QUERY).await;
+        assert_eq!((outcome.rows(), outcome.count("PredictExec")), (ANSWER.map(str::to_owned).to_vec(), 1));
+        assert!(outcome.explained().contains("CUDA_ERROR_UNKNOWN"), "{}", outcome.explained());
+    });
+}

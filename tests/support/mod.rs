@@ -1,0 +1,6 @@
+//! What the CPU tests and the GPU tests share. Paths are relative to the repository root.
+
+pub mod fixtures;
+pub mod random;
+pub mod session;
+pub mod slt;
