@@ -30,10 +30,11 @@ impl Run {
     }
 }
 
-/// The shell, started in the repository root with all three streams piped.
+/// The shell, started in the repository root with all three streams piped and any GPU hidden.
 pub fn command(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_dfpredict"));
     command.args(args).current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
+    command.env("CUDA_VISIBLE_DEVICES", "");
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }

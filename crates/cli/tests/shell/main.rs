@@ -1,6 +1,7 @@
 //! Runs the `dfpredict` binary as a user would.
 
 mod arguments;
+mod devices;
 mod formats;
 mod harness;
 mod models;

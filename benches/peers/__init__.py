@@ -1,0 +1,1 @@
+"""Times dfpredict beside the libraries that its users would otherwise call."""

@@ -1,0 +1,77 @@
+"""Random tables and PyTorch networks, saved as their users would save them."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from safetensors.torch import save_file
+
+from .shell import Shell
+from .timing import Floats
+
+ROW_GROUPS = 32
+
+
+@dataclass(frozen=True)
+class Network:
+    widths: tuple[int, ...]
+    rows: int
+    activation: str = "relu"
+
+    @property
+    def name(self) -> str:
+        shape = "-".join(map(str, self.widths))
+        suffix = "" if self.activation == "relu" else f" {self.activation}"
+        return f"{shape}{suffix}, {self.rows:,} rows"
+
+    def module(self) -> torch.nn.Sequential:
+        torch.manual_seed(0)
+        between = {"relu": torch.nn.ReLU, "gelu": torch.nn.GELU}[self.activation]
+        linears = [torch.nn.Linear(*pair) for pair in pairwise(self.widths)]
+        # Away from zero, so that a relative tolerance on the outputs means something.
+        torch.nn.init.constant_(linears[-1].bias, 1.0)
+        layers = [layer for linear in linears for layer in (linear, between())]
+        return torch.nn.Sequential(*layers[:-1]).eval().requires_grad_(False)
+
+    def save(self, folder: Path) -> Path:
+        path = folder / "model.safetensors"
+        save_file(self.module().state_dict(), path, metadata={"activation": self.activation})
+        return path
+
+
+SMALL = Network((32, 64, 32, 1), 2_000_000)
+MEDIUM = Network((128, 256, 128, 1), 500_000)
+LARGE = Network((768, 1024, 1024, 1), 40_000)
+
+
+def random_rows(rows: int, width: int) -> Floats:
+    return np.random.default_rng(width).standard_normal((rows, width), dtype=np.float32)
+
+
+def as_table(rows: Floats, as_columns: bool = False) -> pa.Table:
+    """`id` and either the list `v` or the columns `f0`, `f1` and so on."""
+    columns = {"id": pa.array(np.arange(len(rows)))}
+    if as_columns:
+        columns |= {f"f{index}": pa.array(column) for index, column in enumerate(rows.T)}
+    else:
+        columns["v"] = pa.FixedSizeListArray.from_arrays(rows.reshape(-1), rows.shape[1])
+    return pa.table(columns)
+
+
+def write_parquet(path: Path, table: pa.Table, copies: int = 1) -> Path:
+    with pq.ParquetWriter(path, table.schema, use_dictionary=False) as writer:
+        for _ in range(copies):
+            writer.write_table(table, row_group_size=-(-len(table) // ROW_GROUPS))
+    return path
+
+
+def check_rows(shell: Shell, call: str, network: Network, rows: Floats) -> None:
+    """An average could hide wrong rows, so the first ones of `t` are compared with PyTorch's."""
+    count = min(1000, len(rows))
+    lines = shell.query(f"SELECT {call} FROM t WHERE id < {count} ORDER BY id", rows=count)
+    expected = network.module()(torch.from_numpy(rows[:count])).numpy().ravel()
+    np.testing.assert_allclose(np.array(lines, dtype=np.float64), expected, rtol=1e-4, atol=1e-5)
