@@ -14,7 +14,7 @@ from .shell import Shell, started
 from .timing import Floats, Run, fastest, in_chunks, race, report
 from .workloads import Network, as_table, check_rows, random_rows, write_parquet
 
-CHUNKS = (128, 512, 2048, 8192, 32768)
+CHUNKS = (256, 1024, 4096, 16384)
 TOLERANCE = 1e-5
 
 
@@ -114,7 +114,7 @@ def from_parquet(
         else:
             blocks = [chunk.values.to_numpy() for chunk in read["v"].chunks]
         rows = np.concatenate(blocks).reshape(-1, network.widths[0])
-        return mean(score, rows, 512, threads)
+        return mean(score, rows, 4096, threads)
 
     peer = "pyarrow and ONNX Runtime"
     with started(program, threads, "cpu") as shell:

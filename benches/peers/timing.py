@@ -24,13 +24,14 @@ def seconds(run: Run) -> float:
 
 
 def fastest(variants: Mapping[str, Run]) -> tuple[str, Run]:
-    """The best way to call one peer."""
-
-    def best_of_two(name: str) -> float:
-        time.sleep(SETTLE_SECONDS)
-        return min(seconds(variants[name]) for _ in range(2))
-
-    name = min(variants, key=best_of_two)
+    """The best way to call one peer. After each round, the slower half drops out."""
+    best = dict.fromkeys(variants, float("inf"))
+    while len(best) > 1:
+        for name in best:
+            time.sleep(SETTLE_SECONDS)
+            best[name] = min(best[name], seconds(variants[name]))
+        best = dict(sorted(best.items(), key=lambda entry: entry[1])[: (len(best) + 1) // 2])
+    [name] = best
     return name, variants[name]
 
 
@@ -45,7 +46,8 @@ def race(contenders: Mapping[str, Run], rounds: int, tolerance: float) -> dict[s
     for _ in range(rounds):
         for name, run in contenders.items():
             time.sleep(SETTLE_SECONDS)
-            run()
+            if times[name] and times[name][0] < SETTLE_SECONDS:
+                run()  # Waking its threads would be much of so short a time.
             times[name].append(seconds(run))
     return {name: statistics.median(samples) for name, samples in times.items()}
 

@@ -3,18 +3,17 @@
 //! Sums are formed in the precision of the data, from differences for L2 so that nothing cancels. An f32 row
 //! whose sum overflowed or may have underflowed is done again in f64.
 
+use bytemuck::{Pod, Zeroable};
 use pulp::{Simd, WithSimd};
 
 use super::Cpu;
-use super::isa::prefetch;
+use super::tail::Tail;
 use crate::error::bail;
 use crate::{Metric, Result, SMALLEST_TRUSTED_SUM};
 
 /// Rows that are summed side by side. They are taken far apart, because one core reads memory faster from
 /// several streams than from one.
 const STREAMS: usize = 4;
-/// How far ahead of each stream to ask for memory.
-const PREFETCH_BYTES: usize = 1024;
 
 /// One side of a comparison.
 #[derive(Clone, Copy, Debug)]
@@ -85,6 +84,7 @@ impl<T: Float> Distances<'_, T> {
         let Self { left, right, width, output, undefined, .. } = self;
         let lanes = size_of::<T::Vector<S>>() / size_of::<T>();
         let (whole, count) = (width / lanes, output.len());
+        let tail = Tail::<S>::new::<T>(width);
         let spacing = count.div_ceil(STREAMS);
         for first in 0..spacing {
             let mut pairs = [(&left.0[..0], &right.0[..0]); STREAMS];
@@ -92,18 +92,16 @@ impl<T: Float> Distances<'_, T> {
                 let row = (first + stream * spacing).min(count - 1);
                 *pair = (&left.0[row * left.1..][..width], &right.0[row * right.1..][..width]);
             }
-            let mut sums = [[T::load(simd, &[]); 3]; STREAMS];
+            let mut sums = [[T::Vector::<S>::zeroed(); 3]; STREAMS];
             for position in 0..whole {
                 for (sums, (a, b)) in sums.iter_mut().zip(pairs) {
-                    let (a, b) = (&T::vectors::<S>(a)[position], &T::vectors::<S>(b)[position]);
-                    prefetch(std::ptr::from_ref(a).wrapping_byte_add(PREFETCH_BYTES));
-                    accumulate::<T, S>(simd, metric, sums, *a, *b);
+                    let (a, b) = (T::vectors::<S>(a)[position], T::vectors::<S>(b)[position]);
+                    accumulate::<T, S>(simd, metric, sums, a, b);
                 }
             }
-            if whole * lanes < width {
+            if tail.exists() {
                 for (sums, (a, b)) in sums.iter_mut().zip(pairs) {
-                    let (a, b) = (T::load(simd, &a[whole * lanes..]), T::load(simd, &b[whole * lanes..]));
-                    accumulate::<T, S>(simd, metric, sums, a, b);
+                    accumulate::<T, S>(simd, metric, sums, tail.load(simd, a), tail.load(simd, b));
                 }
             }
             for stream in 0..STREAMS {
@@ -174,13 +172,11 @@ fn finish(metric: Metric, [main, left_norm, right_norm]: [f64; 3]) -> Option<f64
 
 /// `f32` or `f64`, with the vector operations that distances need.
 #[allow(missing_docs)]
-pub trait Float: Copy + Into<f64> + 'static {
-    type Vector<S: Simd>: Copy;
+pub trait Float: Pod + Into<f64> {
+    type Vector<S: Simd>: Pod;
     /// Not generic, so that the kernels are compiled here, with this crate's optimisation level.
     fn run(cpu: &Cpu, kernel: Distances<Self>);
     fn vectors<S: Simd>(values: &[Self]) -> &[Self::Vector<S>];
-    /// Fewer values than fill a vector, and then zeros.
-    fn load<S: Simd>(simd: S, values: &[Self]) -> Self::Vector<S>;
     fn sub<S: Simd>(simd: S, a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Vector<S>;
     fn mul_add<S: Simd>(
         simd: S,
@@ -194,7 +190,7 @@ pub trait Float: Copy + Into<f64> + 'static {
 }
 
 macro_rules! float {
-    ($type:ty, $vector:ident, $split:ident, $load:ident, $sub:ident, $mul_add:ident, $total:ident, $trusts:expr) => {
+    ($type:ty, $vector:ident, $split:ident, $sub:ident, $mul_add:ident, $total:ident, $trusts:expr) => {
         impl Float for $type {
             type Vector<S: Simd> = S::$vector;
             #[inline(never)]
@@ -204,10 +200,6 @@ macro_rules! float {
             #[inline(always)]
             fn vectors<S: Simd>(values: &[Self]) -> &[S::$vector] {
                 S::$split(values).0
-            }
-            #[inline(always)]
-            fn load<S: Simd>(simd: S, values: &[Self]) -> S::$vector {
-                if values.is_empty() { bytemuck::Zeroable::zeroed() } else { simd.$load(values) }
             }
             #[inline(always)]
             fn sub<S: Simd>(simd: S, a: S::$vector, b: S::$vector) -> S::$vector {
@@ -229,7 +221,7 @@ macro_rules! float {
     };
 }
 
-float!(f32, f32s, as_simd_f32s, partial_load_f32s, sub_f32s, mul_add_e_f32s, reduce_sum_f32s, |sum: f64| {
+float!(f32, f32s, as_simd_f32s, sub_f32s, mul_add_e_f32s, reduce_sum_f32s, |sum: f64| {
     (f64::from(SMALLEST_TRUSTED_SUM)..f64::INFINITY).contains(&sum.abs())
 });
-float!(f64, f64s, as_simd_f64s, partial_load_f64s, sub_f64s, mul_add_e_f64s, reduce_sum_f64s, |_| true);
+float!(f64, f64s, as_simd_f64s, sub_f64s, mul_add_e_f64s, reduce_sum_f64s, |_| true);

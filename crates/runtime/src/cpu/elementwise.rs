@@ -48,6 +48,21 @@ impl WithSimd for Activate<'_> {
     }
 }
 
+/// Replaces every NaN by [`f32::NAN`].
+pub(super) struct OneNan<'a>(pub &'a mut [f32]);
+
+impl WithSimd for OneNan<'_> {
+    type Output = ();
+
+    /// The search has no branch, so it is vectorised, and it seldom finds anything.
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, _: S) {
+        if self.0.iter().fold(false, |found, x| found | x.is_nan()) {
+            self.0.iter_mut().filter(|x| x.is_nan()).for_each(|x| *x = f32::NAN);
+        }
+    }
+}
+
 /// `x * scale + shift` for each row.
 pub(super) struct ScaleAndShift<'a> {
     pub scale: &'a [f32],

@@ -15,8 +15,13 @@ use crate::graph::Linear;
 /// A tile of rows that is a multiple of this leaves no block of any shape partly empty.
 pub(super) const ROW_MULTIPLE: usize = 24;
 
-/// The weights, in f32, that every row of a tile is run against before the next ones are read.
-const SLAB: usize = 8 * 1024;
+/// Every row of a tile is run against a slab of weights before the next slab is read. This many f32 for each
+/// register make a slab half of a level 1 cache with 16 registers, and deep enough for the wider panels of 32.
+const SLAB_PER_REGISTER: usize = 256;
+/// A layer with more weights than this is not in the level 2 cache, so its next slab is fetched ahead.
+const CACHED_WEIGHTS: usize = 64 << 10;
+/// The inputs that one turn of the inner loop takes.
+const UNROLL: usize = 4;
 
 pub(super) struct PackedLinear {
     /// Panel after panel; within one, input after input.
@@ -96,7 +101,7 @@ impl WithSimd for MatrixProduct<'_> {
     #[inline(always)]
     fn with_simd<S: Simd>(mut self, simd: S) {
         let (layer, input) = (self.layer, self.input);
-        // The unchecked accesses in `block` rest on these.
+        // The unchecked accesses in `panel` rest on these.
         assert_eq!(layer.lanes, S::F32_LANES);
         assert!(input.rows > 0 && input.values.len() >= (input.rows - 1) * input.stride + layer.inputs);
         assert!(
@@ -108,7 +113,8 @@ impl WithSimd for MatrixProduct<'_> {
             match (vectors, S::REGISTER_COUNT >= 32) {
                 (1, _) => self.panel::<S, 8, 1>(simd, column),
                 (2, false) => self.panel::<S, 6, 2>(simd, column),
-                (_, false) => self.panel::<S, 4, 3>(simd, column),
+                // Four rows would need every register, and the compiler then spills.
+                (_, false) => self.panel::<S, 3, 3>(simd, column),
                 (2, true) => self.panel::<S, 8, 2>(simd, column),
                 (3, true) => self.panel::<S, 8, 3>(simd, column),
                 (_, true) => self.panel::<S, 6, 4>(simd, column),
@@ -124,71 +130,100 @@ impl MatrixProduct<'_> {
     fn panel<S: Simd, const ROWS: usize, const VECTORS: usize>(&mut self, simd: S, column: usize) {
         let layer = self.layer;
         let width = VECTORS * S::F32_LANES;
-        let depth = layer.inputs.div_ceil(layer.inputs.div_ceil(SLAB / width));
-        let blocks = self.input.rows.div_ceil(ROWS);
+        let slab_len = SLAB_PER_REGISTER * S::REGISTER_COUNT.max(16);
+        let depth = layer.inputs.div_ceil(layer.inputs.div_ceil(slab_len / width));
+        let blocks = self.input.rows / ROWS;
         for start in (0..layer.inputs).step_by(depth) {
             let rest = &layer.weights[column * layer.inputs + start * width..];
             let (slab, later) = rest.split_at(depth.min(layer.inputs - start) * width);
-            let mut next_slab = Lookahead::of(if layer.weights.len() > 16 * SLAB {
-                &later[..later.len().min(SLAB)]
+            let mut next_slab = Lookahead::of(if layer.weights.len() > CACHED_WEIGHTS {
+                &later[..later.len().min(slab_len)]
             } else {
                 &[]
             });
-            let lines = (SLAB / LINE).div_ceil(blocks);
-            for row in (0..self.input.rows).step_by(ROWS) {
+            let lines = (slab_len / LINE).div_ceil(blocks.max(1));
+            let pass = Pass::<S, VECTORS> {
+                weights: S::as_simd_f32s(slab).0.as_chunks::<VECTORS>().0,
+                bias: (start == 0).then(|| &S::as_simd_f32s(&layer.bias[column..]).0.as_chunks().0[0]),
+                relu: self.relu && start + depth >= layer.inputs,
+                input_stride: self.input.stride,
+                output_stride: self.output_stride,
+            };
+            let mut operands = self.input.values.as_ptr().wrapping_add(start);
+            let mut results = self.output.as_mut_ptr().wrapping_add(column);
+            let mut next_rows = *self.next_rows;
+            for _ in 0..blocks {
                 next_slab.fetch(lines);
-                self.next_rows.fetch(ROWS);
-                self.block::<S, ROWS, VECTORS>(simd, row, column, start, slab);
+                next_rows.fetch(ROWS);
+                // SAFETY: the rows are in the tile, the slab ends within the inputs and the panel within the bias.
+                unsafe { pass.block::<ROWS>(simd, &mut operands, &mut results) };
             }
+            for _ in 0..self.input.rows % ROWS {
+                // SAFETY: as above.
+                unsafe { pass.block::<1>(simd, &mut operands, &mut results) };
+            }
+            *self.next_rows = next_rows;
         }
     }
+}
 
-    /// Adds the products of `slab`, whose first input is `start`, to one block of results.
+/// One slab of one panel, on its way over the rows of a tile.
+struct Pass<'a, S: Simd, const VECTORS: usize> {
+    weights: &'a [[S::f32s; VECTORS]],
+    /// What the first slab starts from. Later ones start from the results so far.
+    bias: Option<&'a [S::f32s; VECTORS]>,
+    relu: bool,
+    input_stride: usize,
+    output_stride: usize,
+}
+
+impl<S: Simd, const VECTORS: usize> Pass<'_, S, VECTORS> {
+    /// Adds the slab's products to `ROWS` rows of results, and moves both pointers past those rows.
+    ///
+    /// # Safety
+    /// Each row of `operands` must have a value for each weight, and each row of `results` room for `VECTORS`.
     #[inline(always)]
-    fn block<S: Simd, const ROWS: usize, const VECTORS: usize>(
-        &mut self,
-        simd: S,
-        first_row: usize,
-        column: usize,
-        start: usize,
-        slab: &[f32],
-    ) {
-        let (slab, _) = S::as_simd_f32s(slab).0.as_chunks::<VECTORS>();
-        let bias = &self.layer.bias[column..][..VECTORS * S::F32_LANES];
-        let (inputs, outputs) = (self.input.values.as_ptr(), self.output.as_mut_ptr());
-        let mut operands = [inputs; ROWS];
-        let mut results = [outputs.cast::<[S::f32s; VECTORS]>(); ROWS];
-        for i in 0..ROWS {
-            // Past the end of the tile, the last row is simply computed again.
-            let row = (first_row + i).min(self.input.rows - 1);
-            operands[i] = inputs.wrapping_add(row * self.input.stride + start);
-            results[i] = outputs.wrapping_add(row * self.output_stride + column).cast();
+    unsafe fn block<const ROWS: usize>(&self, simd: S, operands: &mut *const f32, results: &mut *mut f32) {
+        let (first_operand, first_result) = (*operands, *results);
+        let result =
+            |row: usize| first_result.wrapping_add(row * self.output_stride).cast::<[S::f32s; VECTORS]>();
+        let mut sums = [[simd.splat_f32s(0.0); VECTORS]; ROWS];
+        match self.bias {
+            Some(bias) => sums = [*bias; ROWS],
+            // SAFETY: the caller's promise.
+            None => (0..ROWS).for_each(|row| sums[row] = unsafe { result(row).read_unaligned() }),
         }
-
-        let mut sums = [S::as_simd_f32s(bias).0.as_chunks::<VECTORS>().0[0]; ROWS];
-        if start > 0 {
-            for i in 0..ROWS {
-                // SAFETY: the row is in the tile, and the panel ends within the bias, which an output row holds.
-                sums[i] = unsafe { results[i].read_unaligned() };
-            }
-        }
-        for (position, weights) in slab.iter().enumerate() {
-            for i in 0..ROWS {
-                // SAFETY: the row is in the tile, and `start + slab.len()` is at most the layer's inputs.
-                let operand = simd.splat_f32s(unsafe { *operands[i].add(position) });
-                for (sum, &weight) in sums[i].iter_mut().zip(weights) {
-                    *sum = simd.mul_add_e_f32s(operand, weight, *sum);
+        macro_rules! update {
+            ($position:expr, $weights:expr) => {
+                for (row, sums) in sums.iter_mut().enumerate() {
+                    // SAFETY: the caller's promise.
+                    let operand =
+                        simd.splat_f32s(unsafe { *first_operand.add(row * self.input_stride + $position) });
+                    for (sum, &weight) in sums.iter_mut().zip($weights) {
+                        *sum = simd.mul_add_e_f32s(operand, weight, *sum);
+                    }
                 }
+            };
+        }
+        let (turns, last) = self.weights.as_chunks::<UNROLL>();
+        for (index, turn) in turns.iter().enumerate() {
+            for (step, weights) in turn.iter().enumerate() {
+                update!(UNROLL * index + step, weights);
             }
         }
-        if self.relu && start + slab.len() == self.layer.inputs {
+        for (index, weights) in last.iter().enumerate() {
+            update!(UNROLL * turns.len() + index, weights);
+        }
+        if self.relu {
             for sum in sums.as_flattened_mut() {
                 *sum = Math(simd).relu(*sum);
             }
         }
-        for i in 0..ROWS {
-            // SAFETY: as for the read above.
-            unsafe { results[i].write_unaligned(sums[i]) };
+        for (row, sums) in sums.into_iter().enumerate() {
+            // SAFETY: the caller's promise.
+            unsafe { result(row).write_unaligned(sums) };
         }
+        *operands = first_operand.wrapping_add(ROWS * self.input_stride);
+        *results = result(ROWS).cast();
     }
 }

@@ -98,6 +98,10 @@ impl<S: Simd> Math<S> {
 
     #[inline(always)]
     pub fn relu(self, x: S::f32s) -> S::f32s {
+        // An x86 `max` gives its second operand if either is NaN.
+        if cfg!(target_arch = "x86_64") && S::F32_LANES > 1 {
+            return self.0.max_f32s(self.splat(0.0), x);
+        }
         self.if_negative(x, self.splat(0.0), x)
     }
 

@@ -13,6 +13,7 @@ mod math;
 mod narrow;
 mod network;
 mod rowwise;
+mod tail;
 
 use std::sync::Arc;
 

@@ -4,6 +4,7 @@ use pulp::{Simd, WithSimd};
 
 use super::Tile;
 use super::aligned::{Aligned, LINE};
+use super::tail::Tail;
 use crate::graph::Linear;
 
 /// The most outputs that this kernel is used for. Values this narrow are stored without padding.
@@ -48,23 +49,23 @@ impl WithSimd for DotProducts<'_> {
     fn with_simd<S: Simd>(self, simd: S) {
         let Self { layer, input, output } = self;
         let outputs = layer.bias.len();
-        let whole = layer.inputs / S::F32_LANES;
+        let tail = Tail::<S>::new::<f32>(layer.inputs);
         for (column, weights) in layer.weights.chunks_exact(layer.inputs.next_multiple_of(LINE)).enumerate() {
-            let (weights, _) = S::as_simd_f32s(weights);
+            let weights = &weights[..layer.inputs];
+            let (whole, last) = (S::as_simd_f32s(weights).0, tail.load(simd, weights));
             for first in (0..input.rows).step_by(ROWS) {
                 // Past the end of the tile, the last row is simply computed again.
                 let rows: [usize; ROWS] = std::array::from_fn(|i| (first + i).min(input.rows - 1));
-                let operands = rows.map(|row| &input.values[row * input.stride..][..layer.inputs]);
+                let operands = rows.map(|row| &input.values[row * input.stride..][..weights.len()]);
                 let mut sums = [simd.splat_f32s(0.0); ROWS];
-                for (position, &weight) in weights[..whole].iter().enumerate() {
+                for (position, &weight) in whole.iter().enumerate() {
                     for (sum, operand) in sums.iter_mut().zip(operands) {
                         *sum = simd.mul_add_e_f32s(S::as_simd_f32s(operand).0[position], weight, *sum);
                     }
                 }
-                if whole * S::F32_LANES < layer.inputs {
+                if tail.exists() {
                     for (sum, operand) in sums.iter_mut().zip(operands) {
-                        let tail = simd.partial_load_f32s(S::as_simd_f32s(operand).1);
-                        *sum = simd.mul_add_e_f32s(tail, weights[whole], *sum);
+                        *sum = simd.mul_add_e_f32s(tail.load(simd, operand), last, *sum);
                     }
                 }
                 for (sum, row) in sums.into_iter().zip(rows) {

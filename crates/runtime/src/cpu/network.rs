@@ -4,7 +4,7 @@ use parking_lot::Mutex;
 
 use super::Tile;
 use super::aligned::{Aligned, LINE};
-use super::elementwise::{Activate, Combine, ScaleAndShift};
+use super::elementwise::{Activate, Combine, OneNan, ScaleAndShift};
 use super::isa::Isa;
 use super::linear::{Lookahead, MatrixProduct, PackedLinear, ROW_MULTIPLE};
 use super::narrow::{self, DotProducts, NarrowLinear};
@@ -16,8 +16,9 @@ use crate::{Executable, Result};
 
 /// The arena size to aim for when the weights stay in the level 1 cache beside it.
 const SMALL_ARENA: usize = 20 << 10;
-/// The arena size to aim for otherwise: within the level 2 cache, with enough rows to pay for reading the weights.
-const LARGE_ARENA: usize = 400 << 10;
+/// The arena size to aim for otherwise: enough rows to pay for reading the weights, while the operand of
+/// a layer, about half of it, stays in the level 2 cache.
+const LARGE_ARENA: usize = 800 << 10;
 const MAX_TILE_ROWS: usize = 8 * ROW_MULTIPLE;
 
 pub(super) struct Network {
@@ -117,7 +118,7 @@ impl Executable for Network {
             }
             let values = self.output.offset.map_or(input, |offset| &arena[offset..]);
             copy_rows(Tile { values, rows, stride: self.output.stride }, width, results, width);
-            results.iter_mut().for_each(|x| *x = if x.is_nan() { f32::NAN } else { *x });
+            self.isa.run(OneNan(results));
         }
         self.idle.lock().push(arena);
         Ok(())
