@@ -126,7 +126,7 @@ impl ExtensionOptions for PredictOptions {
             entry(
                 "optimize",
                 &self.optimize,
-                "Whether a query and its models are rewritten together, so that repeated calls are computed once.",
+                "Whether calls with the same model and features share one run.",
             ),
             entry(
                 "assume_relu",

@@ -9,15 +9,14 @@ use std::sync::Arc;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
-use datafusion::logical_expr::expr::ScalarFunction;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, ScalarUDFImpl, lit};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion_predict_runtime::{Model, ModelSpec};
 
+use super::calls::{is_distance, model_call, rewrite_calls};
 use crate::PredictOptions;
 use crate::error::{InFunction, Problem, refuse};
-use crate::functions::{DistanceUdf, ModelUdf, check_assumptions, model_argument};
+use crate::functions::{ModelUdf, check_assumptions, model_argument};
 
 #[derive(Debug)]
 pub(super) struct BindModels;
@@ -30,16 +29,7 @@ impl AnalyzerRule for BindModels {
     fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
         let mut binder = Binder { options: PredictOptions::of(config), models: HashMap::new() };
         plan.transform_up_with_subqueries(|node| {
-            let names = NamePreserver::new(&node);
-            let mut bind = |expr: Expr| {
-                let name = names.save(&expr);
-                Ok(expr.transform_up(|expr| binder.bind(expr))?.update_data(|expr| name.restore(expr)))
-            };
-            let bound = node.map_expressions(|expr| match expr {
-                // It is its members that name columns.
-                Expr::GroupingSet(_) => expr.map_children(&mut bind),
-                _ => bind(expr),
-            })?;
+            let bound = rewrite_calls(node, |expr| model_call(expr).is_some(), |call| binder.bind(call))?;
             if bound.transformed {
                 check_result_types(&bound.data)?;
             }
@@ -80,20 +70,11 @@ impl Binder {
     }
 }
 
-fn model_call(expr: &Expr) -> Option<(&ModelUdf, &[Expr])> {
-    match expr {
-        Expr::ScalarFunction(ScalarFunction { func, args }) => Some((func.inner().downcast_ref()?, args)),
-        Expr::Alias(alias) => model_call(&alias.expr),
-        _ => None,
-    }
-}
-
 /// DataFusion does not work out the type of a sort key until it builds the operator, which `EXPLAIN` survives.
 fn check_arguments(plan: &LogicalPlan) -> Result<()> {
     let LogicalPlan::Sort(sort) = plan else { return Ok(()) };
     let check = |expr: &Expr| {
-        let is_distance = matches!(expr, Expr::ScalarFunction(call) if call.func.inner().is::<DistanceUdf>());
-        if is_distance || model_call(expr).is_some() {
+        if is_distance(expr) || model_call(expr).is_some() {
             expr.to_field(sort.input.schema())?;
         }
         Ok(TreeNodeRecursion::Continue)

@@ -1,6 +1,8 @@
 //! The rules that the extension adds to a session.
 
 mod bind_models;
+mod calls;
+mod fold_vectors;
 mod lift_calls;
 mod place;
 mod planner;
@@ -13,6 +15,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 
 use self::bind_models::BindModels;
+use self::fold_vectors::FoldVectors;
 use self::lift_calls::LiftCalls;
 use self::place::PlaceOperators;
 use self::planner::Planner;
@@ -21,9 +24,10 @@ use crate::Engine;
 /// Adds the rules, replacing those of an earlier installation.
 pub(crate) fn install(builder: &mut SessionStateBuilder, engine: &Engine) {
     let rules = &mut builder.analyzer().get_or_insert_default().rules;
-    rules.retain(|rule| rule.name() != BindModels.name());
-    // First, so that it sees the types that a view or a prepared statement was planned with.
-    rules.insert(0, Arc::new(BindModels));
+    rules.retain(|rule| ![FoldVectors.name(), BindModels.name()].contains(&rule.name()));
+    // Before DataFusion's, so that binding sees the types that a view or a prepared statement was planned with.
+    rules.insert(0, Arc::new(FoldVectors));
+    rules.insert(1, Arc::new(BindModels));
 
     let place = PlaceOperators(engine.clone());
     let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;

@@ -9,14 +9,13 @@ use datafusion::catalog::Session;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::execution::context::QueryPlanner;
-use datafusion::logical_expr::expr::ScalarFunction;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion_predict_runtime::Device;
 
+use super::calls::{is_distance, model_call};
 use super::place::PlaceOperators;
 use crate::devices::off_thread;
-use crate::functions::{DistanceUdf, ModelUdf};
 use crate::physical_plan::Plan;
 use crate::{Engine, PredictOptions};
 
@@ -76,11 +75,8 @@ fn devices_of_calls(plan: &LogicalPlan, setting: Device) -> Result<Vec<Device>> 
     plan.apply_with_subqueries(|node| {
         node.apply_expressions(|expr| {
             expr.apply(|expr| {
-                if let Expr::ScalarFunction(ScalarFunction { func, .. }) = expr {
-                    let model = func.inner().downcast_ref::<ModelUdf>().map(ModelUdf::device);
-                    let pin = model.or(func.inner().is::<DistanceUdf>().then_some(None));
-                    devices.extend(pin.map(|pin| pin.unwrap_or(setting)));
-                }
+                devices.extend(model_call(expr).map(|(udf, _)| udf.device().unwrap_or(setting)));
+                devices.extend(is_distance(expr).then_some(setting));
                 Ok(TreeNodeRecursion::Continue)
             })
         })

@@ -13,8 +13,8 @@ fn filter_network_and_top_k_find_the_best_rows() {
     let device = TestGpu::open();
     let output = Query::new(&perceptron(&[32, 64, 32, 1]), 300, 1).run(&device.gpu).unwrap();
     assert_eq!(device.launches(), output.kernel_launches());
-    // The count, five row numbers and five scores, each rounded up to 8 bytes.
-    assert_eq!(output.bytes_downloaded(), 8 + 24 + 24);
+    // The count, five row numbers, five scores and the rows scored, each rounded up to 8 bytes.
+    assert_eq!(output.bytes_downloaded(), 8 + 24 + 24 + 8);
     let columns = 300 * (4 + 32 * 4);
     assert!((columns..columns + 8192).contains(&output.bytes_uploaded()));
 }

@@ -1,0 +1,46 @@
+//! Finds and rewrites this extension's calls in a logical plan.
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::error::Result;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+
+use crate::functions::{DistanceUdf, ModelUdf};
+
+/// The function and the arguments, if `expr` is a call of a model, perhaps under an alias.
+pub(super) fn model_call(expr: &Expr) -> Option<(&ModelUdf, &[Expr])> {
+    match expr {
+        Expr::ScalarFunction(call) => Some((call.func.inner().downcast_ref()?, &call.args)),
+        Expr::Alias(alias) => model_call(&alias.expr),
+        _ => None,
+    }
+}
+
+pub(super) fn is_distance(expr: &Expr) -> bool {
+    matches!(expr, Expr::ScalarFunction(call) if call.func.inner().is::<DistanceUdf>())
+}
+
+/// Applies `rewrite` to each part of the node's expressions that `select` picks, innermost first. The node's
+/// columns keep their names.
+pub(super) fn rewrite_calls(
+    node: LogicalPlan,
+    select: impl Fn(&Expr) -> bool,
+    mut rewrite: impl FnMut(Expr) -> Result<Transformed<Expr>>,
+) -> Result<Transformed<LogicalPlan>> {
+    let names = NamePreserver::new(&node);
+    let mut keeping_name = |expr: Expr| {
+        // Working out a name means printing the whole expression.
+        if !expr.exists(|part| Ok(select(part)))? {
+            return Ok(Transformed::no(expr));
+        }
+        let name = names.save(&expr);
+        let rewritten =
+            expr.transform_up(|part| if select(&part) { rewrite(part) } else { Ok(Transformed::no(part)) })?;
+        Ok(rewritten.update_data(|expr| name.restore(expr)))
+    };
+    node.map_expressions(|expr| match expr {
+        // It is its members that name columns.
+        Expr::GroupingSet(_) => expr.map_children(&mut keeping_name),
+        _ => keeping_name(expr),
+    })
+}
