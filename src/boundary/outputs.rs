@@ -27,7 +27,7 @@ pub(crate) fn score(
     let mut outputs = vec![0.0; rows * width];
     let mut end = features.rows.rows * width;
     if end > 0 {
-        features.with_values(|values| model.run_part(part, values, &mut outputs[..end]))?;
+        features.with_values(|values| part.run(values, &mut outputs[..end]))?;
     }
     if features.rows.rows < rows {
         // From the back, so that no row is overwritten before it has moved.

@@ -36,7 +36,7 @@ impl TableFunctionImpl for ModelInfo {
                 ("format", text([model.format()])),
                 ("inputs", counts([signature.features()])),
                 ("outputs", counts([signature.outputs])),
-                ("steps", text([model.graph().to_string()])),
+                ("steps", text([model.whole().to_string()])),
                 ("parameters", counts([model.parameters()])),
                 ("arena_bytes", counts([model.arena_bytes()])),
                 ("assumed", Arc::new(StringArray::from(vec![assumed]))),

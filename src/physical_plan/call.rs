@@ -69,7 +69,8 @@ impl Call {
     pub fn cpu_bytes(&self, rows: usize) -> Result<usize> {
         Ok(match &self.function {
             Function::Model(_, part) => {
-                part.arena_bytes().executing(self.name())? + rows * part.output_width() * size_of::<f32>()
+                part.cpu_needs().executing(self.name())?.arena_bytes
+                    + rows * part.output_width() * size_of::<f32>()
             }
             Function::Distance(_) => rows * size_of::<f64>(),
         })
@@ -116,7 +117,7 @@ impl Call {
         rows: usize,
         pace: &mut Pace,
     ) -> Result<ArrayRef> {
-        let step = part.rows_within(SLICE_MULTIPLY_ADDS).executing(self.name())?;
+        let step = part.cpu_needs().executing(self.name())?.rows_within(SLICE_MULTIPLY_ADDS);
         let mut slices: Vec<ArrayRef> = Vec::new();
         for start in (0..rows.max(1)).step_by(step) {
             pace.yield_if_due().await;
@@ -156,7 +157,7 @@ impl fmt::Display for Call {
         };
         write!(f, "model={}", model.name())?;
         if !Arc::ptr_eq(part, model.whole()) {
-            write!(f, ", steps=[{}]", part.graph())?;
+            write!(f, ", steps=[{part}]")?;
         }
         let outputs =
             self.outputs.iter().map(|(reading, field)| format!("{} as {}", reading.name(), field.name()));

@@ -21,6 +21,7 @@ mod model_part;
 mod options;
 pub mod pipeline;
 pub mod placement;
+mod program;
 mod signature;
 
 pub use backend::{Backend, Executable};
@@ -29,6 +30,6 @@ pub use device::Device;
 pub use distance::{Metric, SMALLEST_TRUSTED_SUM};
 pub use error::{Error, ErrorKind, Result};
 pub use model::Model;
-pub use model_part::ModelPart;
+pub use model_part::{CpuNeeds, ModelPart};
 pub use options::{ModelSpec, Options};
 pub use signature::{Assumption, InputSpec, Labels, Layout, Meaning, Signature, ValueType, Values};

@@ -6,12 +6,10 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::cpu::Cpu;
-use crate::error::bail;
-use crate::format::{self, Imported};
+use crate::format::{self, Body, Imported};
 use crate::graph::{Graph, Section};
-use crate::model_part::{ModelPart, Parts};
-use crate::{Backend, Executable, InputSpec, Layout, ModelSpec, Result, Signature, ValueType, Values};
+use crate::model_part::{CpuNeeds, ModelPart, Parts};
+use crate::{InputSpec, Layout, ModelSpec, Result, Signature, ValueType, Values};
 
 /// A model that is ready to run. It never changes, so whoever holds one keeps that version.
 pub struct Model {
@@ -20,9 +18,8 @@ pub struct Model {
     format: &'static str,
     parameters: usize,
     signature: Arc<Signature>,
-    graph: Arc<Graph>,
-    on_cpu: Arc<dyn Executable>,
     parts: Parts,
+    needs: CpuNeeds,
     /// Shared by all the versions of this model.
     rows_scored: Arc<AtomicU64>,
 }
@@ -35,37 +32,31 @@ impl Model {
         bytes: Vec<u8>,
         rows_scored: Arc<AtomicU64>,
     ) -> Result<Self> {
-        let Imported { format, graph, signature, parameters } = format::import(&bytes, &spec.options)?;
+        let Imported { format, body, signature, parameters } = format::import(&bytes, &spec.options)?;
         drop(bytes);
-        let graph = Arc::new(graph.optimize());
-        let on_cpu = Arc::from(Cpu::detect().prepare(&graph)?);
-        let parts = Parts::new(&graph, &on_cpu);
+        let parts = match body {
+            Body::Graph(graph) => Parts::of_graph(graph.optimize()),
+            Body::Program(program) => Parts::of_program(program, signature.outputs),
+        };
+        let needs = parts.whole().cpu_needs()?;
         let (name, signature) = (spec.name().to_owned(), Arc::new(signature));
-        Ok(Self { name, version, format, parameters, signature, graph, on_cpu, parts, rows_scored })
+        Ok(Self { name, version, format, parameters, signature, parts, needs, rows_scored })
     }
 
     /// Scores rows on the CPU. `inputs` has the runs of values that the [`Signature`] asks for, in order.
     pub fn run(&self, inputs: &[Values], output: &mut [f32]) -> Result<()> {
-        self.run_part(self.whole(), inputs, output)
-    }
-
-    /// The same for one of its parts, with the inputs that [`signature_of`](Self::signature_of) asks for.
-    pub fn run_part(&self, part: &ModelPart, inputs: &[Values], output: &mut [f32]) -> Result<()> {
-        let [Values::F32(features)] = inputs else {
-            bail!(Input, "{} takes one input of f32 rows", self.name);
-        };
-        part.run(features, output)
+        self.whole().run(inputs, output)
     }
 
     /// The model's signature, with the inputs of `part`: a later part reads what the one before it gives.
     pub fn signature_of(&self, part: &ModelPart) -> Cow<'_, Signature> {
-        if part.sections().start == 0 {
+        let Some(graph) = part.graph().filter(|_| part.sections().start > 0) else {
             return Cow::Borrowed(&self.signature);
-        }
+        };
         let input = InputSpec {
             name: "hidden".to_owned(),
             value_type: ValueType::F32,
-            width: part.input_width(),
+            width: graph.input_width(),
             layout: Layout::Rows,
             accepts_missing: false,
         };
@@ -107,12 +98,12 @@ impl Model {
         &self.signature
     }
 
-    /// Its steps, after the passes.
-    pub fn graph(&self) -> &Arc<Graph> {
-        &self.graph
+    /// Its steps after the passes, if it is a network that any backend can run.
+    pub fn graph(&self) -> Option<&Arc<Graph>> {
+        self.whole().graph()
     }
 
-    /// The [sections](Graph::sections) of its graph.
+    /// The [sections](Graph::sections) of its graph, if it has one.
     pub fn sections(&self) -> &[Section] {
         self.parts.sections()
     }
@@ -133,12 +124,12 @@ impl Model {
 
     /// The working memory of one call of [`run`](Self::run), however many rows it scores.
     pub fn arena_bytes(&self) -> usize {
-        self.on_cpu.arena_bytes()
+        self.needs.arena_bytes
     }
 
-    /// The host memory that its weights take: once in the graph, and once packed for the CPU.
+    /// The host memory that it takes.
     pub fn bytes(&self) -> usize {
-        self.graph.bytes() + self.on_cpu.weight_bytes()
+        self.needs.bytes
     }
 }
 

@@ -10,66 +10,124 @@ use parking_lot::Mutex;
 use crate::cpu::Cpu;
 use crate::error::bail;
 use crate::graph::{Graph, Section};
-use crate::{Backend, Executable, Result};
+use crate::program::Program;
+use crate::{Backend, Executable, Result, Values};
 
 /// How many times over a model keeps its weights in parts that nobody is using. Two copies hold any one way of
 /// dividing it, or two that queries alternate between.
 const RETAINED_COPIES: usize = 2;
 
-/// Consecutive sections of a [`Model`](crate::Model), which run as a graph of their own.
+/// All of a [`Model`](crate::Model), or consecutive sections of a network, which run as a graph of their own.
 pub struct ModelPart {
     sections: Range<usize>,
-    graph: Arc<Graph>,
-    /// Prepared on first use, because a part that runs on a GPU never needs it.
-    on_cpu: OnceLock<Result<Arc<dyn Executable>>>,
+    output_width: usize,
+    body: Body,
+}
+
+enum Body {
+    /// Prepared for the CPU on first use, because a part that runs on a GPU never needs that.
+    Graph(Arc<Graph>, OnceLock<Result<Box<dyn Executable>>>),
+    Program(Box<dyn Program>),
 }
 
 impl ModelPart {
+    fn of_graph(sections: Range<usize>, graph: Arc<Graph>) -> Self {
+        Self { sections, output_width: graph.output_width(), body: Body::Graph(graph, OnceLock::new()) }
+    }
+
     /// Which of the model's sections it spans.
     pub fn sections(&self) -> Range<usize> {
         self.sections.clone()
     }
 
-    /// Its steps.
-    pub fn graph(&self) -> &Arc<Graph> {
-        &self.graph
-    }
-
-    /// The number of values that it reads for a row.
-    pub fn input_width(&self) -> usize {
-        self.graph.input_width()
+    /// Its steps, if it is a network that any backend can run.
+    pub fn graph(&self) -> Option<&Arc<Graph>> {
+        match &self.body {
+            Body::Graph(graph, _) => Some(graph),
+            Body::Program(_) => None,
+        }
     }
 
     /// The number of values that it gives for a row.
     pub fn output_width(&self) -> usize {
-        self.graph.output_width()
+        self.output_width
     }
 
-    /// Runs it on the CPU, as [`Executable::run`] does.
-    pub fn run(&self, input: &[f32], output: &mut [f32]) -> Result<()> {
-        self.on_cpu()?.run(input, output)
+    /// Scores rows on the CPU, from the inputs that [`Model::signature_of`](crate::Model::signature_of) asks for.
+    pub fn run(&self, inputs: &[Values], output: &mut [f32]) -> Result<()> {
+        match (&self.body, inputs) {
+            (Body::Program(program), _) => program.run(inputs, output),
+            (Body::Graph(graph, prepared), [Values::F32(rows)]) => on_cpu(graph, prepared)?.run(rows, output),
+            _ => bail!(Input, "a network takes one input of f32 rows"),
+        }
     }
 
-    /// The working memory of one call of [`run`](Self::run). Asking prepares the part for the CPU.
-    pub fn arena_bytes(&self) -> Result<usize> {
-        Ok(self.on_cpu()?.arena_bytes())
+    /// What it takes to [`run`](Self::run). Asking prepares a network for the CPU.
+    pub fn cpu_needs(&self) -> Result<CpuNeeds> {
+        Ok(match &self.body {
+            Body::Program(program) => CpuNeeds {
+                bytes: program.bytes(),
+                arena_bytes: program.working_bytes(),
+                tile_rows: program.tile_rows(),
+                work_per_row: program.work_per_row(),
+            },
+            Body::Graph(graph, prepared) => {
+                let executable = on_cpu(graph, prepared)?;
+                CpuNeeds {
+                    bytes: graph.bytes() + executable.weight_bytes(),
+                    arena_bytes: executable.arena_bytes(),
+                    tile_rows: executable.tile_rows(),
+                    work_per_row: graph.multiply_adds(),
+                }
+            }
+        })
     }
 
-    /// The most rows that the CPU scores efficiently in about `multiply_adds`, and at least one tile of them.
-    pub fn rows_within(&self, multiply_adds: usize) -> Result<usize> {
-        let tile = self.on_cpu()?.tile_rows();
-        Ok((multiply_adds / self.graph.multiply_adds().max(1) / tile).max(1) * tile)
+    fn graph_bytes(&self) -> usize {
+        self.graph().map_or(0, |graph| graph.bytes())
     }
+}
 
-    fn on_cpu(&self) -> Result<&dyn Executable> {
-        let prepared = self.on_cpu.get_or_init(|| Cpu::detect().prepare(&self.graph).map(Arc::from));
-        prepared.as_deref().map_err(Clone::clone)
+fn on_cpu<'a>(
+    graph: &Arc<Graph>,
+    prepared: &'a OnceLock<Result<Box<dyn Executable>>>,
+) -> Result<&'a dyn Executable> {
+    prepared.get_or_init(|| Cpu::detect().prepare(graph)).as_deref().map_err(Clone::clone)
+}
+
+/// The memory and the work of a [`ModelPart`] on the CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CpuNeeds {
+    /// What it holds. A network has its weights twice: in the graph, and packed.
+    pub bytes: usize,
+    /// The working memory of one call, however many rows that scores.
+    pub arena_bytes: usize,
+    /// The rows that it works on at a time.
+    pub tile_rows: usize,
+    /// The multiply-adds for one row, or as many as would take as long.
+    pub work_per_row: usize,
+}
+
+impl CpuNeeds {
+    /// The whole tiles of rows that take about `work`, and at least one.
+    pub fn rows_within(&self, work: usize) -> usize {
+        (work / self.work_per_row.max(1) / self.tile_rows).max(1) * self.tile_rows
+    }
+}
+
+/// Its steps.
+impl fmt::Display for ModelPart {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.body {
+            Body::Graph(graph, _) => graph.fmt(f),
+            Body::Program(program) => program.fmt(f),
+        }
     }
 }
 
 impl fmt::Debug for ModelPart {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "ModelPart({:?}: {})", self.sections, self.graph)
+        write!(f, "ModelPart({:?}: {self})", self.sections)
     }
 }
 
@@ -89,11 +147,16 @@ struct Made {
 }
 
 impl Parts {
-    pub fn new(graph: &Arc<Graph>, on_cpu: &Arc<dyn Executable>) -> Self {
+    pub fn of_graph(graph: Graph) -> Self {
         let sections = graph.sections();
-        let on_cpu = OnceLock::from(Ok(Arc::clone(on_cpu)));
-        let whole = Arc::new(ModelPart { sections: 0..sections.len(), graph: Arc::clone(graph), on_cpu });
+        let whole = Arc::new(ModelPart::of_graph(0..sections.len(), Arc::new(graph)));
         Self { sections, whole, made: Mutex::default() }
+    }
+
+    /// A program has no sections: it runs whole.
+    pub fn of_program(program: Box<dyn Program>, output_width: usize) -> Self {
+        let whole = Arc::new(ModelPart { sections: 0..0, output_width, body: Body::Program(program) });
+        Self { sections: Vec::new(), whole, made: Mutex::default() }
     }
 
     pub fn sections(&self) -> &[Section] {
@@ -108,18 +171,18 @@ impl Parts {
         if range == self.whole.sections {
             return Ok(Arc::clone(&self.whole));
         }
-        let nodes = match self.sections.get(range.clone()) {
-            Some([only]) => only.nodes.clone(),
-            Some([first, .., last]) => first.nodes.start..last.nodes.end,
+        let (nodes, whole) = match (self.sections.get(range.clone()), self.whole.graph()) {
+            (Some([only]), Some(whole)) => (only.nodes.clone(), whole),
+            (Some([first, .., last]), Some(whole)) => (first.nodes.start..last.nodes.end, whole),
             _ => bail!(Input, "{range:?} is not a run of the model's {} sections", self.sections.len()),
         };
         let mut made = self.made.lock();
         let (part, graph) = made.alive.get(&range).cloned().unwrap_or_default();
         let part = part.upgrade().unwrap_or_else(|| {
-            let graph = graph.upgrade().unwrap_or_else(|| Arc::new(self.whole.graph.extract(nodes)));
-            Arc::new(ModelPart { sections: range, graph, on_cpu: OnceLock::new() })
+            let graph = graph.upgrade().unwrap_or_else(|| Arc::new(whole.extract(nodes)));
+            Arc::new(ModelPart::of_graph(range, graph))
         });
-        made.remember(&part, RETAINED_COPIES * self.whole.graph.bytes());
+        made.remember(&part, RETAINED_COPIES * whole.bytes());
         Ok(part)
     }
 }
@@ -128,13 +191,16 @@ impl Made {
     fn remember(&mut self, part: &Arc<ModelPart>, most_bytes: usize) {
         self.retained.retain(|other| !Arc::ptr_eq(other, part));
         self.retained.push_back(Arc::clone(part));
-        let mut bytes: usize = self.retained.iter().map(|part| part.graph.bytes()).sum();
+        let mut bytes: usize = self.retained.iter().map(|part| part.graph_bytes()).sum();
         while bytes > most_bytes
             && let Some(oldest) = self.retained.pop_front()
         {
-            bytes -= oldest.graph.bytes();
+            bytes -= oldest.graph_bytes();
         }
         self.alive.retain(|_, (_, graph)| graph.strong_count() > 0);
-        self.alive.insert(part.sections(), (Arc::downgrade(part), Arc::downgrade(&part.graph)));
+        self.alive.insert(
+            part.sections(),
+            (Arc::downgrade(part), part.graph().map(Arc::downgrade).unwrap_or_default()),
+        );
     }
 }

@@ -27,7 +27,7 @@ impl Signature {
 /// One of a model's inputs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct InputSpec {
-    /// Its name.
+    /// The name that a struct's field or a table's column is bound to it by.
     pub name: String,
     /// The type of its values.
     pub value_type: ValueType,
@@ -107,12 +107,14 @@ pub enum Assumption {
     Order(String),
     /// PyTorch's default epsilon in normalisation layers.
     Epsilon,
+    /// The training library's default for something that its files leave out, in words that follow "assumed".
+    Default(String),
 }
 
 impl Assumption {
     /// Whether users should hear of it without asking.
     pub(crate) fn is_warning(&self) -> bool {
-        *self != Self::Epsilon
+        !matches!(self, Self::Epsilon | Self::Default(_))
     }
 }
 
@@ -129,6 +131,7 @@ impl fmt::Display for Assumption {
             Self::Order(layers) => {
                 write!(f, "assumed the order {layers} (to choose, add the option #layers=)")
             }
+            Self::Default(what) => write!(f, "assumed {what}"),
             Self::Epsilon => f.write_str("assumed eps=1e-5 in normalisation layers"),
         }
     }

@@ -129,26 +129,40 @@ impl Describer<'_> {
         let unknown = model.signature().features().saturating_sub(widths.iter().flatten().sum());
         let lists = widths.iter().filter(|width| width.is_none()).count();
 
-        let holds_weights =
-            |slot: &Arc<Slot>| slot.if_open().is_some_and(|gpu| gpu.has_weights(model.graph()));
-        let resident = self.gpus.iter().all(holds_weights);
+        let read_features = |describer: &mut Self, step| {
+            for (argument, width) in call.arguments.iter().zip(&widths) {
+                describer.read(step, argument, width.unwrap_or_else(|| unknown / lists) * size_of::<f32>());
+            }
+        };
+        let Some(graph) = model.graph() else {
+            let step = self.step(vec![Work::Unmeasured]);
+            read_features(self, step);
+            self.produce_outputs(call, model);
+            return Ok(());
+        };
+        let resident = self.gpus.iter().all(|slot| slot.if_open().is_some_and(|gpu| gpu.has_weights(graph)));
+        // A job can be made as small as one row.
+        let working_bytes = cuda::working_bytes(graph, 1);
         let mut handed_on = None;
         for section in model.sections() {
-            let step = self.step(Work::of_section(model.graph(), section));
+            let step = self.step(Work::of_section(graph, section));
             let described = &mut self.workload.steps[step];
             (described.weight_bytes, described.weights_resident) = (section.bytes, resident);
-            // A job can be made as small as one row.
-            described.working_bytes = cuda::working_bytes(model.graph(), 1);
+            described.working_bytes = working_bytes;
             match handed_on {
                 Some(value) => self.consume(step, value, 0),
-                None => call.arguments.iter().zip(&widths).for_each(|(argument, width)| {
-                    self.read(step, argument, width.unwrap_or_else(|| unknown / lists) * size_of::<f32>());
-                }),
+                None => read_features(self, step),
             }
-            if section.nodes.end < model.graph().nodes().len() {
+            if section.nodes.end < graph.nodes().len() {
                 handed_on = Some(self.produce(step, section.output_width * size_of::<f32>(), self.batches));
             }
         }
+        self.produce_outputs(call, model);
+        Ok(())
+    }
+
+    /// The results of the last step.
+    fn produce_outputs(&mut self, call: &Call, model: &Model) {
         let step = self.workload.steps.len() - 1;
         for (position, (reading, _)) in call.outputs.iter().enumerate() {
             let all = model.signature().outputs * size_of::<f32>();
@@ -156,7 +170,6 @@ impl Describer<'_> {
             let origin = self.produce(step, row_bytes, if position == 0 { self.batches } else { 0 });
             self.origins.push(origin);
         }
-        Ok(())
     }
 
     fn distance(&mut self, call: &Call, input: &Schema) -> Result<()> {

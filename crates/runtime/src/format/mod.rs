@@ -4,6 +4,7 @@ mod foreign;
 mod safetensors;
 
 use crate::graph::Graph;
+use crate::program::Program;
 use crate::{Options, Result, Signature};
 
 /// The number of leading bytes that [`check_start`] wants.
@@ -11,9 +12,17 @@ pub(crate) const START_BYTES: u64 = 512;
 
 pub(crate) struct Imported {
     pub format: &'static str,
-    pub graph: Graph,
+    pub body: Body,
     pub signature: Signature,
     pub parameters: usize,
+}
+
+/// What computes a model's outputs.
+pub(crate) enum Body {
+    /// A network on one input of f32 rows, which any backend can run.
+    Graph(Graph),
+    #[expect(dead_code)]
+    Program(Box<dyn Program>),
 }
 
 /// Refuses a file that cannot be a model, from its first bytes and its length. Returns the number of leading

@@ -29,7 +29,7 @@ fn every_layout_gives_what_pytorch_gave() {
         let input: Vec<f32> = numbers(&case["inputs"]).iter().map(|&value| value as f32).collect();
         let expected = numbers(&case["outputs"]);
         let (mut output, before) = (vec![0.0; expected.len()], device.launches());
-        device.gpu.prepare(model.graph()).unwrap().run(&input, &mut output).unwrap();
+        device.gpu.prepare(model.graph().unwrap()).unwrap().run(&input, &mut output).unwrap();
         assert!(device.launches() > before, "{name}: no kernel ran");
         assert_close(&output, &expected, TOLERANCE, &name);
     }

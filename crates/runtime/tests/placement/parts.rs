@@ -66,19 +66,20 @@ fn chained_parts_give_the_whole_models_bits() {
         let model = load(name);
         let count = model.sections().len();
         assert!(count > 1, "{name}");
-        let mut input: Vec<f32> =
-            (0..ROWS * model.graph().input_width()).map(|_| random.random_range(-2.0..2.0)).collect();
+        let mut input: Vec<f32> = (0..ROWS * model.graph().unwrap().input_width())
+            .map(|_| random.random_range(-2.0..2.0))
+            .collect();
         input[0] = f32::NAN;
-        let mut expected = vec![0.0; ROWS * model.graph().output_width()];
+        let mut expected = vec![0.0; ROWS * model.graph().unwrap().output_width()];
         model.run(&[Values::F32(&input)], &mut expected).unwrap();
 
         let halves = (1..count).map(|cut| vec![0, cut, count]);
         for bounds in halves.chain([(0..=count).collect(), vec![0, count]]) {
             let found = bounds.windows(2).fold(input.clone(), |values, pair| {
                 let part = model.part(pair[0]..pair[1]).unwrap();
-                assert_eq!(values.len(), ROWS * part.input_width());
+                assert_eq!(values.len(), ROWS * part.graph().unwrap().input_width());
                 let mut output = vec![0.0; ROWS * part.output_width()];
-                part.run(&values, &mut output).unwrap();
+                part.run(&[Values::F32(&values)], &mut output).unwrap();
                 output
             });
             assert_eq!(bits(&found), bits(&expected), "{name} cut at {bounds:?}");
@@ -90,12 +91,12 @@ fn chained_parts_give_the_whole_models_bits() {
 fn a_range_keeps_its_graph() {
     let model = load("layouts/deep_square");
     let whole = model.part(0..model.sections().len()).unwrap();
-    assert!(Arc::ptr_eq(whole.graph(), model.graph()));
-    assert_eq!(whole.arena_bytes().unwrap(), model.arena_bytes());
+    assert!(Arc::ptr_eq(whole.graph().unwrap(), model.graph().unwrap()));
+    assert_eq!(whole.cpu_needs().unwrap().arena_bytes, model.arena_bytes());
 
-    let graph = Arc::downgrade(model.part(0..1).unwrap().graph());
+    let graph = Arc::downgrade(model.part(0..1).unwrap().graph().unwrap());
     model.part(1..model.sections().len()).unwrap();
-    assert!(Arc::ptr_eq(&graph.upgrade().unwrap(), model.part(0..1).unwrap().graph()));
+    assert!(Arc::ptr_eq(&graph.upgrade().unwrap(), model.part(0..1).unwrap().graph().unwrap()));
     drop(model);
     assert!(graph.upgrade().is_none());
 }
@@ -104,18 +105,18 @@ fn a_range_keeps_its_graph() {
 fn unused_parts_are_bounded_and_used_ones_stay() {
     let model = load("layouts/deep_square");
     let count = model.sections().len();
-    let held = Arc::clone(model.part(0..1).unwrap().graph());
+    let held = Arc::clone(model.part(0..1).unwrap().graph().unwrap());
     let ranges = (1..count).flat_map(|start| (start + 1..=count).map(move |end| start..end));
     let (mut made, mut graphs) = (0, Vec::new());
     for range in ranges {
         let part = model.part(range).unwrap();
-        made += part.graph().bytes();
-        graphs.push(Arc::downgrade(part.graph()));
+        made += part.graph().unwrap().bytes();
+        graphs.push(Arc::downgrade(part.graph().unwrap()));
     }
     let kept: usize = graphs.iter().filter_map(|graph| Some(graph.upgrade()?.bytes())).sum();
-    let bound = 2 * model.graph().bytes();
+    let bound = 2 * model.graph().unwrap().bytes();
     assert!(kept <= bound && bound < made, "{kept} of {made} bytes are kept");
-    assert!(Arc::ptr_eq(&held, model.part(0..1).unwrap().graph()));
+    assert!(Arc::ptr_eq(&held, model.part(0..1).unwrap().graph().unwrap()));
 }
 
 #[test]

@@ -65,7 +65,10 @@ fn the_search_for_an_order_gives_up() {
 fn layers_that_do_not_compose_are_named() {
     let file = Weights::default().linear("fc1", 4, 8).linear("fc2", 7, 4);
     assert_error(file.load(""), Format, "do not compose: 'fc1' gives 8 values, but 'fc2' takes 7");
-    assert_eq!(file.load("layers=fc2,fc1").unwrap().graph().to_string(), "linear(7x4)+relu, linear(4x8)");
+    assert_eq!(
+        file.load("layers=fc2,fc1").unwrap().graph().unwrap().to_string(),
+        "linear(7x4)+relu, linear(4x8)"
+    );
     let result = Weights::chain(&[4, 8, 2]).load("layers=1,0");
     assert_error(result, Format, "'1' gives 2 values, but '0' takes 4");
     let result = Weights::chain(&[4, 8]).layer_norm("1", 5).load("");
@@ -101,7 +104,7 @@ fn a_doubtful_layer_is_accepted_once_it_is_listed() {
     assert_error(file.load(""), Format, "if it is a Linear, list it in #layers=");
     assert_error(file.load("layers=embed,norm"), Format, "list it in #layers= as norm:layer_norm");
     let model = file.load("layers=embed,norm:layer_norm").unwrap();
-    assert_eq!(model.graph().to_string(), "linear(4x8), layer_norm, affine");
+    assert_eq!(model.graph().unwrap().to_string(), "linear(4x8), layer_norm, affine");
 }
 
 #[test]
@@ -147,7 +150,7 @@ fn a_gap_before_a_final_norm_is_reported_unless_its_function_is_given() {
     let assumed = |options| file.load(options).unwrap().signature().assumptions.clone();
     assert_eq!(assumed("activation=relu"), [Assumption::Order("0,relu,2,4".to_owned())]);
     assert_eq!(assumed("activation=relu,none"), []);
-    let steps = file.load("activation=relu,tanh").unwrap().graph().to_string();
+    let steps = file.load("activation=relu,tanh").unwrap().graph().unwrap().to_string();
     assert_eq!(steps, "linear(4x8)+relu, linear(8x3)+tanh, layer_norm, affine");
 }
 

@@ -123,7 +123,7 @@ fn imported_networks_become_one_step_for_each_layer() {
         ("leading_batch_norm", "affine, linear(6x9)+relu, linear(9x3)"),
     ] {
         let model = load(&example(&format!("layouts/{name}.safetensors")), "").unwrap();
-        assert_eq!(model.graph().to_string(), expected, "{name}");
+        assert_eq!(model.graph().unwrap().to_string(), expected, "{name}");
     }
 }
 

@@ -17,9 +17,11 @@ impl Compiler {
         model: &Arc<Model>,
         part: &ModelPart,
     ) -> Result<(), Obstacle> {
+        let graph =
+            part.graph().ok_or_else(|| Obstacle::Expression(format!("this {} model", model.format())))?;
         let features =
             call.arguments.iter().map(|feature| self.feature(feature)).collect::<Result<_, _>>()?;
-        let outputs = self.append(Stage::Network { graph: Arc::clone(part.graph()), features });
+        let outputs = self.append(Stage::Network { graph: Arc::clone(graph), features });
         self.finishes.push(model.ends_with(part).then(|| Arc::clone(model)));
 
         let width = part.output_width();

@@ -17,7 +17,7 @@ pub(super) use tensors::{header_end, recognises};
 use self::declared::{Declared, Function, Source};
 use self::layer::Layer;
 use self::sequence::Item;
-use super::Imported;
+use super::{Body, Imported};
 use crate::error::{bail, error};
 use crate::graph::Activation;
 use crate::limits::MAX_OUTPUTS;
@@ -34,7 +34,7 @@ pub(super) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {
     let (items, signature) = architecture(&layers, &declared)?;
     Ok(Imported {
         format: "safetensors",
-        graph: lower::lower(&items, bytes, declared.epsilon)?,
+        body: Body::Graph(lower::lower(&items, bytes, declared.epsilon)?),
         signature,
         parameters: layers.iter().map(Layer::parameters).sum(),
     })

@@ -1,0 +1,26 @@
+//! Models that are more than one matrix of f32 passing through a graph: trees, and pipelines of typed columns.
+
+use std::fmt;
+
+use crate::{Result, Values};
+
+/// A model that runs on the CPU from the typed inputs of its [`Signature`](crate::Signature). `Display` lists
+/// its steps.
+pub(crate) trait Program: fmt::Display + Send + Sync {
+    /// Fills `output` with whole rows of results, from any number of threads. As with
+    /// [`Executable::run`](crate::Executable::run), a row's result does not depend on the other rows, and one
+    /// that is not a number is [`f32::NAN`].
+    fn run(&self, inputs: &[Values], output: &mut [f32]) -> Result<()>;
+
+    /// The memory that it holds.
+    fn bytes(&self) -> usize;
+
+    /// The further memory that one call of [`run`](Self::run) uses, however many rows it scores.
+    fn working_bytes(&self) -> usize;
+
+    /// The rows that it works on at a time.
+    fn tile_rows(&self) -> usize;
+
+    /// About how many multiply-adds of a network take as long as one of its rows.
+    fn work_per_row(&self) -> usize;
+}
