@@ -23,6 +23,7 @@ pub mod pipeline;
 pub mod placement;
 mod program;
 mod signature;
+pub mod trees;
 
 pub use backend::{Backend, Executable};
 pub use cache::{CachedModel, ModelCache};

@@ -12,3 +12,7 @@ pub const MAX_LAYERS: usize = 1024;
 pub const MAX_WIDTH: usize = 1 << 20;
 /// The number of outputs. It is lower than [`MAX_WIDTH`] because a whole batch of outputs is held at once.
 pub const MAX_OUTPUTS: usize = 1 << 16;
+/// The number of features of a tree model.
+pub const MAX_TREE_FEATURES: usize = 1 << 20;
+/// The number of splits, leaf values and members of category sets, over all the trees of a model.
+pub const MAX_TREE_VALUES: usize = 1 << 27;

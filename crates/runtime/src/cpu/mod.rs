@@ -14,6 +14,7 @@ mod narrow;
 mod network;
 mod rowwise;
 mod tail;
+pub(crate) mod trees;
 
 use std::sync::Arc;
 

@@ -1,8 +1,11 @@
 //! Says what a file is when it is not a model that can be run.
 
+use super::SUPPORTED;
 use crate::Error;
 use crate::error::error;
 
+const SAVE_UNPICKLED: &str = "save a booster with save_model(path), or PyTorch weights with \
+                              safetensors.torch.save_file(model.state_dict(), path)";
 const SAVE_AS_SAFETENSORS: &str =
     "save the weights with safetensors.torch.save_file(model.state_dict(), path)";
 
@@ -19,18 +22,19 @@ pub(super) fn describe(start: &[u8]) -> Error {
         }
         _ if text.starts_with(b"<") => ("an XML or HTML document", "download the model again"),
         [0x80, 2..=5, ..] => {
-            ("a Python pickle, which is never loaded because it can run code", SAVE_AS_SAFETENSORS)
+            ("a Python pickle, which is never loaded because it can run code", SAVE_UNPICKLED)
         }
         [b'P', b'K', 3, 4, ..] => (
             "a zip archive, such as the pickle that torch.save writes, which is never loaded",
             SAVE_AS_SAFETENSORS,
         ),
+        [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => ("UTF-16 text", "convert it to UTF-8"),
         [0x1F, 0x8B, ..] => ("gzip-compressed", "decompress it first"),
         [b'P', b'A', b'R', b'1', ..] => {
             ("a Parquet table", "give the path of the model first, then the features")
         }
         [0x89, b'H', b'D', b'F', ..] => ("an HDF5 file", SAVE_AS_SAFETENSORS),
-        _ if text.starts_with(b"{") => ("a JSON document", "the supported format is safetensors"),
+        _ if text.starts_with(b"{") => ("a JSON document", SUPPORTED),
         _ if start.len() <= 8 => {
             return error!(
                 Format,
@@ -38,7 +42,7 @@ pub(super) fn describe(start: &[u8]) -> Error {
                 start.len()
             );
         }
-        _ => ("of an unknown format", "the supported format is safetensors"),
+        _ => ("of an unknown format", SUPPORTED),
     };
-    error!(Format, "not a safetensors model: the file is {what}; {advice}")
+    error!(Format, "not a model that can be run: the file is {what}; {advice}")
 }

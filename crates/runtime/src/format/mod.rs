@@ -1,7 +1,10 @@
-//! Importers: one for each model format, each producing the same graph.
+//! Importers: one for each model format, which is told from a file's content.
 
+mod booster;
 mod foreign;
+mod lightgbm;
 mod safetensors;
+mod xgboost;
 
 use crate::graph::Graph;
 use crate::program::Program;
@@ -9,6 +12,9 @@ use crate::{Options, Result, Signature};
 
 /// The number of leading bytes that [`check_start`] wants.
 pub(crate) const START_BYTES: u64 = 512;
+
+/// The formats, as errors list them.
+const SUPPORTED: &str = "the supported formats are safetensors, XGBoost (JSON or UBJSON) and LightGBM (text)";
 
 pub(crate) struct Imported {
     pub format: &'static str,
@@ -21,25 +27,51 @@ pub(crate) struct Imported {
 pub(crate) enum Body {
     /// A network on one input of f32 rows, which any backend can run.
     Graph(Graph),
-    #[expect(dead_code)]
     Program(Box<dyn Program>),
+}
+
+#[derive(Clone, Copy)]
+enum Format {
+    Safetensors,
+    XGBoost,
+    LightGbm,
+}
+
+impl Format {
+    /// Looks at no more than [`START_BYTES`], so that a file's start and the whole file get the same answer.
+    fn of(bytes: &[u8]) -> Result<Self> {
+        match &bytes[..bytes.len().min(START_BYTES as usize)] {
+            start if safetensors::recognises(start) => Ok(Self::Safetensors),
+            start if xgboost::recognises(start) => Ok(Self::XGBoost),
+            start if lightgbm::recognises(start) => Ok(Self::LightGbm),
+            start => Err(foreign::describe(start)),
+        }
+    }
 }
 
 /// Refuses a file that cannot be a model, from its first bytes and its length. Returns the number of leading
 /// bytes that [`check_header`] wants.
 pub(crate) fn check_start(start: &[u8], file_bytes: u64) -> Result<usize> {
-    if !safetensors::recognises(start) {
-        return Err(foreign::describe(start));
+    match Format::of(start)? {
+        Format::Safetensors => safetensors::header_end(start, file_bytes),
+        _ => Ok(0),
     }
-    safetensors::header_end(start, file_bytes)
 }
 
-/// Refuses a model that is past a limit or cannot be built, before its weights are read.
+/// Refuses a model that is past a limit or cannot be built, before its weights are read, if its format has a
+/// header.
 pub(crate) fn check_header(start: &[u8], file_bytes: u64, options: &Options) -> Result<()> {
-    safetensors::check_header(start, file_bytes, options)
+    match Format::of(start)? {
+        Format::Safetensors => safetensors::check_header(start, file_bytes, options),
+        _ => Ok(()),
+    }
 }
 
 pub(crate) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {
     check_start(bytes, bytes.len() as u64)?;
-    safetensors::import(bytes, options)
+    match Format::of(bytes)? {
+        Format::Safetensors => safetensors::import(bytes, options),
+        Format::XGBoost => xgboost::import(bytes, options),
+        Format::LightGbm => lightgbm::import(bytes, options),
+    }
 }

@@ -54,7 +54,7 @@ fn a_foreign_file_is_called_what_it_is() {
         (br#"{"meta":{"ninth byte":"a brace"}}"#, "a JSON document"),
         (
             &fs::read(example("data/iris.csv")).unwrap(),
-            "of an unknown format; the supported format is safetensors",
+            "of an unknown format; the supported formats are safetensors",
         ),
     ];
     for (bytes, phrase) in cases {

@@ -1,0 +1,77 @@
+//! The kernels that find the leaves that rows reach, and combine them.
+
+mod ranks;
+mod scores;
+mod traversal;
+
+use self::scores::Scores;
+use self::traversal::Traversal;
+use super::Cpu;
+use super::isa::Isa;
+use crate::trees::tree::{Shape, Tree};
+use crate::trees::{Column, Kernel};
+
+/// The working memory that a tile may take, unless one row needs more.
+const TILE_BYTES: usize = 1 << 20;
+const MAX_TILE_ROWS: usize = 2048;
+
+/// The trees of a forest, each prepared for one kernel.
+pub(crate) struct Kernels {
+    isa: Isa,
+    shape: Shape,
+    used: Vec<bool>,
+    traversal: Traversal,
+}
+
+impl Kernels {
+    pub fn new(cpu: Cpu, shape: Shape, trees: Vec<Tree>, _: Option<Kernel>) -> Self {
+        let mut used = vec![false; shape.features];
+        trees.iter().flat_map(|tree| &tree.splits).for_each(|split| used[split.feature as usize] = true);
+        Self { isa: cpu.isa, shape, used, traversal: Traversal::new(shape, trees) }
+    }
+
+    /// Fills `output` with whole rows of combined leaves. The columns that are used have as many rows.
+    pub fn run(&self, columns: &[Column], output: &mut [f64]) {
+        let rows = output.len() / self.shape.outputs;
+        let tile = self.tile_rows().min(rows).max(1);
+        let mut scores = Scores::new(self.shape, tile);
+        let mut walk = self.traversal.scratch(tile);
+        for (first, output) in (0..rows).step_by(tile).zip(output.chunks_mut(tile * self.shape.outputs)) {
+            let rows = first..rows.min(first + tile);
+            scores.clear();
+            self.traversal.run(self.isa, columns, rows, &mut walk, &mut scores);
+            scores.write_rows(output);
+        }
+    }
+
+    pub fn uses(&self, feature: usize) -> bool {
+        self.used.get(feature) == Some(&true)
+    }
+
+    pub fn trees_on(&self, kernel: Kernel) -> usize {
+        match kernel {
+            Kernel::Columns => 0,
+            Kernel::Traversal => self.traversal.trees(),
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.used.len() + self.traversal.bytes()
+    }
+
+    pub fn working_bytes(&self) -> usize {
+        self.tile_rows() * self.bytes_per_row()
+    }
+
+    pub fn tile_rows(&self) -> usize {
+        1 << (TILE_BYTES / self.bytes_per_row()).clamp(1, MAX_TILE_ROWS).ilog2()
+    }
+
+    pub fn work_per_row(&self) -> usize {
+        self.traversal.work_per_row()
+    }
+
+    fn bytes_per_row(&self) -> usize {
+        self.shape.outputs * size_of::<f64>() + self.traversal.bytes_per_row()
+    }
+}

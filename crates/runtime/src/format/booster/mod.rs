@@ -1,0 +1,1 @@
+//! What the XGBoost and LightGBM importers share.

@@ -1,0 +1,63 @@
+//! Collects and checks the trees of a forest.
+
+use super::tree::{Shape, Tree};
+use super::{Aggregate, Forest, Kernel, Node, Precision};
+use crate::Result;
+use crate::cpu::Cpu;
+use crate::cpu::trees::Kernels;
+use crate::error::bail;
+use crate::limits::{MAX_OUTPUTS, MAX_TREE_FEATURES, MAX_TREE_VALUES};
+
+/// A [`Forest`] under construction.
+pub struct ForestBuilder {
+    shape: Shape,
+    base: Vec<f64>,
+    trees: Vec<Tree>,
+    /// What is left of [`MAX_TREE_VALUES`].
+    room: usize,
+}
+
+impl ForestBuilder {
+    /// A forest with no trees, whose base values are 0.
+    pub fn new(features: usize, outputs: usize, precision: Precision, aggregate: Aggregate) -> Result<Self> {
+        if features > MAX_TREE_FEATURES {
+            bail!(Limit, "the model has {features} features; the limit is {MAX_TREE_FEATURES}");
+        }
+        if outputs > MAX_OUTPUTS {
+            bail!(Limit, "the model has {outputs} outputs; the limit is {MAX_OUTPUTS}");
+        }
+        if outputs == 0 {
+            bail!(Format, "the model has no outputs");
+        }
+        let shape = Shape { features, outputs, precision, aggregate };
+        Ok(Self { shape, base: vec![0.0; outputs], trees: Vec::new(), room: MAX_TREE_VALUES })
+    }
+
+    /// Sets what is added to the outputs once the leaves are combined: one value for all, or one for each.
+    pub fn set_base(&mut self, base: &[f64]) -> Result<()> {
+        match base {
+            [all] => self.base.fill(*all),
+            _ if base.len() == self.base.len() => self.base.copy_from_slice(base),
+            _ => bail!(Format, "the model has {} base values for {} outputs", base.len(), self.base.len()),
+        }
+        Ok(())
+    }
+
+    /// Adds the tree whose root is the first of `nodes`. Nodes that the root does not lead to are ignored.
+    pub fn add_tree(&mut self, nodes: &[Node]) -> Result<()> {
+        let tree = Tree::new(nodes, self.shape, &mut self.room);
+        self.trees.push(tree.map_err(|error| error.about(format_args!("tree {}", self.trees.len())))?);
+        Ok(())
+    }
+
+    /// Prepares each tree for the kernel that suits it, on the widest instruction set available.
+    pub fn build(self) -> Forest {
+        self.build_for(Cpu::detect(), None)
+    }
+
+    /// As [`build`](Self::build), on `cpu`. A `preferred` kernel gets every tree that it can run.
+    pub fn build_for(self, cpu: Cpu, preferred: Option<Kernel>) -> Forest {
+        let kernels = Kernels::new(cpu, self.shape, self.trees, preferred);
+        Forest { shape: self.shape, base: self.base, parameters: MAX_TREE_VALUES - self.room, kernels }
+    }
+}

@@ -1,0 +1,107 @@
+//! A forest that is ready to run.
+
+use std::fmt;
+
+use super::tree::Shape;
+use super::{Aggregate, Column, Kernel};
+use crate::Result;
+use crate::cpu::trees::Kernels;
+use crate::error::bail;
+
+/// Trees that turn columns of features into raw scores. `Display` describes it in one line.
+pub struct Forest {
+    pub(super) shape: Shape,
+    pub(super) base: Vec<f64>,
+    pub(super) parameters: usize,
+    pub(super) kernels: Kernels,
+}
+
+impl Forest {
+    /// Fills `scores` with whole rows of outputs: the combined leaves plus the base values. There is a column for
+    /// each feature; one that the forest does not [use](Self::uses) may be empty.
+    ///
+    /// Each call allocates its working memory, so give it [`tile_rows`](Self::tile_rows) rows or more.
+    pub fn run(&self, columns: &[Column], scores: &mut [f64]) -> Result<()> {
+        let Shape { features, outputs, aggregate, .. } = self.shape;
+        let rows = scores.len() / outputs;
+        if columns.len() != features || rows * outputs != scores.len() {
+            bail!(
+                Input,
+                "the trees take {features} features and give {outputs} outputs a row, but got {} features and \
+                 room for {} outputs",
+                columns.len(),
+                scores.len()
+            );
+        }
+        if let Some(feature) = (0..features).find(|&at| self.uses(at) && columns[at].len() != rows) {
+            bail!(Input, "feature {feature} has {} values for {rows} rows", columns[feature].len());
+        }
+        self.kernels.run(columns, scores);
+        let trees = self.trees().max(1) as f64;
+        for (score, base) in scores.iter_mut().zip(self.base.iter().cycle()) {
+            *score = match aggregate {
+                Aggregate::Average => *score / trees + base,
+                Aggregate::Min | Aggregate::Max if score.is_nan() => *base,
+                _ => *score + base,
+            };
+        }
+        Ok(())
+    }
+
+    /// The number of feature columns.
+    pub fn features(&self) -> usize {
+        self.shape.features
+    }
+
+    /// Whether any split tests `feature`.
+    pub fn uses(&self, feature: usize) -> bool {
+        self.kernels.uses(feature)
+    }
+
+    /// The number of scores for a row.
+    pub fn outputs(&self) -> usize {
+        self.shape.outputs
+    }
+
+    /// The number of trees.
+    pub fn trees(&self) -> usize {
+        self.trees_on(Kernel::Columns) + self.trees_on(Kernel::Traversal)
+    }
+
+    /// The number of trees that `kernel` runs.
+    pub fn trees_on(&self, kernel: Kernel) -> usize {
+        self.kernels.trees_on(kernel)
+    }
+
+    /// The number of splits, leaf values and members of sets.
+    pub fn parameters(&self) -> usize {
+        self.parameters
+    }
+
+    /// The memory that it holds.
+    pub fn bytes(&self) -> usize {
+        self.kernels.bytes() + size_of_val(&self.base[..])
+    }
+
+    /// The further memory that one call of [`run`](Self::run) uses, however many rows it scores.
+    pub fn working_bytes(&self) -> usize {
+        self.kernels.working_bytes()
+    }
+
+    /// The rows that it works on at a time.
+    pub fn tile_rows(&self) -> usize {
+        self.kernels.tile_rows()
+    }
+
+    /// About how many multiply-adds of a network take as long as one row.
+    pub fn work_per_row(&self) -> usize {
+        self.kernels.work_per_row()
+    }
+}
+
+impl fmt::Display for Forest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (columns, traversal) = (self.trees_on(Kernel::Columns), self.trees_on(Kernel::Traversal));
+        write!(f, "Trees({columns} by columns, {traversal} by traversal)")
+    }
+}

@@ -1,0 +1,175 @@
+//! A tree that has been checked, in the form that the kernels are prepared from.
+
+use super::{Aggregate, Node, Precision, Test};
+use crate::Result;
+use crate::error::bail;
+use crate::limits::MAX_TREE_VALUES;
+
+/// What all the trees of a forest share.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Shape {
+    pub features: usize,
+    pub outputs: usize,
+    pub precision: Precision,
+    pub aggregate: Aggregate,
+}
+
+pub(crate) struct Tree {
+    /// In pre-order, with the left subtree first. A tree of one leaf has none.
+    pub splits: Vec<Split>,
+    /// The leaves from left to right: one value each, or one for every output.
+    pub values: Vec<f64>,
+    /// The output of every leaf, if each has one value.
+    pub output: Option<usize>,
+    /// The sum of the depths of the leaves.
+    pub total_depth: u64,
+}
+
+pub(crate) struct Split {
+    pub feature: u32,
+    pub missing_goes_left: bool,
+    /// The keys that go left.
+    pub rule: Rule,
+    pub children: [Child; 2],
+}
+
+pub(crate) enum Rule {
+    AtMost(i64),
+    /// In ascending order.
+    OneOf(Box<[i64]>),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Child {
+    Split(u32),
+    Leaf(u32),
+}
+
+impl Tree {
+    /// Takes the nodes that the first one leads to, and takes their size from `room`.
+    pub(super) fn new(nodes: &[Node], shape: Shape, room: &mut usize) -> Result<Self> {
+        if nodes.is_empty() {
+            bail!(Format, "it has no nodes");
+        }
+        let (mut splits, mut leaves, mut total_depth) = (Vec::<Split>::new(), Vec::new(), 0);
+        let mut seen = vec![false; nodes.len()];
+        let mut pending = vec![(0, None::<(usize, usize)>, 0)];
+        while let Some((index, parent, depth)) = pending.pop() {
+            let Some(node) = nodes.get(index) else {
+                bail!(Format, "a split leads to node {index}, but there are {} nodes", nodes.len());
+            };
+            if std::mem::replace(&mut seen[index], true) {
+                bail!(Format, "node {index} is reached twice, so the nodes form a cycle or share a child");
+            }
+            if let Some((parent, side)) = parent {
+                splits[parent].children[side] = match node {
+                    Node::Split { .. } => Child::Split(splits.len() as u32),
+                    _ => Child::Leaf(leaves.len() as u32),
+                };
+            }
+            let Node::Split { feature, test, yes, no, missing_is_yes } = node else {
+                leaves.push(node);
+                total_depth += depth;
+                continue;
+            };
+            if *feature >= shape.features {
+                bail!(
+                    Format,
+                    "node {index} tests feature {feature}, but there are {} features",
+                    shape.features
+                );
+            }
+            pending.push((*no, Some((splits.len(), 1)), depth + 1));
+            pending.push((*yes, Some((splits.len(), 0)), depth + 1));
+            take(room, 1)?;
+            splits.push(Split {
+                feature: *feature as u32,
+                missing_goes_left: *missing_is_yes,
+                rule: Rule::new(test, shape.precision, room)?,
+                children: [Child::Leaf(0); 2],
+            });
+        }
+        splits.shrink_to_fit();
+        let (values, output) = leaf_values(&leaves, shape, room)?;
+        Ok(Self { splits, values, output, total_depth })
+    }
+
+    pub fn leaves(&self) -> usize {
+        self.splits.len() + 1
+    }
+
+    /// The splits on the way to a leaf, on average over the leaves.
+    pub fn mean_depth(&self) -> usize {
+        self.total_depth.div_ceil(self.leaves() as u64) as usize
+    }
+}
+
+impl Rule {
+    fn new(test: &Test, precision: Precision, room: &mut usize) -> Result<Self> {
+        Ok(match test {
+            Test::Below(threshold) => Self::AtMost(precision.bound(*threshold, false)),
+            Test::AtMost(threshold) => Self::AtMost(precision.bound(*threshold, true)),
+            Test::OneOf(members) => {
+                take(room, members.len())?;
+                let mut keys: Vec<i64> =
+                    members.iter().filter_map(|&member| precision.exact(member)).collect();
+                keys.sort_unstable();
+                keys.dedup();
+                Self::OneOf(keys.into())
+            }
+        })
+    }
+
+    /// Bounds such that two keys with none between them go the same way.
+    pub fn bounds(&self) -> impl Iterator<Item = i64> {
+        let (bound, members) = match self {
+            Self::AtMost(bound) => (Some(*bound), &[][..]),
+            Self::OneOf(members) => (None, &members[..]),
+        };
+        bound.into_iter().chain(members.iter().flat_map(|&key| [key - 1, key]))
+    }
+}
+
+fn leaf_values(leaves: &[&Node], shape: Shape, room: &mut usize) -> Result<(Vec<f64>, Option<usize>)> {
+    let Shape { outputs, aggregate, .. } = shape;
+    let output_of = |leaf: &Node| match leaf {
+        Node::Leaf { output, .. } => Some(*output),
+        _ => (outputs == 1).then_some(0),
+    };
+    let only = output_of(leaves[0]).filter(|&first| leaves.iter().all(|leaf| output_of(leaf) == Some(first)));
+    let width = if only.is_some() { 1 } else { outputs };
+    take(room, leaves.len().saturating_mul(width))?;
+    let mut values = vec![aggregate.identity(); leaves.len() * width];
+    for (to, leaf) in values.chunks_exact_mut(width).zip(leaves) {
+        match leaf {
+            Node::Leaf { output, .. } if *output >= outputs => {
+                bail!(Format, "a leaf belongs to output {output}, but there are {outputs} outputs")
+            }
+            Node::Leaf { output, value } => to[if only.is_some() { 0 } else { *output }] = *value,
+            Node::Leaves(all) if all.len() == outputs => to.copy_from_slice(all),
+            _ => bail!(Format, "a leaf does not have one value for each of the {outputs} outputs"),
+        }
+    }
+    Ok((values, only))
+}
+
+fn take(room: &mut usize, values: usize) -> Result<()> {
+    let Some(left) = room.checked_sub(values) else {
+        bail!(
+            Limit,
+            "the trees hold more than the limit of {MAX_TREE_VALUES} splits, leaf values and categories"
+        );
+    };
+    *room = left;
+    Ok(())
+}
+
+impl Aggregate {
+    /// The value that changes nothing when it is combined with another.
+    pub(crate) fn identity(self) -> f64 {
+        match self {
+            Self::Sum | Self::Average => 0.0,
+            Self::Min | Self::Max => f64::NAN,
+        }
+    }
+}
