@@ -14,7 +14,7 @@ use datafusion_predict_runtime::{ModelCache, ModelSpec};
 
 use crate::devices::{Devices, off_thread};
 use crate::error::InFunction;
-use crate::functions::{self, ModelUdf, Reading};
+use crate::functions::{self, ModelUdf, PredictTable, Reading};
 use crate::optimizer;
 use crate::settings::{DEFAULT_MODEL_CACHE_BYTES, PredictOptions};
 
@@ -78,6 +78,8 @@ impl Engine {
             let function = Arc::new(TableFunction::new(name.to_owned(), function));
             builder.table_functions().get_or_insert_default().insert(name.to_owned(), function);
         }
+        // First, so that it is the one to answer if an earlier engine has been registered too.
+        builder.relation_planners().get_or_insert_default().insert(0, Arc::new(PredictTable(self.clone())));
         optimizer::install(&mut builder, self);
         builder
     }

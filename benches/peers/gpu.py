@@ -21,7 +21,7 @@ from .workloads import (
     as_table,
     check_rows,
     random_rows,
-    write_parquet,
+    write_shares,
 )
 
 CHUNKS = (8192, 65536, 524288)
@@ -40,10 +40,12 @@ def launches(shell: Shell) -> int:
     return int(shell.query("SELECT sum(kernel_launches) FROM predict_devices()", rows=1)[0])
 
 
-def compare(shell: Shell, folder: Path, network: Network, rounds: int, device: str) -> bool:
+def compare(
+    shell: Shell, folder: Path, network: Network, threads: int, rounds: int, device: str
+) -> bool:
     rows = random_rows(network.rows, network.widths[0])
     model = network.save(folder)
-    shell.load("t", write_parquet(folder / "t.parquet", as_table(rows)))
+    shell.load("t", write_shares(folder, as_table(rows), threads))
     before = launches(shell)
     check_rows(shell, f"predict_value('{model}#device=cuda', v)", network, rows)
     if launches(shell) == before:
@@ -93,7 +95,10 @@ def main() -> None:
             shell.run("SET predict.gpu_fallback = false")
             card = shell.query("SELECT max(name) FROM predict_devices() WHERE device <> 'cpu'", 1)
             print(f"{card[0]}, {options.threads} threads")
-            met = [compare(shell, folder, network, rounds, device) for network in networks]
+            met = [
+                compare(shell, folder, network, options.threads, rounds, device)
+                for network in networks
+            ]
     sys.exit(0 if all(met) or options.rehearse else 1)
 
 

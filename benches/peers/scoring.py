@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from .shell import Shell, started
 from .timing import Floats, Run, fastest, in_chunks, race, report
-from .workloads import Network, as_table, check_rows, random_rows, write_parquet
+from .workloads import Network, as_table, check_rows, random_rows, write_parquet, write_shares
 
 CHUNKS = (256, 1024, 4096, 16384)
 TOLERANCE = 1e-5
@@ -92,7 +92,7 @@ def in_memory(
     call = f"predict_value('{network.save(folder)}', {', '.join(table.column_names[1:])})"
     others = dict(peers(network, rows, threads))
     with started(program, threads, "cpu") as shell:
-        shell.load("t", write_parquet(folder / "t.parquet", table))
+        shell.load("t", write_shares(folder, table, threads))
         check_rows(shell, call, network, rows)
         times = race({"dfpredict": average(shell, call, "t")} | others, rounds, TOLERANCE)
     return report(network.name + (", scalar columns" if as_columns else ""), times, [*others], goal)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from .shell import started
 from .timing import Floats, Run, fastest, in_chunks, race, report
-from .workloads import as_table, random_rows, write_parquet
+from .workloads import as_table, random_rows, write_shares
 
 K = 10
 Ids = NDArray[np.intp]
@@ -60,7 +60,7 @@ def nearest(
         others["FAISS"] = by_faiss(query, rows, threads)
         others["DuckDB"] = by_duckdb(vector, rows, threads)
     with started(program, threads, "cpu") as shell:
-        shell.load("t", write_parquet(folder / "t.parquet", as_table(rows)))
+        shell.load("t", write_shares(folder, as_table(rows), threads))
         sql = f"SELECT id FROM t ORDER BY {function}(v, {vector}) LIMIT {K}"
         ours: dict[str, Run] = {"dfpredict": lambda: [int(id) for id in shell.query(sql, rows=K)]}
         times = race(ours | others, rounds, tolerance=0)

@@ -25,9 +25,11 @@ class Shell:
             raise SystemExit(f"dfpredict stopped at: {sql[:200]}")
         return [line.strip() for line in lines[1:]]
 
-    def load(self, table: str, file: Path) -> None:
-        """Reads a Parquet file into an in-memory table."""
-        self.run(f"CREATE OR REPLACE TABLE {table} AS SELECT * FROM '{file}'")
+    def load(self, table: str, files: list[Path]) -> None:
+        """Reads Parquet files into an in-memory table, with a partition for each."""
+        parts = " UNION ALL ".join(f"SELECT * FROM '{file}'" for file in files)
+        self.run("SET datafusion.optimizer.repartition_file_scans = false")
+        self.run(f"CREATE OR REPLACE TABLE {table} AS {parts}")
 
     def peak_bytes(self) -> int:
         """The most memory that the process has held. Linux only."""

@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 # Thread pools spin for a while after their work, which would slow whoever runs next.
 SETTLE_SECONDS = 0.15
+SHORT_SECONDS = 0.3
 
 
 def seconds(run: Run) -> float:
@@ -46,7 +47,7 @@ def race(contenders: Mapping[str, Run], rounds: int, tolerance: float) -> dict[s
     for _ in range(rounds):
         for name, run in contenders.items():
             time.sleep(SETTLE_SECONDS)
-            if times[name] and times[name][0] < SETTLE_SECONDS:
+            if times[name] and times[name][0] < SHORT_SECONDS:
                 run()  # Waking its threads would be much of so short a time.
             times[name].append(seconds(run))
     return {name: statistics.median(samples) for name, samples in times.items()}

@@ -69,6 +69,15 @@ def write_parquet(path: Path, table: pa.Table, copies: int = 1) -> Path:
     return path
 
 
+def write_shares(folder: Path, table: pa.Table, threads: int) -> list[Path]:
+    """An equal share of the rows for each thread, as the peers get."""
+    share = -(-len(table) // threads)
+    files = [folder / f"share{index}.parquet" for index in range(threads)]
+    for index, file in enumerate(files):
+        pq.write_table(table.slice(index * share, share), file, use_dictionary=False)
+    return files
+
+
 def check_rows(shell: Shell, call: str, network: Network, rows: Floats) -> None:
     """An average could hide wrong rows, so the first ones of `t` are compared with PyTorch's."""
     count = min(1000, len(rows))

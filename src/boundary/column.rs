@@ -1,13 +1,16 @@
 //! One view of every kind of list and scalar column: flat values, and the range of them in each row.
 
+use std::any::TypeId;
+use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, GenericListArray, OffsetSizeTrait};
-use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
+use datafusion::arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer, ScalarBuffer};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
 
+use super::convert::Number;
 use crate::error::Problem;
 
 pub(super) struct Column {
@@ -17,6 +20,8 @@ pub(super) struct Column {
     pub nulls: Option<NullBuffer>,
     rows: usize,
     bounds: Bounds,
+    /// The last conversion of `values`. A list is read once for each of its positions that is an input of its own.
+    converted: RefCell<Option<((TypeId, bool), Buffer)>>,
 }
 
 enum Bounds {
@@ -42,13 +47,42 @@ impl Column {
             }
             DataType::Null => {
                 let nulls = Some(NullBuffer::new_null(rows));
-                return Ok(Self { values: array.slice(0, 0), nulls, rows, bounds: Bounds::Regular(0) });
+                return Ok(Self {
+                    nulls,
+                    rows,
+                    bounds: Bounds::Regular(0),
+                    ..Self::scalar(array.slice(0, 0))
+                });
             }
-            _ => {
-                return Ok(Self { values: Arc::clone(array), nulls: None, rows, bounds: Bounds::Regular(1) });
-            }
+            _ => return Ok(Self::scalar(Arc::clone(array))),
         };
-        Ok(Self { values, nulls, rows, bounds })
+        Ok(Self { nulls, rows, bounds, ..Self::scalar(values) })
+    }
+
+    /// The same, except that a bare NULL is a scalar.
+    pub fn of_features(array: &ArrayRef) -> Result<Self, Problem> {
+        if array.data_type().is_null() { Ok(Self::scalar(Arc::clone(array))) } else { Self::new(array) }
+    }
+
+    fn scalar(values: ArrayRef) -> Self {
+        Self {
+            rows: values.len(),
+            values,
+            nulls: None,
+            bounds: Bounds::Regular(1),
+            converted: RefCell::default(),
+        }
+    }
+
+    /// The values as numbers; with `missing`, NaN stands for each NULL.
+    pub fn numbers<T: Number>(&self, missing: bool) -> Result<ScalarBuffer<T>, Problem> {
+        let wanted = (TypeId::of::<T>(), missing);
+        if let Some((_, buffer)) = self.converted.borrow().as_ref().filter(|(kept, _)| *kept == wanted) {
+            return Ok(buffer.clone().into());
+        }
+        let numbers = if missing { T::values_or_missing(&self.values)? } else { T::values(&self.values)? };
+        self.converted.replace(Some((wanted, numbers.inner().clone())));
+        Ok(numbers)
     }
 
     /// The width that every row has, NULL rows included, if there is one.

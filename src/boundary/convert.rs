@@ -18,12 +18,13 @@ pub(super) trait Number: ArrowNativeType {
 
     fn values_or_missing(array: &ArrayRef) -> Result<ScalarBuffer<Self>, Problem> {
         let values = Self::values(array)?;
-        Ok(match array.logical_nulls().filter(|nulls| nulls.null_count() > 0) {
-            Some(nulls) => {
-                values.iter().zip(&nulls).map(|(&x, valid)| if valid { x } else { Self::MISSING }).collect()
-            }
-            None => values,
-        })
+        let Some(nulls) = array.logical_nulls().filter(|nulls| nulls.null_count() > 0) else {
+            return Ok(values);
+        };
+        // A converted buffer is already a copy.
+        let mut values = Vec::from(values);
+        (!nulls.inner()).set_indices().for_each(|index| values[index] = Self::MISSING);
+        Ok(values.into())
     }
 }
 

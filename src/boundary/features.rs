@@ -1,6 +1,8 @@
 //! Turns a call's feature columns into the typed inputs that a model declares.
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, LargeStringArray};
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, LargeStringArray, StructArray};
 use datafusion::arrow::buffer::{NullBuffer, ScalarBuffer};
 use datafusion::arrow::compute::{cast, interleave};
 use datafusion::arrow::datatypes::DataType;
@@ -10,7 +12,7 @@ use super::Argument;
 use super::column::{Column, any_null, valid_runs};
 use super::convert::Number;
 use super::gather::{self, Piece, RowSet};
-use super::types::{check_type, known_width, wrong_count};
+use super::types::{bind_struct, check_type, check_width, known_width, wrong_count};
 use crate::error::{Problem, refuse};
 
 /// A batch of features, ready for the runtime.
@@ -30,15 +32,23 @@ pub(super) enum Buffer {
 }
 
 impl Features {
+    /// With `skip_nulls`, the buffers hold no row whose result is NULL, because the model might refuse whatever
+    /// stands in its place.
     pub fn new(
         model: &str,
         signature: &Signature,
         arguments: &[Argument],
         rows: usize,
+        skip_nulls: bool,
     ) -> Result<Self, Problem> {
         let arrays: Vec<ArrayRef> =
             arguments.iter().map(|a| a.value.to_array_of_size(rows)).collect::<Result<_, _>>()?;
-        let columns: Vec<Column> = arrays.iter().map(Column::new).collect::<Result<_, _>>()?;
+        let as_struct = arrays.first().filter(|_| arrays.len() == 1).and_then(|only| only.as_struct_opt());
+        let (arguments, columns) = match as_struct {
+            Some(record) => fields(model, signature, record)?,
+            None => (arguments.to_vec(), arrays.iter().map(Column::of_features).collect::<Result<_, _>>()?),
+        };
+        let arguments = &arguments[..];
         let Some(widths) = widths(model, signature, arguments, &columns)? else {
             let (nulls, rows) = (Some(NullBuffer::new_null(rows)), RowSet { runs: Vec::new(), rows: 0 });
             return Ok(Self { buffers: Vec::new(), rows, nulls });
@@ -53,7 +63,7 @@ impl Features {
         let null_count = nulls.as_ref().map_or(0, NullBuffer::null_count);
         let regular = columns.iter().all(|column| column.regular_width().is_some());
         // A few NULL rows are scored for nothing, which is cheaper than copying the others together.
-        let rows = match regular && null_count <= rows / 4 {
+        let rows = match regular && null_count <= if skip_nulls { 0 } else { rows / 4 } {
             true => RowSet { runs: valid_runs(None, rows), rows },
             false => RowSet { runs: valid_runs(nulls.as_ref(), rows), rows: rows - null_count },
         };
@@ -89,6 +99,26 @@ impl Features {
     }
 }
 
+/// The fields of `record` that the model takes, in its order.
+fn fields<'a>(
+    model: &str,
+    signature: &Signature,
+    record: &'a StructArray,
+) -> Result<(Vec<Argument<'a>>, Vec<Column>), Problem> {
+    let (mut arguments, mut columns) = (Vec::new(), Vec::new());
+    for (input, position) in signature.inputs.iter().zip(bind_struct(model, signature, record.fields())?) {
+        let (name, array) = (record.fields()[position].name(), record.column(position));
+        let mut column = Column::of_features(array)?;
+        column.nulls = any_null([column.nulls.take(), record.nulls().cloned()]);
+        if let Some((width, None)) = column.lengths().filter(|_| !array.data_type().is_null()) {
+            check_width(model, input, name, width)?;
+        }
+        arguments.push(Argument { name, value: Arc::clone(array).into() });
+        columns.push(column);
+    }
+    Ok((arguments, columns))
+}
+
 fn takes_missing(input: &InputSpec) -> bool {
     input.accepts_missing && input.value_type != ValueType::I64
 }
@@ -114,6 +144,10 @@ fn widths(
     }
     let given: usize = widths.iter().sum();
     if given != signature.features() {
+        // A bare NULL is one feature if that fits, and otherwise a list.
+        if given < signature.features() && columns.iter().any(|column| column.values.data_type().is_null()) {
+            return Ok(None);
+        }
         let lists = arguments
             .iter()
             .zip(&widths)
@@ -175,9 +209,8 @@ pub(super) fn numbers<T: Number>(
     rows: &RowSet,
     missing: bool,
 ) -> Result<ScalarBuffer<T>, Problem> {
-    let convert = if missing { T::values_or_missing } else { T::values };
     let values: Vec<_> =
-        pieces.iter().map(|piece| convert(&piece.column.values)).collect::<Result<_, _>>()?;
+        pieces.iter().map(|piece| piece.column.numbers(missing)).collect::<Result<_, _>>()?;
     Ok(match gather::in_place(pieces, rows) {
         Some(span) => values[0].slice(span.start, span.len()),
         None => gather::copy(pieces, &values, rows).into(),

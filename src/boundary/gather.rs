@@ -86,6 +86,9 @@ fn copy_block<T: Copy>(mut sources: &[Source<T>], block: &mut [T], width: usize)
         let length = source.within.len();
         if source.stride == 1 {
             rows.zip(source.values).for_each(|(row, &value)| row[position] = value);
+        } else if length == 1 {
+            let values = source.values.chunks_exact(source.stride);
+            rows.zip(values).for_each(|(row, values)| row[position] = values[source.within.start]);
         } else {
             for (row, values) in rows.zip(source.values.chunks_exact(source.stride)) {
                 row[position..position + length].copy_from_slice(&values[source.within.clone()]);

@@ -8,6 +8,7 @@ mod convert;
 mod device;
 mod features;
 mod gather;
+mod names;
 mod outputs;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,7 @@ pub(crate) use self::device::{
     Form, Staged, constant_term, constant_vector, downloaded_classes, downloaded_lists, downloaded_numbers,
     native_element,
 };
+pub(crate) use self::names::{bind, check_order};
 pub(crate) use self::outputs::{output_field, output_rows, score};
 pub(crate) use self::types::{check_features, check_vectors, element_type, known_width};
 pub(crate) use self::vectors::{distances, holds_f32, narrows_safely};

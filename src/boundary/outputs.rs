@@ -23,7 +23,8 @@ pub(crate) fn score(
     rows: usize,
 ) -> Result<FixedSizeListArray, Problem> {
     let width = part.output_width();
-    let features = Features::new(model.name(), &model.signature_of(part), arguments, rows)?;
+    let features =
+        Features::new(model.name(), &model.signature_of(part), arguments, rows, part.graph().is_none())?;
     let mut outputs = vec![0.0; rows * width];
     let mut end = features.rows.rows * width;
     if end > 0 {

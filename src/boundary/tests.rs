@@ -28,7 +28,8 @@ fn features(inputs: &[InputSpec], arrays: &[ArrayRef]) -> Result<Features, Strin
     };
     let arguments: Vec<Argument> =
         arrays.iter().map(|array| Argument { name: "x", value: Arc::clone(array).into() }).collect();
-    Features::new("m", &signature, &arguments, arrays[0].len()).map_err(|problem| problem.into_message())
+    Features::new("m", &signature, &arguments, arrays[0].len(), false)
+        .map_err(|problem| problem.into_message())
 }
 
 fn valid_rows(features: &Features) -> Vec<bool> {
@@ -134,6 +135,9 @@ fn a_null_is_missing_only_for_an_input_that_accepts_that() {
 fn an_integer_input_takes_nothing_that_it_cannot_hold() {
     let integers = [input(ValueType::I64, 1, Layout::Rows, false)];
     let error = |array: ArrayRef| features(&integers, &[array]).err().unwrap();
-    assert_eq!(error(Arc::new(Float64Array::from(vec![1.5]))), "'x' has type Float64, but m takes integers");
+    assert_eq!(
+        error(Arc::new(Float64Array::from(vec![1.5]))),
+        "'x' has type Float64, but m takes integers there"
+    );
     assert!(error(Arc::new(UInt64Array::from(vec![u64::MAX]))).contains("18446744073709551615"));
 }

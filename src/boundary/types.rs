@@ -1,8 +1,9 @@
 //! The checks that can be made from types alone, when a query is planned.
 
-use datafusion::arrow::datatypes::{DataType, FieldRef};
-use datafusion_predict_runtime::{Signature, ValueType};
+use datafusion::arrow::datatypes::{DataType, FieldRef, Fields};
+use datafusion_predict_runtime::{InputSpec, Signature, ValueType};
 
+use super::names;
 use crate::error::{Problem, refuse};
 
 /// The type of a list's elements, for any kind of list.
@@ -53,10 +54,10 @@ pub(super) fn check_type(
         ValueType::Text => "strings",
     };
     let advice = match data_type {
-        DataType::Struct(_) => "; it has no feature names to bind a struct by, so pass the fields in order",
+        DataType::Struct(_) => "; a struct of features must be the only argument after the model",
         _ => "",
     };
-    refuse!("'{name}' has type {data_type}, but {model} takes {wanted}{advice}")
+    refuse!("'{name}' has type {data_type}, but {model} takes {wanted} there{advice}")
 }
 
 /// Fails if the types of a call's features cannot fit the model.
@@ -65,6 +66,12 @@ pub(crate) fn check_features(
     signature: &Signature,
     features: &[FieldRef],
 ) -> Result<(), Problem> {
+    if let [only] = features
+        && let DataType::Struct(fields) = only.data_type()
+    {
+        return bind_struct(model, signature, fields).map(drop);
+    }
+    let names: Vec<&str> = features.iter().map(|feature| feature.name().as_str()).collect();
     let types: Vec<ValueType> = signature.inputs.iter().map(|input| input.value_type).collect();
     let mut position = Some(0);
     for feature in features {
@@ -82,13 +89,41 @@ pub(crate) fn check_features(
     let known: usize = features.iter().filter_map(|feature| known_width(feature.data_type())).sum();
     match position {
         Some(given) if given != signature.features() => {
-            Err(wrong_count(model, signature, &given.to_string(), ""))
+            Err(wrong_count(model, signature, &given.to_string(), &names::missing(signature, &names)))
         }
         None if known > signature.features() => {
             Err(wrong_count(model, signature, &format!("at least {known}"), ""))
         }
         _ => Ok(()),
     }
+}
+
+/// For each input, the position of its field, once that field's type and width have been checked.
+pub(super) fn bind_struct(
+    model: &str,
+    signature: &Signature,
+    fields: &Fields,
+) -> Result<Vec<usize>, Problem> {
+    let names: Vec<&str> = fields.iter().map(|field| field.name().as_str()).collect();
+    let bound = names::bind(model, signature, "the struct", &names)?;
+    for (input, field) in signature.inputs.iter().zip(bound.iter().map(|&position| &fields[position])) {
+        check_type(model, field.name(), field.data_type(), input.value_type)?;
+        known_width(field.data_type())
+            .map_or(Ok(()), |width| check_width(model, input, field.name(), width))?;
+    }
+    Ok(bound)
+}
+
+/// Fails unless a column that is bound by name has its input's width.
+pub(super) fn check_width(model: &str, input: &InputSpec, name: &str, width: usize) -> Result<(), Problem> {
+    if width != input.width {
+        refuse!(
+            "the input '{}' of {model} has a width of {}, but '{name}' has a width of {width}",
+            input.name,
+            input.width
+        );
+    }
+    Ok(())
 }
 
 fn input_at(signature: &Signature, position: usize) -> Option<ValueType> {

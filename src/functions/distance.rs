@@ -1,13 +1,15 @@
 //! `l2_distance`, `cosine_distance` and `inner_product`, which differ only in their metric.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
+use datafusion::functions_nested::make_array::MakeArray;
 use datafusion::logical_expr::{
-    ColumnarValue, DocSection, Documentation, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
-    Signature, Volatility,
+    ColumnarValue, DocSection, Documentation, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
+    ScalarUDFImpl, Signature, Volatility,
 };
 use datafusion_predict_runtime::Metric;
 
@@ -80,6 +82,22 @@ impl DistanceUdf {
     }
 }
 
+/// A long vector is named by its length and a hash. Written out, it would make a column's heading pages long, and
+/// planning prints each name many times.
+fn argument_name(argument: &Expr) -> String {
+    const LONGEST_WRITTEN: usize = 16;
+    let length = match argument {
+        Expr::Cast(cast) => return argument_name(&cast.expr),
+        Expr::ScalarFunction(call) if call.func.inner().is::<MakeArray>() => call.args.len(),
+        Expr::Literal(ScalarValue::List(list), _) => list.values().len(),
+        _ => 0,
+    };
+    if length <= LONGEST_WRITTEN {
+        return argument.schema_name().to_string();
+    }
+    format!("[{length} values {:016x}]", BuildHasherDefault::<DefaultHasher>::new().hash_one(argument))
+}
+
 impl ScalarUDFImpl for DistanceUdf {
     fn name(&self) -> &str {
         metric_name(self.metric)
@@ -87,6 +105,11 @@ impl ScalarUDFImpl for DistanceUdf {
 
     fn aliases(&self) -> &[String] {
         &self.aliases
+    }
+
+    fn schema_name(&self, arguments: &[Expr]) -> Result<String> {
+        let names: Vec<String> = arguments.iter().map(argument_name).collect();
+        Ok(format!("{}({})", self.name(), names.join(",")))
     }
 
     fn signature(&self) -> &Signature {

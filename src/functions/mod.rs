@@ -8,6 +8,7 @@ mod predict;
 mod predict_devices;
 mod predict_label;
 mod predict_models;
+mod predict_table;
 mod predict_value;
 mod reading;
 
@@ -22,18 +23,21 @@ use datafusion_predict_runtime::{Assumption, Model, ModelSpec};
 pub(crate) use self::distance::{DistanceUdf, metric_name};
 pub(crate) use self::model_udf::ModelUdf;
 pub(crate) use self::predict_label::labels_of;
+pub(crate) use self::predict_table::PredictTable;
 pub(crate) use self::reading::Reading;
 use crate::error::{Problem, refuse};
 use crate::{Engine, PredictOptions};
 
 const MODEL_FUNCTIONS: DocSection = DocSection { include: true, label: "Model functions", description: None };
 const MODEL_ARGUMENT: &str = "A string literal: the path of the model, with any options after `#`.";
-const FEATURES_ARGUMENT: &str = "Lists of numbers, and scalar numbers, decimals and booleans, joined in order. A NULL among them gives NULL.";
+const FEATURES_ARGUMENT: &str = "Lists and scalars, joined in order, or one struct, bound by its fields' names. \
+                                 A NULL among them gives NULL, unless the model handles missing values.";
 
 pub(crate) fn table_functions(engine: &Engine) -> Vec<(&'static str, Arc<dyn TableFunctionImpl>)> {
     vec![
         (model_info::NAME, Arc::new(model_info::ModelInfo(engine.clone()))),
         (predict_models::NAME, Arc::new(predict_models::PredictModels(engine.clone()))),
+        (predict_table::NAME, Arc::new(predict_table::FindTable)),
         (predict_devices::NAME, Arc::new(predict_devices::PredictDevices(engine.clone()))),
     ]
 }

@@ -110,6 +110,11 @@ impl ModelUdf {
                 (model.name().to_owned(), Arc::clone(model.signature()))
             }
         };
+        if matches!(self.source, Source::Bare(_)) {
+            // The binding rule does this for the others, before a rewrite can rename a column.
+            let names: Vec<&str> = features.iter().map(|feature| feature.name().as_str()).collect();
+            boundary::check_order(&name, &signature, &names)?;
+        }
         boundary::check_features(&name, &signature, features)?;
         self.reading.result_type(&name, &signature)
     }

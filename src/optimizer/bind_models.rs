@@ -9,14 +9,16 @@ use std::sync::Arc;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, ScalarUDFImpl, lit};
+use datafusion::functions::core::named_struct::NamedStructFunc;
+use datafusion::functions::expr_fn::named_struct;
+use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, ScalarUDFImpl, TryCast, lit};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion_predict_runtime::{Model, ModelSpec};
 
 use super::calls::{is_distance, model_call, rewrite_calls};
-use crate::PredictOptions;
 use crate::error::{InFunction, Problem, refuse};
 use crate::functions::{ModelUdf, check_assumptions, model_argument};
+use crate::{PredictOptions, boundary};
 
 #[derive(Debug)]
 pub(super) struct BindModels;
@@ -52,7 +54,8 @@ impl Binder {
             return Ok(Transformed::no(expr));
         };
         let (spec, model) = self.resolve(udf, arguments).planning(udf.name())?;
-        let arguments = [lit(spec.to_string())].into_iter().chain(arguments[1..].iter().cloned());
+        let features = features(&model, &arguments[1..]).planning(udf.name())?;
+        let arguments = [lit(spec.to_string())].into_iter().chain(features);
         Ok(Transformed::yes(udf.bind(model, spec.device).call(arguments.collect())))
     }
 
@@ -67,6 +70,37 @@ impl Binder {
         self.models.insert(key, Arc::clone(&model));
         spec.version = Some(model.version().to_owned());
         Ok((spec, model))
+    }
+}
+
+/// A struct that is written out keeps only the fields that the model takes, so that no other column is read. For a
+/// model of one input, that leaves nothing to bind.
+fn features(model: &Model, arguments: &[Expr]) -> Result<Vec<Expr>, Problem> {
+    let signature = model.signature();
+    let fields = match arguments {
+        [Expr::ScalarFunction(call)] if call.func.inner().is::<NamedStructFunc>() => call.args.as_chunks().0,
+        _ => {
+            let names = arguments.iter().map(|argument| column_name(argument).unwrap_or_default());
+            boundary::check_order(model.name(), signature, &names.collect::<Vec<_>>())?;
+            return Ok(arguments.to_vec());
+        }
+    };
+    let names = fields
+        .iter()
+        .map(|[name, _]| name.as_literal().and_then(|name| name.try_as_str()?).unwrap_or_default());
+    Ok(match boundary::bind(model.name(), signature, "the struct", &names.collect::<Vec<_>>())?[..] {
+        [only] => vec![fields[only][1].clone()],
+        ref bound => {
+            vec![named_struct(bound.iter().flat_map(|&position| fields[position].clone()).collect())]
+        }
+    })
+}
+
+fn column_name(expr: &Expr) -> Option<&str> {
+    match expr {
+        Expr::Column(column) => Some(column.name()),
+        Expr::Cast(Cast { expr, .. }) | Expr::TryCast(TryCast { expr, .. }) => column_name(expr),
+        _ => None,
     }
 }
 

@@ -6,6 +6,7 @@ mod fold_vectors;
 mod lift_calls;
 mod place;
 mod planner;
+mod search;
 
 use std::sync::Arc;
 

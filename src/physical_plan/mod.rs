@@ -1,6 +1,7 @@
 //! The operators that run model and distance calls, on the CPU or on a GPU.
 
 mod call;
+mod columns;
 mod gather;
 pub(crate) mod gpu;
 mod pace;
@@ -10,25 +11,17 @@ mod remarks;
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::Schema;
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
-use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_plan::projection::ProjectionExpr;
 use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, PhysicalExpr};
 
 pub(crate) use self::call::{Call, Function};
+pub(crate) use self::columns::{Subset, columns_of, substitute};
 pub(crate) use self::predict::PredictExec;
 pub(crate) use self::remarks::{Estimates, Remarks};
 
 pub(crate) type Plan = Arc<dyn ExecutionPlan>;
 pub(crate) type ExprRef = Arc<dyn PhysicalExpr>;
-
-/// The projection that changes nothing.
-pub(crate) fn columns_of(schema: &Schema) -> Vec<ProjectionExpr> {
-    let names = schema.fields().iter().map(|field| field.name()).enumerate();
-    names.map(|(index, name)| ProjectionExpr::new(Arc::new(Column::new(name, index)), name)).collect()
-}
 
 /// An operator's line in `EXPLAIN`. The tree format prints the name itself, and takes one detail on each line.
 fn write_operator(

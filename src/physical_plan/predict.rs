@@ -20,6 +20,7 @@ use datafusion::physical_plan::filter_pushdown::{
 use datafusion::physical_plan::metrics::{
     BaselineMetrics, Count, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, RecordOutput,
 };
+use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
@@ -30,7 +31,7 @@ use futures::TryStreamExt;
 use super::gather::Gather;
 use super::pace::Pace;
 use super::remarks::Fallbacks;
-use super::{Call, ExprRef, Plan, Remarks, only_child, write_operator};
+use super::{Call, ExprRef, Plan, Remarks, Subset, columns_of, only_child, write_operator};
 
 /// The kernels reach their full speed well below this many rows.
 const ENOUGH_ROWS: usize = 1024;
@@ -116,6 +117,35 @@ impl ExecutionPlan for PredictExec {
     fn with_preserve_order(&self, preserve_order: bool) -> Option<Plan> {
         let input = self.input.with_preserve_order(preserve_order)?;
         Self::plan(Arc::clone(&self.call), self.remarks.clone(), input).ok()
+    }
+
+    /// Drops the input's columns that neither the call nor the projection reads, so that a filter below need not
+    /// copy them.
+    fn try_swapping_with_projection(&self, projection: &ProjectionExec) -> Result<Option<Plan>> {
+        let exprs = projection.expr().iter().map(|column| &column.expr).chain(&self.call.arguments);
+        let (all, Subset(mut kept)) = (columns_of(&self.input.schema()), Subset::read_by(exprs));
+        kept.retain(|&index| index < all.len());
+        if kept.len() == all.len() || kept.is_empty() {
+            return Ok(None);
+        }
+        let input =
+            ProjectionExec::try_new(kept.iter().map(|&index| all[index].clone()), Arc::clone(&self.input))?;
+        kept.extend(all.len()..self.schema().fields().len());
+        let kept = Subset(kept);
+        let arguments =
+            self.call.arguments.iter().map(|argument| kept.renumber(argument)).collect::<Result<_>>()?;
+        let call = Arc::new(Call { arguments, ..Call::clone(&self.call) });
+        let narrowed = Self::plan(call, self.remarks.clone(), Arc::new(input))?;
+        let columns = projection
+            .expr()
+            .iter()
+            .map(|column| Ok(ProjectionExpr::new(kept.renumber(&column.expr)?, &column.alias)));
+        let columns: Vec<ProjectionExpr> = columns.collect::<Result<_>>()?;
+        Ok(Some(Arc::new(ProjectionExec::try_new_with_schema_metadata(
+            columns,
+            narrowed,
+            &projection.schema(),
+        )?)))
     }
 
     fn gather_filters_for_pushdown(

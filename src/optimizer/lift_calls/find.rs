@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::error::Result;
 use datafusion::physical_expr::ScalarFunctionExpr;
 use datafusion::physical_expr::expressions::{
     BinaryExpr, CaseExpr, CastExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, LikeExpr, NegativeExpr,
@@ -13,7 +11,8 @@ use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion_predict_runtime::Device;
 
 use crate::functions::{DistanceUdf, ModelUdf, Reading};
-use crate::physical_plan::{ExprRef, Function, Plan};
+use crate::optimizer::search::contains;
+use crate::physical_plan::{ExprRef, Function};
 
 /// A call as it stands in an expression.
 pub(super) struct Found<'a> {
@@ -51,18 +50,6 @@ pub(super) fn as_call(expr: &ExprRef) -> Option<Found<'_>> {
 
 pub(super) fn contains_call(expr: &ExprRef) -> bool {
     contains(expr, |part| as_call(part).is_some())
-}
-
-fn contains(expr: &ExprRef, test: impl Fn(&ExprRef) -> bool) -> bool {
-    expr.exists(|part| Ok(test(part))).unwrap_or(false)
-}
-
-/// Whether one of the operator's own expressions has a call.
-pub(super) fn has_calls(plan: &Plan) -> Result<bool> {
-    let visit = |expr: &ExprRef| {
-        if contains_call(expr) { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue }
-    };
-    Ok(plan.apply_expressions(&mut |expr| Ok(visit(expr)))? == TreeNodeRecursion::Stop)
 }
 
 /// Which rows an expression evaluates its operands for.

@@ -20,7 +20,8 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 
 use self::chain::{Chain, Names};
-use self::find::has_calls;
+use self::find::as_call;
+use super::search::{has_lambda, plan_contains};
 use crate::PredictOptions;
 use crate::physical_plan::Plan;
 
@@ -37,7 +38,7 @@ impl PhysicalOptimizerRule for LiftCalls {
     }
 
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
-        if !plan.exists(has_calls)? {
+        if !plan_contains(&plan, |part| as_call(part).is_some())? || has_lambda(&plan)? {
             return Ok(plan);
         }
         let (options, names) = (PredictOptions::of(config), Names::unused_in(&plan)?);

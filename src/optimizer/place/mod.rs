@@ -16,11 +16,12 @@ use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::Partitioning;
 use datafusion::physical_plan::filter::FilterExec;
-use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion_predict_runtime::Device;
 
+use super::search::has_lambda;
 use crate::physical_plan::{Call, Plan, PredictExec};
 use crate::{Engine, PredictOptions};
 
@@ -37,6 +38,9 @@ impl PhysicalOptimizerRule for PlaceOperators {
     }
 
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
+        if has_lambda(&plan)? {
+            return Ok(plan);
+        }
         let (options, batch_size) = (PredictOptions::of(config), config.execution.batch_size.into());
         Context { engine: &self.0, options, batch_size }.place(plan)
     }
@@ -101,14 +105,18 @@ fn chain_ending_at(top: &Plan) -> (Vec<Link<'_>>, &Plan) {
 }
 
 fn kind_of(node: &Plan) -> Option<Kind<'_>> {
-    let is_spread = |exchange: &RepartitionExec| {
-        matches!(exchange.partitioning(), Partitioning::RoundRobinBatch(_)) && !exchange.preserve_order()
-    };
-    let is_repeatable =
-        |projection: &&ProjectionExec| !projection.expr().iter().any(|column| is_volatile(&column.expr));
-    (node.downcast_ref().map(PredictExec::call).map(Kind::Call))
-        .or_else(|| node.downcast_ref().map(Kind::Filter))
-        .or_else(|| node.downcast_ref().filter(is_repeatable).map(Kind::Project))
-        .or_else(|| node.downcast_ref().is_some_and(is_spread).then_some(Kind::Spread))
-        .or_else(|| node.downcast_ref().filter(|sort: &&SortExec| sort.fetch().is_some()).map(Kind::TopK))
+    if let Some(predict) = node.downcast_ref::<PredictExec>() {
+        return Some(Kind::Call(predict.call()));
+    }
+    if let Some(exchange) = node.downcast_ref::<RepartitionExec>() {
+        let is_round_robin = matches!(exchange.partitioning(), Partitioning::RoundRobinBatch(_));
+        return (is_round_robin && !exchange.preserve_order()).then_some(Kind::Spread);
+    }
+    if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
+        // A segment may evaluate these later, and more than once.
+        let can_wait = |column: &ProjectionExpr| !is_volatile(&column.expr);
+        return projection.expr().iter().all(can_wait).then_some(Kind::Project(projection));
+    }
+    let top_k = node.downcast_ref::<SortExec>().filter(|sort| sort.fetch().is_some());
+    top_k.map(Kind::TopK).or(node.downcast_ref().map(Kind::Filter))
 }

@@ -3,20 +3,17 @@
 //! On the device, columns are only ever appended. The projections between the original operators are kept as a
 //! view over those columns instead, and are computed once, on the host, for the rows that are left.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::internal_datafusion_err;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::error::Result;
-use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 
 use crate::Engine;
 use crate::physical_plan::gpu::{DeviceToHostExec, GpuExec, HostToDeviceExec, Obstacle, Program, Step};
-use crate::physical_plan::{Call, ExprRef, Plan, Remarks, columns_of};
+use crate::physical_plan::{Call, ExprRef, Plan, Remarks, Subset, columns_of, substitute};
 
 pub(super) struct Segment {
     pub gpu: Option<usize>,
@@ -78,37 +75,20 @@ impl Segment {
 
     /// The operators, above `input`.
     pub fn finish(self, engine: &Engine, input: Plan) -> Result<Plan> {
-        let used: BTreeSet<usize> =
-            self.view.iter().flat_map(collect_columns).map(|column| column.index()).collect();
-        let used = Vec::from_iter(used);
-        let program = Program::new(&self.input, &self.steps, &used).map_err(|obstacle| {
+        let used = Subset::read_by(&self.view);
+        let program = Program::new(&self.input, &self.steps, &used.0).map_err(|obstacle| {
             internal_datafusion_err!("a checked step cannot run on the GPU: {obstacle}")
         })?;
         let start = HostToDeviceExec::plan(self.gpu, &program, input);
         let steps = self.steps.into_iter().try_fold(start, |input, step| GpuExec::plan(step, input))?;
-        let end = DeviceToHostExec::plan(engine.clone(), used.clone(), self.remarks, steps)?;
+        let end = DeviceToHostExec::plan(engine.clone(), used.0.clone(), self.remarks, steps)?;
 
-        let returned = columns_of(&end.schema());
-        let columns = self.view.iter().zip(self.schema.fields()).map(|(expr, field)| {
-            let find =
-                |column: &Column| Some(Arc::clone(&returned[used.binary_search(&column.index()).ok()?].expr));
-            Ok(ProjectionExpr::new(substitute(expr, find)?, field.name()))
-        });
+        let named = self.view.iter().zip(self.schema.fields());
+        let columns = named.map(|(expr, field)| Ok(ProjectionExpr::new(used.renumber(expr)?, field.name())));
         let columns: Vec<ProjectionExpr> = columns.collect::<Result<_>>()?;
-        if columns == returned && end.schema() == self.schema {
+        if columns == columns_of(&end.schema()) && end.schema() == self.schema {
             return Ok(end);
         }
         Ok(Arc::new(ProjectionExec::try_new_with_schema_metadata(columns, end, &self.schema)?))
     }
-}
-
-fn substitute(expr: &ExprRef, replacement: impl Fn(&Column) -> Option<ExprRef>) -> Result<ExprRef> {
-    Arc::clone(expr)
-        .transform_up(|part| match part.downcast_ref::<Column>() {
-            Some(column) => replacement(column)
-                .map(Transformed::yes)
-                .ok_or_else(|| internal_datafusion_err!("{column} is not among an operator's inputs")),
-            None => Ok(Transformed::no(part)),
-        })
-        .data()
 }

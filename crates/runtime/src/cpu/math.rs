@@ -59,7 +59,7 @@ impl<S: Simd> Math<S> {
         self.0.sub_f32s(self.0.mul_add_e_f32s(x, self.splat(factor), self.splat(ROUND)), self.splat(ROUND))
     }
 
-    /// `2^n` for an integer `n` from -126 to 127.
+    /// `2^n` for an integer `n` from -126 to 127, and 0 for -127.
     #[inline(always)]
     fn power_of_two(self, n: S::f32s) -> S::f32s {
         let simd = self.0;
@@ -151,7 +151,10 @@ impl<S: Simd> Math<S> {
         let (simd, one) = (self.0, self.splat(1.0));
         let t = simd.div_f32s(one, self.polynomial(simd.abs_f32s(x), [0.327_591_1 * FRAC_1_SQRT_2, 1.0]));
         let series = self.polynomial(t, [1.061_405_4, -1.453_152_1, 1.421_413_8, -0.284_496_72, 0.254_829_6]);
-        let gaussian = self.exp(simd.mul_f32s(simd.mul_f32s(x, x), self.splat(-0.5)));
+        // Far out, the scale is exactly 0. That needs fewer steps than `exp` takes to reach the subnormals.
+        let (exponent, least) = (simd.mul_f32s(simd.mul_f32s(x, x), self.splat(-0.5)), self.splat(-88.0));
+        let (n, q) = self.split_exp(self.if_less(exponent, least, least, exponent));
+        let gaussian = simd.mul_add_e_f32s(q, self.power_of_two(n), self.power_of_two(n));
         let tail = simd.mul_f32s(simd.mul_f32s(series, simd.mul_f32s(t, self.splat(0.5))), gaussian);
         simd.mul_f32s(x, self.if_negative(x, tail, simd.sub_f32s(one, tail)))
     }

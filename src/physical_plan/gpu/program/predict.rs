@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion_predict_runtime::pipeline::{ColumnId, Element, Stage};
 use datafusion_predict_runtime::{Model, ModelPart};
 
@@ -44,7 +45,11 @@ impl Compiler {
         if let Some(Resident { id, holds: Holds::List(_) | Holds::Number }) = self.resident(expr) {
             return Ok(id);
         }
-        let native = native_element(&expr.data_type(&self.schema)?);
+        let data_type = expr.data_type(&self.schema)?;
+        if matches!(data_type, DataType::Struct(_)) {
+            return Err(Obstacle::Type(data_type));
+        }
+        let native = native_element(&data_type);
         self.upload(expr, native.map_or(Form::Floats(Element::F32), Form::Native))
     }
 }

@@ -1,0 +1,108 @@
+//! Binds columns, or the fields of a struct, to a model's inputs by name.
+
+use std::collections::HashMap;
+
+use datafusion_predict_runtime::Signature;
+
+use crate::error::{Problem, refuse};
+
+/// An error lists this many names at most.
+const LISTED: usize = 20;
+
+/// For each input, the position of its name among `names`. `owner` says what they name, as in `the struct`.
+pub(crate) fn bind(
+    model: &str,
+    signature: &Signature,
+    owner: &str,
+    names: &[&str],
+) -> Result<Vec<usize>, Problem> {
+    let candidates = candidates(signature, names);
+    let inputs = || signature.inputs.iter().map(|input| input.name.as_str()).zip(&candidates);
+    let missing: Vec<&str> = inputs().filter(|(_, found)| found.is_empty()).map(|(name, _)| name).collect();
+    if !missing.is_empty() {
+        let advice = match names {
+            ["c0", ..] => "; struct(a, b) names its fields c0 and c1, so write {a: a, b: b}",
+            _ if missing.len() == candidates.len() => {
+                "; rename them, or pass the features in order to predict"
+            }
+            _ => "",
+        };
+        refuse!(
+            "{model} takes features by name that {owner} lacks; missing: {}; it has: {}{advice}",
+            some_of(&missing),
+            some_of(names)
+        );
+    }
+    let mut taken = vec![None; names.len()];
+    let sole = |(input, found): (&'_ str, &Vec<usize>)| {
+        let &[position] = &found[..] else {
+            let found: Vec<&str> = found.iter().map(|&position| names[position]).collect();
+            refuse!("the feature '{input}' of {model} could be any of {} in {owner}", some_of(&found));
+        };
+        match taken[position].replace(input.to_owned()) {
+            Some(other) => refuse!(
+                "'{}' in {owner} could be the feature '{other}' or '{input}' of {model}",
+                names[position]
+            ),
+            None => Ok(position),
+        }
+    };
+    inputs().map(sole).collect()
+}
+
+/// Fails if features that are passed by position have the model's own names in another order. One name that is
+/// out of place may be deliberate.
+pub(crate) fn check_order(model: &str, signature: &Signature, names: &[&str]) -> Result<(), Problem> {
+    if names.len() != signature.inputs.len() {
+        return Ok(());
+    }
+    let is_misplaced = |(input, found): &(usize, Vec<usize>)| !found.is_empty() && !found.contains(input);
+    if candidates(signature, names).into_iter().enumerate().filter(is_misplaced).count() > 1 {
+        let order: Vec<&str> = signature.inputs.iter().map(|input| input.name.as_str()).collect();
+        refuse!(
+            "{model} takes its features in the order {}, but was given {}; \
+             reorder them, or pass a struct such as {{{2}: {2}, ...}} to bind them by name",
+            order.join(", "),
+            some_of(names),
+            order[0]
+        );
+    }
+    Ok(())
+}
+
+/// The inputs that `names` lack, as the end of an error; nothing unless the others are there.
+pub(super) fn missing(signature: &Signature, names: &[&str]) -> String {
+    let found = signature.inputs.iter().zip(candidates(signature, names));
+    let missing: Vec<&str> =
+        found.filter(|(_, found)| found.is_empty()).map(|(input, _)| input.name.as_str()).collect();
+    match missing.len() {
+        count if count == 0 || count == signature.inputs.len() => String::new(),
+        _ => format!("; missing: {}", some_of(&missing)),
+    }
+}
+
+/// For each input, the names that are its own, or else those that differ from it only in case and punctuation.
+fn candidates(signature: &Signature, names: &[&str]) -> Vec<Vec<usize>> {
+    let mut by_plain_name = HashMap::<String, Vec<usize>>::new();
+    for (position, name) in names.iter().enumerate() {
+        by_plain_name.entry(plain(name)).or_default().push(position);
+    }
+    let of = |input: &str| {
+        let alike = by_plain_name.get(&plain(input)).cloned().unwrap_or_default();
+        let same: Vec<usize> = alike.iter().copied().filter(|&position| names[position] == input).collect();
+        if same.is_empty() { alike } else { same }
+    };
+    signature.inputs.iter().map(|input| of(&input.name)).collect()
+}
+
+/// SQL folds `Age` to `age`, and LightGBM and skl2onnx save `a b` as `a_b`.
+fn plain(name: &str) -> String {
+    name.to_lowercase().replace(|letter: char| !letter.is_alphanumeric(), "_")
+}
+
+fn some_of(names: &[&str]) -> String {
+    match names.split_at_checked(LISTED) {
+        Some((first, rest)) if !rest.is_empty() => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}
