@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from . import scoring, search
+from . import scoring, search, trees
 from .workloads import LARGE, MEDIUM, SMALL, Network
 
 
@@ -18,6 +18,7 @@ def cases(program: Path, folder: Path, threads: int, rounds: int) -> dict[str, C
     score = partial(scoring.in_memory, program, folder, threads, rounds)
     read = partial(scoring.from_parquet, program, folder, threads, rounds)
     find = partial(search.nearest, program, folder, threads, 3 * rounds)
+    grow = partial(trees.compare, program, folder, threads, (rounds + 1) // 2)
     return {
         "small": lambda: score(SMALL, 1.2),
         "medium": lambda: score(MEDIUM, 1.1),
@@ -28,6 +29,12 @@ def cases(program: Path, folder: Path, threads: int, rounds: int) -> dict[str, C
         "columns": lambda: score(SMALL, 1.0, as_columns=True),
         "parquet-list": lambda: read(SMALL, as_columns=False),
         "parquet-columns": lambda: read(SMALL, as_columns=True),
+        "onnx-small": lambda: score(SMALL, 1.2, from_onnx=True),
+        "onnx-medium": lambda: score(MEDIUM, 1.1, from_onnx=True),
+        "onnx-large": lambda: score(LARGE, 1.0, from_onnx=True),
+        "xgboost": lambda: grow(trees.xgboost_model, 7.0),
+        "lightgbm": lambda: grow(trees.lightgbm_model, 10.0),
+        "forest": lambda: grow(trees.forest_model, 1.5),
         "nearest": lambda: find(1_000_000, 128, "l2_distance"),
         "nearest-odd": lambda: find(1_000_000, 100, "l2_distance"),
         "nearest-wide": lambda: find(200_000, 768, "l2_distance"),

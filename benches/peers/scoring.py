@@ -86,16 +86,22 @@ def in_memory(
     network: Network,
     goal: float,
     as_columns: bool = False,
+    from_onnx: bool = False,
 ) -> bool:
     rows = random_rows(network.rows, network.widths[0])
     table = as_table(rows, as_columns)
-    call = f"predict_value('{network.save(folder)}', {', '.join(table.column_names[1:])})"
+    model = network.save(folder)
+    if from_onnx:
+        model = folder / "model.onnx"
+        model.write_bytes(as_onnx(network))
+    call = f"predict_value('{model}', {', '.join(table.column_names[1:])})"
     others = dict(peers(network, rows, threads))
     with started(program, threads, "cpu") as shell:
         shell.load("t", write_shares(folder, table, threads))
         check_rows(shell, call, network, rows)
         times = race({"dfpredict": average(shell, call, "t")} | others, rounds, TOLERANCE)
-    return report(network.name + (", scalar columns" if as_columns else ""), times, [*others], goal)
+    variant = ", scalar columns" * as_columns + ", from ONNX" * from_onnx
+    return report(network.name + variant, times, [*others], goal)
 
 
 def from_parquet(

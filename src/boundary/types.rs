@@ -144,7 +144,7 @@ pub(super) fn wrong_count(model: &str, signature: &Signature, given: &str, detai
 /// Fails unless these are two vectors that can have the same length.
 pub(crate) fn check_vectors(arguments: &[FieldRef]) -> Result<(), Problem> {
     let [left, right] = arguments else {
-        refuse!("it takes two vectors, but was given {} arguments", arguments.len());
+        refuse!("it takes two vectors, not {}", arguments.len());
     };
     for field in arguments {
         let data_type = field.data_type();

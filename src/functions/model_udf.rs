@@ -145,6 +145,15 @@ impl ModelUdf {
         };
         let features = Argument::all(call, 1);
         let constant = features.iter().all(Argument::is_constant);
+        if !constant
+            && matches!(self.device(), Some(Device::Cuda(_)))
+            && !PredictOptions::of(&call.config_options).gpu_fallback
+        {
+            refuse!(
+                "a call in a CASE branch, a join condition, a window or a query with a lambda cannot run on the GPU, \
+                 and predict.gpu_fallback is false; compute it in a subquery"
+            );
+        }
         let outputs =
             boundary::score(&model, model.whole(), &features, if constant { 1 } else { call.number_rows })?;
         let result = self.reading.read(model.signature(), &outputs)?;

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::error::Result;
 use datafusion::functions::core::named_struct::NamedStructFunc;
 use datafusion::functions::expr_fn::named_struct;
@@ -15,7 +15,8 @@ use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, ScalarUDF
 use datafusion::optimizer::AnalyzerRule;
 use datafusion_predict_runtime::{Model, ModelSpec};
 
-use super::calls::{is_distance, model_call, rewrite_calls};
+use super::calls::{model_call, rewrite_calls};
+use super::check_calls::check_arguments;
 use crate::error::{InFunction, Problem, refuse};
 use crate::functions::{ModelUdf, check_assumptions, model_argument};
 use crate::{PredictOptions, boundary};
@@ -102,18 +103,6 @@ fn column_name(expr: &Expr) -> Option<&str> {
         Expr::Cast(Cast { expr, .. }) | Expr::TryCast(TryCast { expr, .. }) => column_name(expr),
         _ => None,
     }
-}
-
-/// DataFusion does not work out the type of a sort key until it builds the operator, which `EXPLAIN` survives.
-fn check_arguments(plan: &LogicalPlan) -> Result<()> {
-    let LogicalPlan::Sort(sort) = plan else { return Ok(()) };
-    let check = |expr: &Expr| {
-        if is_distance(expr) || model_call(expr).is_some() {
-            expr.to_field(sort.input.schema())?;
-        }
-        Ok(TreeNodeRecursion::Continue)
-    };
-    sort.expr.iter().try_for_each(|key| key.expr.apply(check).map(drop))
 }
 
 /// A stored plan has promised its column types, which a replaced model may no longer give.

@@ -2,6 +2,7 @@
 
 mod bind_models;
 mod calls;
+mod check_calls;
 mod fold_vectors;
 mod lift_calls;
 mod place;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
 use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 
@@ -26,9 +28,11 @@ use crate::Engine;
 pub(crate) fn install(builder: &mut SessionStateBuilder, engine: &Engine) {
     let rules = &mut builder.analyzer().get_or_insert_default().rules;
     rules.retain(|rule| ![FoldVectors.name(), BindModels.name()].contains(&rule.name()));
-    // Before DataFusion's, so that binding sees the types that a view or a prepared statement was planned with.
-    rules.insert(0, Arc::new(FoldVectors));
-    rules.insert(1, Arc::new(BindModels));
+    // After `grouping()` has been matched to its keys as they were written, and while a view or a prepared
+    // statement still has the types that it was planned with.
+    let coercion = rules.iter().position(|rule| rule.name() == TypeCoercion::new().name()).unwrap_or(0);
+    rules.insert(coercion, Arc::new(FoldVectors));
+    rules.insert(coercion + 1, Arc::new(BindModels));
 
     let place = PlaceOperators(engine.clone());
     let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;

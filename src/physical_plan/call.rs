@@ -32,6 +32,8 @@ pub(crate) struct Call {
     pub outputs: Vec<(Reading, FieldRef)>,
     /// The call's own `#device=`, or else the session's setting.
     pub device: Device,
+    /// A `LIMIT` above may be met by this many rows, so the call does not wait for more.
+    pub wanted_rows: usize,
 }
 
 #[derive(Clone, Debug)]

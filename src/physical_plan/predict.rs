@@ -190,7 +190,7 @@ impl ExecutionPlan for PredictExec {
         let run = Run {
             call: Arc::clone(&self.call),
             schema: self.schema(),
-            input: Gather::new(&self.input, partition, &context, ENOUGH_ROWS)?,
+            input: Gather::new(&self.input, partition, &context, ENOUGH_ROWS.min(self.call.wanted_rows))?,
             memory: MemoryConsumer::new(format!("PredictExec[{partition}]")).register(context.memory_pool()),
             pace: Pace::new(baseline.elapsed_compute()),
             cpu_rows: MetricBuilder::new(&self.metrics).counter("cpu_rows", partition),

@@ -31,7 +31,8 @@ fn page() -> Result<String, std::fmt::Error> {
     }
     writeln!(
         page,
-        "\n## Settings\n\nChange one with `SET predict.device = 'cpu'`, and read it with `SHOW predict.device`."
+        "\n## Settings\n\nChange one with `SET predict.device = 'cpu'`, and read it with `SHOW predict.device`. \
+         DataFusion's `RESET` does not reach them."
     )?;
     writeln!(page, "\n| Setting | Default | Meaning |\n| --- | --- | --- |")?;
     for entry in PredictOptions::default().entries() {

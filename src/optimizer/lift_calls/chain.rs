@@ -1,4 +1,4 @@
-//! A run of filters and sorts, and the calls that are put between them.
+//! A run of filters, sorts and limits, and the calls that are put between them.
 //!
 //! Calls only append columns, so the original columns keep their positions all the way up, and a later operator
 //! can read what was computed for an earlier one.
@@ -14,6 +14,7 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr, conjunction, split_conjunction};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
+use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
@@ -51,13 +52,15 @@ impl Names {
 pub(super) struct Chain<'a> {
     input: Plan,
     stages: Vec<Stage>,
+    /// The rows that a limit above the stages being added may be content with.
+    wanted_rows: usize,
     options: &'a PredictOptions,
     names: &'a Names,
 }
 
 enum Stage {
     Call(Call),
-    /// A filter or sort with no call in it.
+    /// A link with no call in it.
     Kept(Plan),
     /// Some of a filter's conjuncts.
     Filter(FilterExec, ExprRef),
@@ -65,16 +68,19 @@ enum Stage {
 }
 
 impl<'a> Chain<'a> {
-    /// Takes in `top` and what is below it, for as long as they are filters and sorts.
+    /// Takes in `top` and what is below it, for as long as they are [links](is_link).
     pub fn ending_at(top: &Plan, options: &'a PredictOptions, names: &'a Names) -> Result<Self> {
-        let is_plain = |filter: &FilterExec| filter.projection().is_none() && filter.fetch().is_none();
-        let (mut nodes, mut input) = (Vec::new(), top);
-        while input.is::<SortExec>() || input.downcast_ref().is_some_and(is_plain) {
-            nodes.push(input);
+        let (mut nodes, mut input, mut wanted_rows) = (Vec::new(), top, usize::MAX);
+        while is_link(input) {
+            wanted_rows =
+                if input.is::<SortExec>() { usize::MAX } else { limit_of(input).unwrap_or(wanted_rows) };
+            nodes.push((input, wanted_rows));
             input = input.children()[0];
         }
-        let mut chain = Self { input: Arc::clone(input), stages: Vec::new(), options, names };
-        for node in nodes.into_iter().rev() {
+        let mut chain =
+            Self { input: Arc::clone(input), stages: Vec::new(), wanted_rows: usize::MAX, options, names };
+        for (node, wanted_rows) in nodes.into_iter().rev() {
+            chain.wanted_rows = wanted_rows;
             match (node.downcast_ref::<FilterExec>(), node.downcast_ref::<SortExec>()) {
                 (Some(filter), _) if contains_call(filter.predicate()) => chain.filter(filter)?,
                 (_, Some(sort)) if sort.expr().iter().any(|key| contains_call(&key.expr)) => {
@@ -83,7 +89,7 @@ impl<'a> Chain<'a> {
                 _ => chain.stages.push(Stage::Kept(Arc::clone(node))),
             }
         }
-        Ok(chain)
+        Ok(Self { wanted_rows: usize::MAX, ..chain })
     }
 
     /// Each call sees only the rows that the conjuncts without calls, and those before its own, have kept.
@@ -94,7 +100,9 @@ impl<'a> Chain<'a> {
             let position = self.stages.len();
             let lifted = self.lift(vec![(conjunct, true)])?;
             if self.stages.len() > position && !waiting.is_empty() {
-                self.stages.insert(position, Stage::Filter(filter.clone(), conjunction(waiting.drain(..))));
+                // Only the last part gets a limit, and a filter without one holds rows back until it has a batch.
+                let part = filter.with_batch_size(self.wanted_rows.clamp(1, filter.batch_size()))?;
+                self.stages.insert(position, Stage::Filter(part, conjunction(waiting.drain(..))));
             }
             waiting.extend(lifted);
         }
@@ -154,7 +162,13 @@ impl<'a> Chain<'a> {
         let position = self.stages.iter().position(is_same).or(may_add.then_some(self.stages.len()))?;
         if position == self.stages.len() {
             let (arguments, outputs) = (arguments.to_vec(), Vec::new());
-            self.stages.push(Stage::Call(Call { function, arguments, outputs, device }));
+            self.stages.push(Stage::Call(Call {
+                function,
+                arguments,
+                outputs,
+                device,
+                wanted_rows: self.wanted_rows,
+            }));
         }
         let Stage::Call(Call { outputs, .. }) = &mut self.stages[position] else { return None };
         let output = outputs.iter().position(|(other, _)| *other == reading).unwrap_or(outputs.len());
@@ -189,6 +203,19 @@ impl<'a> Chain<'a> {
         let schema = self.input.schema();
         self.project(&columns_of(&schema), &schema)
     }
+}
+
+/// Whether the operator passes on some of its input's rows, with all of their columns.
+pub(super) fn is_link(node: &Plan) -> bool {
+    let is_plain = |filter: &FilterExec| filter.projection().is_none() && filter.fetch().is_none();
+    node.is::<SortExec>() || node.downcast_ref().is_some_and(is_plain) || limit_of(node).is_some()
+}
+
+/// The rows after which a limit stops reading.
+fn limit_of(node: &Plan) -> Option<usize> {
+    let global =
+        node.downcast_ref::<GlobalLimitExec>().and_then(|limit| limit.fetch()?.checked_add(limit.skip()));
+    global.or(node.downcast_ref::<LocalLimitExec>().map(LocalLimitExec::fetch))
 }
 
 impl Stage {

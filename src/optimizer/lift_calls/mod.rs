@@ -15,11 +15,9 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
-use datafusion::physical_plan::sorts::sort::SortExec;
 
-use self::chain::{Chain, Names};
+use self::chain::{Chain, Names, is_link};
 use self::find::as_call;
 use super::search::{has_lambda, plan_contains};
 use crate::PredictOptions;
@@ -49,7 +47,7 @@ impl PhysicalOptimizerRule for LiftCalls {
                 chain(projection.input())?.project(projection.expr(), &node.schema())?
             } else if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
                 aggregate::lift(aggregate, chain(aggregate.input())?)?
-            } else if node.is::<FilterExec>() || node.is::<SortExec>() {
+            } else if is_link(&node) {
                 chain(&node)?.close()?
             } else {
                 None

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion_predict_runtime::Device;
-use datafusion_predict_runtime::placement::{AvailableGpu, Obstacle, Placement, Placer, Resources, Side};
+use datafusion_predict_runtime::placement::{
+    AvailableGpu, Obstacle, Placement, Placer, Resources, Side, Workload,
+};
 
 use super::workload::Described;
 use super::{Context, Kind, Link, build};
@@ -58,7 +60,7 @@ impl Context<'_> {
 
         let everything: Vec<Choice> = or_else(Choice::on(Side::Gpu, gpu));
         let has_kernel = build::build(self.engine, Plan::clone(input), links, &everything)?.moved;
-        let described = Described::new(self, input, links, &pins, &has_kernel, &slots)?;
+        let mut described = Described::new(self, input, links, &pins, &has_kernel, &slots)?;
         let available = |slot: &Arc<Slot>| AvailableGpu {
             ordinal: slot.info.ordinal,
             usable_bytes: slot.info.memory_bytes.min(limit.unwrap_or(usize::MAX)),
@@ -72,7 +74,17 @@ impl Context<'_> {
             threads: std::thread::available_parallelism().map_or(1, NonZero::get),
             gpus: slots.iter().map(available).collect(),
         };
-        let placement = Placer::new(&profile, &described.workload, &resources).planning("predict")?.place();
+        let place =
+            |workload: &Workload| Placer::new(&profile, workload, &resources).map(|placer| placer.place());
+        let mut placement = place(&described.workload).planning("predict")?;
+        // A top-k only joins a run of GPU operators, which the placer cannot be told.
+        if matches!(links.last(), Some(Link { kind: Kind::TopK(_), .. }))
+            && placement.sides.ends_with(&[Side::Cpu, Side::Gpu])
+            && let Some(top_k) = described.workload.steps.last_mut()
+        {
+            top_k.pin = Some(Side::Cpu);
+            placement = place(&described.workload).planning("predict")?;
+        }
 
         let choices = described.steps.iter().zip(pins).map(|(steps, pin)| {
             let sides = placement.sides[steps.clone()].to_vec();

@@ -197,8 +197,8 @@ impl<S: Simd, const VECTORS: usize> Pass<'_, S, VECTORS> {
             ($position:expr, $weights:expr) => {
                 for (row, sums) in sums.iter_mut().enumerate() {
                     // SAFETY: the caller's promise.
-                    let operand =
-                        simd.splat_f32s(unsafe { *first_operand.add(row * self.input_stride + $position) });
+                    let operand = unsafe { *first_operand.add(row * self.input_stride + $position) };
+                    let operand = simd.splat_f32s(operand);
                     for (sum, &weight) in sums.iter_mut().zip($weights) {
                         *sum = simd.mul_add_e_f32s(operand, weight, *sum);
                     }

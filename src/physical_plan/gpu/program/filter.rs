@@ -8,7 +8,7 @@ use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{
-    BinaryExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, NotExpr,
+    BinaryExpr, Column, InListExpr, IsNotNullExpr, IsNullExpr, Literal, NotExpr,
 };
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
@@ -79,10 +79,13 @@ impl Compiler {
 
     fn in_list(&mut self, list: &InListExpr) -> Result<Predicate, Obstacle> {
         let value = self.term(list.expr())?;
+        let of_floats = list.expr().data_type(&self.schema)?.is_floating();
         let equals = list.list().iter().map(|member| match self.term(member)? {
             // DataFusion's `IN` tells the two zeros apart, and its `=` does not.
-            Some(Term::Float(0.0)) => Err(Obstacle::Expression("IN with a floating-point zero".to_owned())),
-            member => Ok(compare(value, Comparison::Eq, member)),
+            term if of_floats && (term == Some(Term::Float(0.0)) || !member.is::<Literal>()) => {
+                Err(Obstacle::Expression("a floating-point IN list that may hold a zero".to_owned()))
+            }
+            term => Ok(compare(value, Comparison::Eq, term)),
         });
         equals.collect::<Result<_, _>>().map(Predicate::Any)
     }

@@ -21,7 +21,7 @@ use tokio::task::yield_now;
 
 use self::batch::{Failure, Work};
 use self::metrics::Metrics;
-use super::{DeviceToHostExec, Program};
+use super::{DeviceToHostExec, Program, Step};
 use crate::physical_plan::gather::Gather;
 use crate::physical_plan::pace::Pace;
 use crate::physical_plan::remarks::Fallbacks;
@@ -67,6 +67,8 @@ impl Run {
         if let Some(reason) = &exec.remarks.fallback {
             fallbacks.take(reason)?;
         }
+        let wanted = |step: &Step| if let Step::Call(call) = step { Some(call.wanted_rows) } else { None };
+        let enough_rows = steps.iter().filter_map(wanted).fold(ENOUGH_ROWS, usize::min);
         let metrics = Metrics::new(&start.metrics, &exec.metrics, partition);
         Ok(Self {
             engine: exec.engine.clone(),
@@ -74,7 +76,7 @@ impl Run {
             wanted: start.gpu,
             partition,
             work: Work::new(start.schema(), steps, exec.columns.clone(), exec.schema(), context, partition),
-            input: Gather::new(&start.input, partition, context, ENOUGH_ROWS)?,
+            input: Gather::new(&start.input, partition, context, enough_rows)?,
             waiting: VecDeque::new(),
             queue: VecDeque::new(),
             program: None,

@@ -1,0 +1,156 @@
+"""Tree ensembles, against the library that trained each, tl2cgen and ONNX Runtime."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import lightgbm
+import numpy as np
+import onnxmltools
+import onnxruntime
+import pyarrow as pa
+import skl2onnx
+import tl2cgen
+import treelite
+import xgboost
+from numpy.typing import ArrayLike
+from onnxmltools.convert.common.data_types import FloatTensorType
+from sklearn.ensemble import RandomForestClassifier
+
+from .scoring import average
+from .shell import started
+from .timing import Floats, Run, fastest, in_chunks, race, report
+from .workloads import write_shares
+
+ROWS, WIDTH, TREES = 300_000, 32, 300
+INPUT = [("x", FloatTensorType([None, WIDTH]))]
+Score = Callable[[Floats], ArrayLike]
+
+
+@dataclass
+class Trained:
+    name: str
+    library: str
+    file: Path
+    score: Score
+    as_treelite: treelite.Model
+    as_onnx: bytes
+
+
+def data(rows: int, seed: int) -> tuple[Floats, ArrayLike]:
+    """Features of which 5% are missing, and a noisy class that depends on all of them."""
+    random = np.random.default_rng(seed)
+    features = random.standard_normal((rows, WIDTH), dtype=np.float32)
+    signal = np.sin(2 * features).sum(axis=1) + 2 * features[:, 0] * features[:, 1]
+    features[random.random(features.shape) < 0.05] = np.nan
+    return features, (signal + random.standard_normal(rows) > 0).astype(np.int64)
+
+
+def xgboost_model(folder: Path, threads: int) -> Trained:
+    options = {"objective": "binary:logistic", "max_depth": 6, "eta": 0.1, "nthread": threads}
+    booster = xgboost.train(options, xgboost.DMatrix(*data(50_000, seed=1)), TREES)
+    booster.save_model(file := folder / "xgboost.json")
+    return Trained(
+        f"XGBoost, {TREES} trees of depth 6",
+        "XGBoost",
+        file,
+        booster.inplace_predict,
+        treelite.frontend.from_xgboost(booster),
+        onnxmltools.convert_xgboost(booster, initial_types=INPUT).SerializeToString(),
+    )
+
+
+def lightgbm_model(folder: Path, threads: int) -> Trained:
+    options = {"objective": "binary", "num_leaves": 63, "num_threads": threads, "verbose": -1}
+    options |= {"deterministic": True, "force_col_wise": True}
+    booster = lightgbm.train(options, lightgbm.Dataset(*data(50_000, seed=1)), TREES)
+    booster.save_model(file := folder / "lightgbm.txt")
+    return Trained(
+        f"LightGBM, {TREES} trees of 63 leaves",
+        "LightGBM",
+        file,
+        lambda rows: np.asarray(booster.predict(rows, num_threads=threads)),
+        treelite.frontend.from_lightgbm(booster),
+        onnxmltools.convert_lightgbm(
+            booster, initial_types=INPUT, zipmap=False
+        ).SerializeToString(),
+    )
+
+
+def forest_model(folder: Path, threads: int) -> Trained:
+    forest = RandomForestClassifier(100, n_jobs=threads, random_state=0).fit(*data(10_000, seed=1))
+    exported = skl2onnx.to_onnx(forest, data(1, seed=1)[0], options={"zipmap": False})
+    (file := folder / "forest.onnx").write_bytes(exported.SerializeToString())
+    return Trained(
+        "scikit-learn forest, 100 full-depth trees",
+        "scikit-learn",
+        file,
+        forest.predict_proba,
+        treelite.sklearn.import_model(forest),
+        file.read_bytes(),
+    )
+
+
+def by_tl2cgen(model: treelite.Model, threads: int) -> Score:
+    """Compiling takes minutes, so the library is kept for the next run."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "datafusion-predict"
+    library = cache / f"tl2cgen-{hashlib.sha256(model.serialize_bytes()).hexdigest()[:16]}.so"
+    if not library.exists():
+        cache.mkdir(parents=True, exist_ok=True)
+        tl2cgen.export_lib(model, "gcc", library, params={"parallel_comp": 32, "quantize": 1})
+    predictor = tl2cgen.Predictor(library, nthread=threads)
+    return lambda rows: np.asarray(
+        predictor.predict(tl2cgen.DMatrix(np.asarray(rows, predictor.threshold_type)))
+    )
+
+
+def by_onnxruntime(model: bytes, threads: int) -> Score:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    source, result = session.get_inputs()[0].name, session.get_outputs()[-1].name
+    return lambda rows: np.asarray(session.run([result], {source: rows})[0])
+
+
+def mean(score: Score, rows: Floats, chunk: int) -> float:
+    """Of the probability of the second class."""
+
+    def last_output(part: Floats) -> Floats:
+        return np.asarray(score(part), dtype=np.float32).reshape(len(part), -1)[:, -1]
+
+    return float(np.concatenate(in_chunks(last_output, rows, chunk, 1)).mean(dtype=np.float64))
+
+
+def compare(
+    program: Path,
+    folder: Path,
+    threads: int,
+    rounds: int,
+    train: Callable[[Path, int], Trained],
+    goal: float,
+) -> bool:
+    model, rows = train(folder, threads), data(ROWS, seed=2)[0]
+    scorers = {
+        model.library: model.score,
+        "tl2cgen": by_tl2cgen(model.as_treelite, threads),
+        "ONNX Runtime": by_onnxruntime(model.as_onnx, threads),
+    }
+    others: dict[str, Run] = dict(
+        fastest({f"{name} (chunks of {n})": partial(mean, score, rows, n) for n in (8192, ROWS)})
+        for name, score in scorers.items()
+    )
+    columns = {
+        f"x{index}": pa.array(values, from_pandas=True) for index, values in enumerate(rows.T)
+    }
+    call = f"predict_value('{model.file}', {', '.join(columns)})"
+    with started(program, threads, "cpu") as shell:
+        table = pa.table({"id": np.arange(ROWS)} | columns)
+        shell.load("t", write_shares(folder, table, threads))
+        first = shell.query(f"SELECT {call} FROM t WHERE id < 1000 ORDER BY id", rows=1000)
+        expected = np.asarray(model.score(rows[:1000])).reshape(1000, -1)[:, -1]
+        np.testing.assert_allclose(np.array(first, dtype=np.float64), expected, atol=1e-5)
+        times = race({"dfpredict": average(shell, call, "t")} | others, rounds, tolerance=1e-5)
+    return report(f"{model.name}, {ROWS:,} rows", times, [*others], goal)
