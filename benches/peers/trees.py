@@ -83,6 +83,11 @@ def lightgbm_model(folder: Path, threads: int) -> Trained:
 def forest_model(folder: Path, threads: int) -> Trained:
     forest = RandomForestClassifier(100, n_jobs=threads, random_state=0).fit(*data(10_000, seed=1))
     exported = skl2onnx.to_onnx(forest, data(1, seed=1)[0], options={"zipmap": False})
+    # The exporter leaves out where missing values go, without which the three would disagree.
+    nodes = {field.name: field for field in exported.graph.node[0].attribute}
+    pairs = zip(nodes["nodes_treeids"].ints, nodes["nodes_nodeids"].ints, strict=True)
+    sides = [member.tree_.missing_go_to_left for member in forest.estimators_]
+    nodes["nodes_missing_value_tracks_true"].ints[:] = [int(sides[t][node]) for t, node in pairs]
     (file := folder / "forest.onnx").write_bytes(exported.SerializeToString())
     return Trained(
         "scikit-learn forest, 100 full-depth trees",
