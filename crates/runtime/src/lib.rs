@@ -24,6 +24,7 @@ pub mod placement;
 mod program;
 mod signature;
 pub mod trees;
+mod typed;
 
 pub use backend::{Backend, Executable};
 pub use cache::{CachedModel, ModelCache};

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::format::{self, Body, Imported};
+use crate::format::{self, Body, Imported, SideFiles};
 use crate::graph::{Graph, Section};
 use crate::model_part::{CpuNeeds, ModelPart, Parts};
 use crate::{InputSpec, Layout, ModelSpec, Result, Signature, ValueType, Values};
@@ -30,10 +30,12 @@ impl Model {
         spec: &ModelSpec,
         version: String,
         bytes: Vec<u8>,
+        side_files: SideFiles,
         rows_scored: Arc<AtomicU64>,
     ) -> Result<Self> {
-        let Imported { format, body, signature, parameters } = format::import(&bytes, &spec.options)?;
-        drop(bytes);
+        let Imported { format, body, signature, parameters } =
+            format::import(&bytes, &side_files, &spec.options)?;
+        drop((bytes, side_files));
         let parts = match body {
             Body::Graph(graph) => Parts::of_graph(graph.optimize()),
             Body::Program(program) => Parts::of_program(program, signature.outputs),
@@ -78,7 +80,7 @@ impl Model {
         &self.name
     }
 
-    /// A hash of the file's content.
+    /// A hash of the file's content, and of any files that hold its weights.
     pub fn version(&self) -> &str {
         &self.version
     }

@@ -1,43 +1,63 @@
 //! Reads a model file whole, and notices when it has changed.
 
 use std::fs::{self, File, Metadata};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use super::side::{self, Sides};
 use crate::error::{bail, error};
+use crate::format::SideFiles;
 use crate::limits::MAX_FILE_BYTES;
 use crate::{Error, Options, Result, format};
 
 const ATTEMPTS: usize = 3;
 
 /// What the file system says of a file. Writing or replacing the file changes it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Stamp {
-    bytes: u64,
+    pub bytes: u64,
     modified: Option<SystemTime>,
     /// The inode and its change time, which also show a copy that kept its modification time.
     inode: Option<(u64, SystemTime)>,
+    /// A hash of the stamps of the files that hold the model's weights.
+    sides: u64,
 }
 
 pub(super) struct Contents {
     pub bytes: Vec<u8>,
+    pub side_files: SideFiles,
+    pub side_paths: Vec<PathBuf>,
     pub version: String,
     /// `None` if the file is so new that another write could leave its stamp as it is.
     pub stamp: Option<Stamp>,
 }
 
 impl Stamp {
-    pub fn of(path: &Path) -> Result<Self> {
+    pub fn of(path: &Path, side_paths: &[PathBuf]) -> Result<Self> {
         let metadata = fs::metadata(path).map_err(|cause| unreadable(path, &cause))?;
         if !metadata.is_file() {
             let what = if metadata.is_dir() { "a folder" } else { "not a regular file" };
             bail!(Io, "this is {what}; give the path of a model file");
         }
-        Ok(Self::new(&metadata))
+        let sides = side_paths.iter().map(|path| fs::metadata(path).ok().as_ref().map(Self::new));
+        Ok(Self::new(&metadata).with_sides(sides))
     }
 
-    fn new(metadata: &Metadata) -> Self {
+    fn with_sides(self, stamps: impl Iterator<Item = Option<Self>>) -> Self {
+        let mut hasher = DefaultHasher::new();
+        stamps.for_each(|stamp| stamp.hash(&mut hasher));
+        Self { sides: hasher.finish(), ..self }
+    }
+
+    /// Of two stamps of one open file. Not the change time: renaming a new file over this one changes that, and
+    /// leaves these bytes whole.
+    pub fn has_same_content(&self, later: &Self) -> bool {
+        (self.bytes, self.modified) == (later.bytes, later.modified)
+    }
+
+    pub fn new(metadata: &Metadata) -> Self {
         #[cfg(unix)]
         let inode = {
             use std::os::unix::fs::MetadataExt;
@@ -46,7 +66,7 @@ impl Stamp {
         };
         #[cfg(not(unix))]
         let inode = None;
-        Self { bytes: metadata.len(), modified: metadata.modified().ok(), inode }
+        Self { bytes: metadata.len(), modified: metadata.modified().ok(), inode, sides: 0 }
     }
 
     /// File times advance in ticks: a few milliseconds, or up to two seconds where they have no fraction.
@@ -68,16 +88,28 @@ pub(super) fn read(path: &Path, options: &Options) -> Result<Contents> {
         let file = File::open(path).map_err(io)?;
         let stamp = Stamp::new(&file.metadata().map_err(io)?);
         let bytes = read_checked(&file, path, stamp.bytes, options);
-
-        // Not the change time: renaming a new file over this one changes that, and leaves these bytes whole.
-        let after = Stamp::new(&file.metadata().map_err(io)?);
-        if (after.bytes, after.modified) == (stamp.bytes, stamp.modified) {
-            let bytes = bytes?;
-            let version = blake3::hash(&bytes).to_hex()[..16].to_owned();
-            return Ok(Contents { bytes, version, stamp: stamp.is_settled(started).then_some(stamp) });
+        if !stamp.has_same_content(&Stamp::new(&file.metadata().map_err(io)?)) {
+            continue;
         }
+        let bytes = bytes?;
+        let Some(Sides { files, paths, stamps }) = side::read(path, format::side_files(&bytes)?)? else {
+            continue;
+        };
+        let is_settled = stamps.iter().chain([&stamp]).all(|stamp| stamp.is_settled(started));
+        let stamp = is_settled.then(|| stamp.with_sides(stamps.into_iter().map(Some)));
+        let version = version(&bytes, &files);
+        return Ok(Contents { bytes, side_files: files, side_paths: paths, version, stamp });
     }
     bail!(Io, "the file kept changing while it was read; write a new file and rename it into place")
+}
+
+fn version(bytes: &[u8], side_files: &SideFiles) -> String {
+    let mut hasher = blake3::Hasher::new();
+    hasher.update(bytes);
+    for side in side_files.values() {
+        hasher.update(blake3::hash(side).as_bytes());
+    }
+    hasher.finalize().to_hex()[..16].to_owned()
 }
 
 /// Reads the start, the header and the weights, each only if what came before is acceptable.

@@ -4,6 +4,7 @@
 //! guards only bookkeeping: files are read outside it, by one of the threads that want the same model.
 
 mod file;
+mod side;
 mod state;
 
 use std::path::PathBuf;
@@ -61,7 +62,7 @@ impl ModelCache {
     /// The signature of [`current`](Self::current). It outlives eviction, so asking often costs no loads.
     pub fn current_signature(&self, spec: &ModelSpec) -> Result<Arc<Signature>> {
         let known = Key::of(spec).ok().filter(|_| spec.version.is_none()).and_then(|key| {
-            let stamp = Stamp::of(&key.path).ok()?;
+            let stamp = self.stamp(&key).ok()?;
             self.state.lock().signature(&key, stamp)
         });
         known.map_or_else(|| Ok(Arc::clone(self.current(spec)?.signature())), Ok)
@@ -97,13 +98,19 @@ impl ModelCache {
         models
     }
 
+    /// The stamp of the file, and of the side files that it had when it was last read.
+    fn stamp(&self, key: &Key) -> Result<Stamp> {
+        let side_paths = self.state.lock().side_paths(key);
+        Stamp::of(&key.path, &side_paths)
+    }
+
     fn find(&self, spec: &ModelSpec) -> Result<Arc<Model>> {
         let key = Key::of(spec)?;
         if let Some(model) = spec.version.as_ref().and_then(|version| self.state.lock().alive(&key, version))
         {
             return Ok(model);
         }
-        let stamp = Stamp::of(&key.path)?;
+        let stamp = self.stamp(&key)?;
         let fresh = self.state.lock().fresh_or_flight(&key, stamp);
         let model = match fresh {
             Ok(model) => model,
@@ -129,16 +136,17 @@ impl ModelCache {
     }
 
     fn load(&self, spec: &ModelSpec, key: &Key) -> Result<Arc<Model>> {
-        let file::Contents { bytes, version, stamp } = file::read(&key.path, &key.options)?;
+        let file::Contents { bytes, side_files, side_paths, version, stamp } =
+            file::read(&key.path, &key.options)?;
         let (unchanged, rows_scored) = {
             let mut state = self.state.lock();
             (state.alive(key, &version), state.rows_scored(key))
         };
         let model = match unchanged {
             Some(model) => model,
-            None => Arc::new(Model::load(spec, version, bytes, rows_scored)?),
+            None => Arc::new(Model::load(spec, version, bytes, side_files, rows_scored)?),
         };
-        let is_new_version = self.state.lock().store(key, &model, stamp);
+        let is_new_version = self.state.lock().store(key, &model, stamp, side_paths);
         if is_new_version {
             for assumption in
                 model.signature().assumptions.iter().filter(|assumption| assumption.is_warning())

@@ -1,6 +1,7 @@
 //! The cache's bookkeeping. Nothing here does I/O.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
@@ -37,6 +38,7 @@ struct Latest {
     version: String,
     signature: Arc<Signature>,
     stamp: Option<Stamp>,
+    side_paths: Vec<PathBuf>,
 }
 
 impl State {
@@ -52,6 +54,11 @@ impl State {
 
     pub fn signature(&self, key: &Key, stamp: Stamp) -> Option<Arc<Signature>> {
         Some(Arc::clone(&self.records.get(key)?.latest_if(stamp)?.signature))
+    }
+
+    pub fn side_paths(&self, key: &Key) -> Vec<PathBuf> {
+        let latest = self.records.get(key).and_then(|record| record.latest.as_ref());
+        latest.map(|latest| latest.side_paths.clone()).unwrap_or_default()
     }
 
     pub fn alive(&mut self, key: &Key, version: &str) -> Option<Arc<Model>> {
@@ -95,7 +102,13 @@ impl State {
     }
 
     /// Makes `model` the latest version, and says whether that is a change.
-    pub fn store(&mut self, key: &Key, model: &Arc<Model>, stamp: Option<Stamp>) -> bool {
+    pub fn store(
+        &mut self,
+        key: &Key,
+        model: &Arc<Model>,
+        stamp: Option<Stamp>,
+        side_paths: Vec<PathBuf>,
+    ) -> bool {
         let record = self.touch(key);
         record.versions.retain(|version| version.strong_count() > 0);
         if !record.versions.iter().any(|version| version.as_ptr() == Arc::as_ptr(model)) {
@@ -103,8 +116,12 @@ impl State {
             record.loads += 1;
         }
         record.resident = Some(Arc::clone(model));
-        let latest =
-            Latest { version: model.version().to_owned(), signature: Arc::clone(model.signature()), stamp };
+        let latest = Latest {
+            version: model.version().to_owned(),
+            signature: Arc::clone(model.signature()),
+            stamp,
+            side_paths,
+        };
         let changed =
             record.latest.replace(latest).is_none_or(|previous| previous.version != model.version());
         self.evict();

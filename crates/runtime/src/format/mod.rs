@@ -3,8 +3,11 @@
 mod booster;
 mod foreign;
 mod lightgbm;
+mod onnx;
 mod safetensors;
 mod xgboost;
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::graph::Graph;
 use crate::program::Program;
@@ -14,7 +17,11 @@ use crate::{Options, Result, Signature};
 pub(crate) const START_BYTES: u64 = 512;
 
 /// The formats, as errors list them.
-const SUPPORTED: &str = "the supported formats are safetensors, XGBoost (JSON or UBJSON) and LightGBM (text)";
+const SUPPORTED: &str =
+    "the supported formats are safetensors, ONNX, XGBoost (JSON or UBJSON) and LightGBM (text)";
+
+/// The content of the files that a model keeps its weights in, by the names that it gives them.
+pub(crate) type SideFiles = BTreeMap<String, Vec<u8>>;
 
 pub(crate) struct Imported {
     pub format: &'static str,
@@ -35,6 +42,7 @@ enum Format {
     Safetensors,
     XGBoost,
     LightGbm,
+    Onnx,
 }
 
 impl Format {
@@ -44,6 +52,7 @@ impl Format {
             start if safetensors::recognises(start) => Ok(Self::Safetensors),
             start if xgboost::recognises(start) => Ok(Self::XGBoost),
             start if lightgbm::recognises(start) => Ok(Self::LightGbm),
+            start if onnx::recognises(start) => Ok(Self::Onnx),
             start => Err(foreign::describe(start)),
         }
     }
@@ -67,11 +76,20 @@ pub(crate) fn check_header(start: &[u8], file_bytes: u64, options: &Options) -> 
     }
 }
 
-pub(crate) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {
+/// The names of the [`SideFiles`] that [`import`] wants, as paths from the model's folder.
+pub(crate) fn side_files(bytes: &[u8]) -> Result<BTreeSet<&str>> {
+    match Format::of(bytes)? {
+        Format::Onnx => onnx::side_files(bytes),
+        _ => Ok(BTreeSet::new()),
+    }
+}
+
+pub(crate) fn import(bytes: &[u8], side_files: &SideFiles, options: &Options) -> Result<Imported> {
     check_start(bytes, bytes.len() as u64)?;
     match Format::of(bytes)? {
         Format::Safetensors => safetensors::import(bytes, options),
         Format::XGBoost => xgboost::import(bytes, options),
         Format::LightGbm => lightgbm::import(bytes, options),
+        Format::Onnx => onnx::import(bytes, side_files, options),
     }
 }

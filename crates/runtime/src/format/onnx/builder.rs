@@ -1,0 +1,195 @@
+//! Writes operations on tensors as the steps of a typed program.
+//!
+//! The graph is read as it would run on a batch of one row. Every shape is then known, a tensor is one row of a
+//! step's result, and no row can affect another. Steps on constants are computed here.
+
+use std::collections::HashMap;
+
+use super::tensor::{Tensor, count};
+use crate::error::bail;
+use crate::format::SideFiles;
+use crate::limits::MAX_WIDTH;
+use crate::typed::{self, Data, Kind, Node, Op, Operand, Vocabulary, Words};
+use crate::{Labels, Meaning, Result};
+
+/// The values that the steps of any model may hold and compute, and the further ones for each byte of its files.
+const ROOM: usize = 1 << 24;
+const ROOM_PER_BYTE: usize = 4;
+/// What a step takes from the room, apart from its values.
+const STEP_ROOM: usize = 32;
+
+/// A tensor of the graph.
+#[derive(Clone, Debug)]
+pub(super) struct Value {
+    /// The step that computes it.
+    pub id: usize,
+    pub kind: Kind,
+    pub shape: Vec<usize>,
+    /// The axis that stands for the rows of a batch, where that is certain.
+    pub row_axis: Option<usize>,
+}
+
+impl Value {
+    pub fn len(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// The same values under a shape of the same size.
+    pub fn with_shape(&self, shape: Vec<usize>) -> Result<Self> {
+        if count(&shape)? != self.len() {
+            bail!(Format, "the shape {:?} of one row cannot become {shape:?}", self.shape);
+        }
+        // Of two leading axes of length 1, either could be the rows.
+        let leads = shape.first() == Some(&1) && (shape.get(1) != Some(&1) || self.len() == 1);
+        let row_axis = self.row_axis.filter(|&axis| axis == 0 && leads);
+        Ok(Self { shape, row_axis, ..*self })
+    }
+}
+
+pub(super) struct Builder<'a> {
+    pub nodes: Vec<Node>,
+    pub vocabulary: Vocabulary,
+    /// The version of the standard operators.
+    pub opset: i64,
+    /// The number of rows that the inputs are fixed at, if they are.
+    pub batch: Option<usize>,
+    /// What operators have said of the results of steps.
+    pub meanings: HashMap<usize, Meaning>,
+    pub labels: HashMap<usize, Labels>,
+    pub parameters: usize,
+    files: &'a SideFiles,
+    room: usize,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(opset: i64, file_bytes: usize, files: &'a SideFiles) -> Self {
+        let bytes = file_bytes + files.values().map(Vec::len).sum::<usize>();
+        Self {
+            nodes: Vec::new(),
+            vocabulary: Vocabulary::default(),
+            opset,
+            batch: None,
+            meanings: HashMap::new(),
+            labels: HashMap::new(),
+            parameters: 0,
+            files,
+            room: ROOM + ROOM_PER_BYTE * bytes,
+        }
+    }
+
+    /// Accounts for `values` before they are allocated or computed.
+    pub fn spend(&mut self, values: usize) -> Result<()> {
+        let Some(left) = self.room.checked_sub(values) else {
+            bail!(Limit, "the graph's tensors are out of all proportion to the size of the file");
+        };
+        self.room = left;
+        Ok(())
+    }
+
+    /// Adds a step, or its result if its operands are constants.
+    pub fn push(&mut self, op: Op, operands: &[&Value], kind: Kind, shape: Vec<usize>) -> Result<Value> {
+        let width = count(&shape)?;
+        self.spend(width + STEP_ROOM)?;
+        let mut node = Node { op, inputs: operands.iter().map(|value| value.id).collect(), kind, width };
+        let constant =
+            |value: &&Value| Some(Operand { data: self.data(value)?, kind: value.kind, width: value.len() });
+        let constants: Option<Vec<Operand>> = operands.iter().map(constant).collect();
+        let folded = match constants {
+            _ if matches!(node.op, Op::Constant(_)) => None,
+            _ if width == 0 => Some(Data::of_floats(kind, Vec::new())),
+            _ if operands.iter().any(|value| value.len() == 0) => bail!(Format, "an operand is empty"),
+            Some(all) if !all.is_empty() => {
+                Some(typed::evaluate(&node, &all, 1, &Words::new(&self.vocabulary))?)
+            }
+            _ if width > MAX_WIDTH => bail!(Limit, "one row has {width} values; the limit is {MAX_WIDTH}"),
+            _ => None,
+        };
+        if let Some(data) = folded {
+            (node.op, node.inputs) = (Op::Constant(data), Vec::new());
+        }
+        self.nodes.push(node);
+        let from_end = |value: &&Value| Some(value.shape.len() - value.row_axis?);
+        let row_axis = operands.iter().find_map(from_end).and_then(|back| shape.len().checked_sub(back));
+        let row_axis = row_axis.filter(|&axis| shape[axis] == 1);
+        Ok(Value { id: self.nodes.len() - 1, kind, shape, row_axis })
+    }
+
+    /// Adds a step that keeps the type and the shape of `x`.
+    pub fn map(&mut self, op: Op, x: &Value) -> Result<Value> {
+        self.push(op, &[x], x.kind, x.shape.clone())
+    }
+
+    pub fn constant(&mut self, kind: Kind, data: Data, shape: Vec<usize>) -> Result<Value> {
+        if count(&shape)? != data.len() {
+            bail!(Format, "{} values do not fill the shape {shape:?}", data.len());
+        }
+        self.push(Op::Constant(data), &[], kind, shape)
+    }
+
+    pub fn vector(&mut self, kind: Kind, data: Data) -> Result<Value> {
+        let shape = vec![data.len()];
+        self.constant(kind, data, shape)
+    }
+
+    pub fn texts(&mut self, words: &[&str]) -> Result<Value> {
+        let codes = words.iter().map(|word| self.vocabulary.add(word)).collect();
+        self.vector(Kind::Text, Data::I64(codes))
+    }
+
+    pub fn scalar(&mut self, kind: Kind, value: f64) -> Result<Value> {
+        self.constant(kind, Data::of_floats(kind, vec![value]), Vec::new())
+    }
+
+    pub fn decode(&mut self, tensor: &Tensor) -> Result<(Kind, Data)> {
+        tensor.decode(self.files, &mut self.vocabulary)
+    }
+
+    pub fn tensor(&mut self, tensor: &Tensor) -> Result<Value> {
+        let (kind, data) = self.decode(tensor)?;
+        self.parameters += if kind.is_float() { data.len() } else { 0 };
+        self.constant(kind, data, tensor.shape.clone())
+    }
+
+    /// The values of `x`, if it is a constant.
+    pub fn data(&self, x: &Value) -> Option<&Data> {
+        self.nodes[x.id].constant()
+    }
+
+    /// The constant that step `id` holds, as the names of classes.
+    pub fn labels_in(&self, id: usize) -> Option<Labels> {
+        let codes = self.nodes[id].constant()?.ints();
+        let word = |&code: &i64| self.vocabulary.word(code).map(str::to_owned);
+        match self.nodes[id].kind {
+            Kind::Text => codes.iter().map(word).collect::<Option<_>>().map(Labels::Text),
+            Kind::Int | Kind::Bool => Some(Labels::Integers(codes.into_owned())),
+            Kind::F32 | Kind::F64 => None,
+        }
+    }
+
+    /// The values of an operand that decides a shape.
+    pub fn known_ints(&mut self, x: &Value) -> Result<Vec<i64>> {
+        self.spend(x.len())?;
+        match self.data(x) {
+            Some(data) => Ok(data.ints().into_owned()),
+            None => bail!(Format, "a shape, an axis or a bound depends on the values of a row"),
+        }
+    }
+
+    pub fn cast(&mut self, x: &Value, kind: Kind) -> Result<Value> {
+        match (x.kind, kind) {
+            _ if x.kind == kind => Ok(x.clone()),
+            (Kind::Text, _) | (_, Kind::Text) => {
+                bail!(Format, "text and numbers cannot be converted or mixed")
+            }
+            _ => self.push(Op::Cast, &[x], kind, x.shape.clone()),
+        }
+    }
+
+    /// Refuses an operator that works along the rows of a batch, unless the batch is fixed at one row.
+    pub fn keep_rows_apart(&self, x: &Value, axes: &[usize]) -> Result<()> {
+        if self.batch != Some(1) && x.row_axis.is_some_and(|axis| axes.contains(&axis)) {
+            bail!(Format, "it mixes the rows of a batch, so a row's result would depend on its neighbours");
+        }
+        Ok(())
+    }
+}

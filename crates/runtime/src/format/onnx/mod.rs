@@ -1,0 +1,152 @@
+//! Imports ONNX files: as a graph if the model is a plain network, else as a typed program.
+
+mod algebra;
+mod builder;
+mod inputs;
+mod layout;
+mod ops;
+mod order;
+mod patterns;
+mod proto;
+mod result;
+mod tensor;
+mod wire;
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use self::builder::{Builder, Value};
+use self::ops::{Call, Lower};
+use self::proto::{Model, Node};
+use super::{Body, Imported, SideFiles};
+use crate::error::{bail, error};
+use crate::typed::{self, Op, TypedProgram};
+use crate::{InputSpec, Options, Result, Signature};
+
+/// ONNX has no signature. A file starts with its small version number, and goes on to another field of a model.
+pub(super) fn recognises(start: &[u8]) -> bool {
+    matches!(start, [0x08, 1..=0x3F, 0x12 | 0x1A | 0x22 | 0x28 | 0x32 | 0x3A | 0x42, ..])
+}
+
+/// The files that hold the model's weights, as it names them.
+pub(super) fn side_files(bytes: &[u8]) -> Result<BTreeSet<&str>> {
+    Ok(Model::parse(bytes)?.initializers.iter().filter_map(|tensor| tensor.location).collect())
+}
+
+pub(super) fn import(bytes: &[u8], files: &SideFiles, options: &Options) -> Result<Imported> {
+    check_options(options)?;
+    let model = Model::parse(bytes)?;
+    let steps = operators(order::sorted(&model)?)?;
+    let mut builder = Builder::new(model.opset, bytes.len(), files);
+    let (mut inputs, mut values) = sources(&mut builder, &model)?;
+    for (node, lower) in steps {
+        apply(&mut builder, node, lower, &mut values).map_err(|error| {
+            let name = if node.name.is_empty() { node.outputs.first().unwrap_or(&"") } else { node.name };
+            error.about(format_args!("{} node '{name}'", node.operator))
+        })?;
+    }
+    let outputs = model.outputs.iter().map(|port| Ok((port.name, value(&values, port.name)?)));
+    let mut chosen = result::choose(&builder, &outputs.collect::<Result<Vec<_>>>()?, options)?;
+    if chosen.id + 1 < inputs.len() {
+        // The result must be the last step.
+        let (kind, width) = (builder.nodes[chosen.id].kind, builder.nodes[chosen.id].width);
+        chosen.id =
+            builder.map(Op::Cast, &Value { id: chosen.id, kind, shape: vec![width], row_axis: None })?.id;
+    }
+
+    let Builder { nodes, vocabulary, parameters, .. } = builder;
+    let outputs = nodes[chosen.id].width;
+    let mut nodes = typed::prune(nodes, chosen.id);
+    let body = match typed::network::whole(&mut nodes)? {
+        Some(graph) => Body::Graph(graph),
+        None => {
+            let handled = typed::missing::handled(&nodes, inputs.len());
+            inputs.iter_mut().zip(handled).for_each(|(input, handled)| input.accepts_missing = handled);
+            Body::Program(Box::new(TypedProgram::new(nodes, vocabulary)?))
+        }
+    };
+    let signature = Signature {
+        inputs,
+        outputs,
+        meaning: chosen.meaning,
+        labels: chosen.labels,
+        assumptions: Vec::new(),
+    };
+    Ok(Imported { format: "onnx", body, signature, parameters })
+}
+
+fn check_options(options: &Options) -> Result<()> {
+    let Options { activation, output, layers, missing, result: _, labels: _ } = options;
+    let given = [
+        ("activation", activation.is_some()),
+        ("output", output.is_some()),
+        ("layers", layers.is_some()),
+        ("missing", missing.is_some()),
+    ];
+    match given.iter().find(|option| option.1) {
+        Some((name, _)) => {
+            bail!(Options, "{name}= does not apply to an ONNX model, whose file has all its steps")
+        }
+        None => Ok(()),
+    }
+}
+
+/// Pairs each node with its operator, or names all the operators that there are none for.
+fn operators<'m, 'a>(nodes: Vec<&'m Node<'a>>) -> Result<Vec<(&'m Node<'a>, Lower)>> {
+    let (mut steps, mut unsupported) = (Vec::new(), BTreeSet::new());
+    for node in nodes {
+        match (ops::find(node), node.domain) {
+            (Some(lower), _) => steps.push((node, lower)),
+            (None, "" | "ai.onnx" | "ai.onnx.ml") => _ = unsupported.insert(node.operator.to_owned()),
+            (None, domain) => _ = unsupported.insert(format!("{domain}.{}", node.operator)),
+        }
+    }
+    if !unsupported.is_empty() {
+        bail!(
+            Format,
+            "the model uses ONNX operators that are not supported: {}",
+            Vec::from_iter(unsupported).join(", ")
+        );
+    }
+    Ok(steps)
+}
+
+type Values<'a> = HashMap<&'a str, Value>;
+
+/// Adds the inputs, which become the first steps, and the weights. Older files also list weights as inputs.
+fn sources<'a>(builder: &mut Builder, model: &Model<'a>) -> Result<(Vec<InputSpec>, Values<'a>)> {
+    let weights: HashSet<&str> = model.initializers.iter().map(|tensor| tensor.name).collect();
+    let ports: Vec<_> = model.inputs.iter().filter(|port| !weights.contains(port.name)).collect();
+    if ports.is_empty() {
+        bail!(Format, "the model has no inputs");
+    }
+    builder.batch = inputs::fixed_batch(&ports);
+    let (mut declared, mut specs, mut values) = (Vec::new(), Vec::new(), Values::new());
+    for (position, port) in ports.iter().enumerate() {
+        let input = inputs::declare(builder, port, position);
+        declared.push(input.map_err(|error| error.about(format_args!("input '{}'", port.name)))?);
+    }
+    for (port, (spec, value, kind)) in ports.iter().zip(declared) {
+        specs.push(spec);
+        if values.insert(port.name, builder.cast(&value, kind)?).is_some() {
+            bail!(Format, "the model has two inputs named '{}'", port.name);
+        }
+    }
+    for tensor in &model.initializers {
+        let weights =
+            builder.tensor(tensor).map_err(|error| error.about(format_args!("weight '{}'", tensor.name)));
+        values.insert(tensor.name, weights?);
+    }
+    Ok((specs, values))
+}
+
+fn value(values: &Values, name: &str) -> Result<Value> {
+    values.get(name).cloned().ok_or_else(|| error!(Format, "nothing computes the value '{name}'"))
+}
+
+fn apply<'a>(builder: &mut Builder, node: &Node<'a>, lower: Lower, values: &mut Values<'a>) -> Result<()> {
+    let operands = node.inputs.iter().map(|name| (!name.is_empty()).then(|| value(values, name)).transpose());
+    let mut call = Call { node, operands: operands.collect::<Result<_>>()?, more: Vec::new() };
+    let first = lower(builder, &mut call)?;
+    values.extend(node.outputs.iter().copied().zip([first].into_iter().chain(call.more)));
+    Ok(())
+}

@@ -1,0 +1,149 @@
+//! Operators on each value alone: arithmetic, comparisons, activations and casts.
+
+use super::{Builder, Call, Lower, Value};
+use crate::Result;
+use crate::error::bail;
+use crate::format::onnx::algebra::{ADD, DIV, MUL, SUB};
+use crate::format::onnx::tensor::Element;
+use crate::graph::Activation;
+use crate::typed::{Binary, Kind, Op, Unary};
+
+pub(super) fn find(operator: &str) -> Option<Lower> {
+    Some(match operator {
+        "Add" | "Sum" => |b, c| chain(b, c, ADD),
+        "Sub" => |b, c| chain(b, c, SUB),
+        "Mul" => |b, c| chain(b, c, MUL),
+        "Div" => |b, c| chain(b, c, DIV),
+        "Min" | "And" => |b, c| chain(b, c, Binary::Min),
+        "Max" | "Or" => |b, c| chain(b, c, Binary::Max),
+        "Mod" => |b, c| chain(b, c, if c.node.flag("fmod", false)? { Binary::Rem } else { Binary::Mod }),
+        "Mean" => |b, c| chain(b, c, ADD).and_then(|sum| b.with_number(DIV, &sum, c.operands.len() as f64)),
+        "Pow" => pow,
+        "Equal" => |b, c| b.binary(Binary::Equal, c.at(0)?, c.at(1)?),
+        "Less" => |b, c| b.binary(Binary::Less, c.at(0)?, c.at(1)?),
+        "LessOrEqual" => |b, c| b.binary(Binary::LessOrEqual, c.at(0)?, c.at(1)?),
+        "Greater" => |b, c| b.binary(Binary::Less, c.at(1)?, c.at(0)?),
+        "GreaterOrEqual" => |b, c| b.binary(Binary::LessOrEqual, c.at(1)?, c.at(0)?),
+        "Not" => |b, c| b.with_number(Binary::Equal, c.at(0)?, 0.0),
+        "Xor" => |b, c| chain(b, c, Binary::Equal).and_then(|same| b.with_number(Binary::Equal, &same, 0.0)),
+        "Where" => |b, c| b.choose(c.at(0)?, c.at(1)?, c.at(2)?),
+        "Neg" => |b, c| b.scale(c.at(0)?, -1.0),
+        "Reciprocal" => |b, c| b.number_with(DIV, 1.0, c.at(0)?),
+        "Abs" => |b, c| abs(b, c.at(0)?),
+        "Ceil" => |b, c| b.unary(Unary::Ceil, c.at(0)?),
+        "Cos" => |b, c| b.unary(Unary::Cos, c.at(0)?),
+        "Erf" => |b, c| b.unary(Unary::Erf, c.at(0)?),
+        "Floor" => |b, c| b.unary(Unary::Floor, c.at(0)?),
+        "IsNaN" => |b, c| b.unary(Unary::IsNan, c.at(0)?),
+        "Log" => |b, c| b.unary(Unary::Log, c.at(0)?),
+        "Round" => |b, c| b.unary(Unary::Round, c.at(0)?),
+        "Sign" => |b, c| b.unary(Unary::Sign, c.at(0)?),
+        "Sin" => |b, c| b.unary(Unary::Sin, c.at(0)?),
+        "Exp" => |b, c| b.activate(Activation::Exp, c.at(0)?),
+        "Sqrt" => |b, c| b.activate(Activation::Sqrt, c.at(0)?),
+        "Relu" => |b, c| b.activate(Activation::Relu, c.at(0)?),
+        "Sigmoid" => |b, c| b.activate(Activation::Sigmoid, c.at(0)?),
+        "Softplus" => |b, c| b.activate(Activation::Softplus, c.at(0)?),
+        "Tanh" => |b, c| b.activate(Activation::Tanh, c.at(0)?),
+        "LeakyRelu" => |b, c| b.activate(Activation::LeakyRelu(c.node.float("alpha", 0.01)?), c.at(0)?),
+        "Elu" => |b, c| b.activate(Activation::Elu(c.node.float("alpha", 1.0)?), c.at(0)?),
+        "Gelu" => |b, c| {
+            let is_tanh = c.node.text("approximate", "none")? == "tanh";
+            b.activate(if is_tanh { Activation::GeluTanh } else { Activation::Gelu }, c.at(0)?)
+        },
+        "Selu" => |b, c| {
+            let elu = b.activate(Activation::Elu(c.node.float("alpha", 1.673_263_2)?), c.at(0)?)?;
+            b.scale(&elu, c.node.float("gamma", 1.050_701)?)
+        },
+        "Celu" => |b, c| {
+            let alpha = c.node.float("alpha", 1.0)?;
+            let scaled = b.with_number(DIV, c.at(0)?, alpha.into())?;
+            b.activate(Activation::Elu(1.0), &scaled).and_then(|elu| b.scale(&elu, alpha))
+        },
+        "Mish" => |b, c| {
+            let soft = b.activate(Activation::Softplus, c.at(0)?)?;
+            b.activate(Activation::Tanh, &soft).and_then(|gate| b.binary(MUL, c.at(0)?, &gate))
+        },
+        "Softsign" => |b, c| {
+            let size = abs(b, c.at(0)?)?;
+            b.with_number(ADD, &size, 1.0).and_then(|divisor| b.binary(DIV, c.at(0)?, &divisor))
+        },
+        "HardSigmoid" => {
+            |b, c| hard_sigmoid(b, c.at(0)?, c.node.float("alpha", 0.2)?, c.node.float("beta", 0.5)?)
+        }
+        "HardSwish" => {
+            |b, c| hard_sigmoid(b, c.at(0)?, 1.0 / 6.0, 0.5).and_then(|gate| b.binary(MUL, c.at(0)?, &gate))
+        }
+        "PRelu" => prelu,
+        "Clip" => clip,
+        "Cast" => cast,
+        "CastLike" => |b, c| b.cast(c.at(0)?, c.at(1)?.kind),
+        _ => return None,
+    })
+}
+
+fn chain(b: &mut Builder, c: &Call, function: Binary) -> Result<Value> {
+    if c.node.has("axis") {
+        bail!(Format, "broadcasting along an axis is not supported; export with opset 7 or later");
+    }
+    let operands = c.all()?;
+    operands[1..].iter().try_fold(operands[0].clone(), |total, next| b.binary(function, &total, next))
+}
+
+pub(super) fn abs(b: &mut Builder, x: &Value) -> Result<Value> {
+    if x.kind.is_float() {
+        return b.unary(Unary::Abs, x);
+    }
+    let negated = b.scale(x, -1.0)?;
+    b.binary(Binary::Max, x, &negated)
+}
+
+fn pow(b: &mut Builder, c: &mut Call) -> Result<Value> {
+    let (base, exponent) = (c.at(0)?, c.at(1)?);
+    let kind = if base.kind.is_float() || base.kind == exponent.kind { base.kind } else { Kind::F64 };
+    let (wide, exponent) = (b.cast(base, kind)?, b.cast(exponent, kind)?);
+    let power = b.binary(Binary::Pow, &wide, &exponent)?;
+    b.cast(&power, base.kind)
+}
+
+fn hard_sigmoid(b: &mut Builder, x: &Value, alpha: f32, beta: f32) -> Result<Value> {
+    let scaled = b.scale(x, alpha)?;
+    let steps = [(ADD, beta.into()), (Binary::Max, 0.0), (Binary::Min, 1.0)];
+    steps.into_iter().try_fold(scaled, |x, (function, number)| b.with_number(function, &x, number))
+}
+
+/// As `relu(x) - slope * relu(-x)`, which a graph can hold.
+fn prelu(b: &mut Builder, c: &mut Call) -> Result<Value> {
+    let (x, slope) = (c.at(0)?, c.at(1)?);
+    if let Some(data) = b.data(slope).filter(|data| data.len() == 1) {
+        return b.activate(Activation::LeakyRelu(data.singles()[0]), x);
+    }
+    let negated = b.scale(x, -1.0)?;
+    let (above, below) = (b.activate(Activation::Relu, x)?, b.activate(Activation::Relu, &negated)?);
+    let leak = b.binary(MUL, &below, slope)?;
+    b.binary(SUB, &above, &leak)
+}
+
+fn clip(b: &mut Builder, c: &mut Call) -> Result<Value> {
+    let mut x = c.at(0)?.clone();
+    for (position, name, function) in [(1, "min", Binary::Max), (2, "max", Binary::Min)] {
+        if let Some(bound) = c.optional(position) {
+            x = b.binary(function, &x, bound)?;
+        } else if c.node.has(name) {
+            x = b.with_number(function, &x, c.node.float(name, 0.0)?.into())?;
+        }
+    }
+    Ok(x)
+}
+
+fn cast(b: &mut Builder, c: &mut Call) -> Result<Value> {
+    let Element { kind, bytes, signed } = Element::of(c.node.int("to", 0)?)?;
+    let x = b.cast(c.at(0)?, kind)?;
+    match kind {
+        Kind::F32 if bytes < 4 => {
+            bail!(Format, "arithmetic in 16 bits is not supported; export the model in f32")
+        }
+        Kind::Int if bytes < 8 => b.map(Op::Wrap { bits: 8 * bytes as u32, signed }, &x),
+        _ => Ok(x),
+    }
+}

@@ -1,0 +1,142 @@
+//! The ONNX-ML operators that prepare features.
+
+use super::{Builder, Call, Lower, Value, features, reduce};
+use crate::Result;
+use crate::error::bail;
+use crate::format::onnx::algebra::{DIV, MUL, SUB};
+use crate::typed::{Binary, Data, Kind, Op, Unary};
+
+pub(super) fn find(operator: &str) -> Option<Lower> {
+    Some(match operator {
+        "ArrayFeatureExtractor" => extract,
+        "Binarizer" => binarize,
+        "Imputer" => impute,
+        "LabelEncoder" => encode_labels,
+        "Normalizer" => normalize,
+        "OneHotEncoder" => one_hot,
+        "Scaler" => scale,
+        _ => return None,
+    })
+}
+
+fn extract(b: &mut Builder, c: &mut Call) -> Result<Value> {
+    let (x, indices) = (c.at(0)?, c.at(1)?);
+    let x = if x.shape.len() < 2 { &x.with_shape(vec![1, x.len()])? } else { x };
+    b.gather(x, x.shape.len() - 1, &indices.with_shape(vec![indices.len()])?)
+}
+
+/// A list of floats from the node, as values of `kind`.
+fn floats(b: &mut Builder, c: &Call, name: &str, kind: Kind) -> Result<Value> {
+    let list = b.vector(Kind::F32, Data::F32(c.node.floats(name)?))?;
+    b.parameters += list.len();
+    b.cast(&list, kind)
+}
+
+fn binarize(b: &mut Builder, c: &mut Call) -> Result<Value> {
+    let x = c.at(0)?;
+    let above = b.number_with(Binary::Less, c.node.float("threshold", 0.0)?.into(), x)?;
+    let flags = b.cast(&above, x.kind)?;
+    if !x.kind.is_float() {
+        return Ok(flags);
+    }
+    let is_nan = b.unary(Unary::IsNan, x)?;
+    b.choose(&is_nan, x, &flags)
+}
+
+fn impute(b: &mut Builder, c: &mut Call) -> Result<Value> {
+    let x = c.at(0)?;
+    let (is_missing, fill) = if x.kind.is_float() {
+        let marker = c.node.float("replaced_value_float", 0.0)?;
+        let test = if marker.is_nan() {
+            b.unary(Unary::IsNan, x)?
+        } else {
+            b.with_number(Binary::Equal, x, marker.into())?
+        };
+        (test, floats(b, c, "imputed_value_floats", x.kind)?)
+    } else {
+        let marker = b.vector(Kind::Int, Data::I64(vec![c.node.int("replaced_value_int64", 0)?]))?;
+        (
+            b.binary(Binary::Equal, x, &marker)?,
+            b.vector(Kind::Int, Data::I64(c.node.ints("imputed_value_int64s")?))?,
+        )
+    };
+    let fill = b.broadcast(&fill, &x.shape)?;
+    b.choose(&is_missing, &fill, x)
+}
+
+fn scale(b: &mut Builder, c: &mut Call) -> Result<Value> {
+    let kind = if c.at(0)?.kind == Kind::F64 { Kind::F64 } else { Kind::F32 };
+    let mut x = b.cast(c.at(0)?, kind)?;
+    for (name, function) in [("offset", SUB), ("scale", MUL)] {
+        let operand = floats(b, c, name, kind)?;
+        if operand.len() > 0 {
+            let operand = b.broadcast(&operand, &x.shape)?;
+            x = b.binary(function, &x, &operand)?;
+        }
+    }
+    b.cast(&x, Kind::F32)
+}
+
+fn normalize(b: &mut Builder, c: &mut Call) -> Result<Value> {
+    let x = b.cast(&features(c.at(0)?)?, Kind::F32)?;
+    let sums_to_one = matches!(b.nodes[x.id].op, Op::Softmax { log: false, run } if run == x.len());
+    let norm = match c.node.text("norm", "MAX")? {
+        "L1" if sums_to_one => return x.with_shape(c.at(0)?.shape.clone()),
+        "L1" => reduce::l1(b, &x, &[1])?,
+        "L2" => reduce::l2(b, &x, &[1])?,
+        "MAX" => b.fold(Binary::Max, &x, &[1])?,
+        other => bail!(Format, "the norm '{other}' is unknown"),
+    };
+    let (is_zero, one) = (b.with_number(Binary::Equal, &norm, 0.0)?, b.scalar(Kind::F32, 1.0)?);
+    let divisor = b.choose(&is_zero, &one, &norm)?;
+    b.binary(DIV, &x, &divisor)?.with_shape(c.at(0)?.shape.clone())
+}
+
+/// The position of each value of `x` among `keys`. That of any other value is past the last, or an error.
+fn positions(b: &mut Builder, x: &Value, keys: &Value, must_be_known: bool) -> Result<Value> {
+    let (Some(data), true) = (b.data(keys), keys.kind == x.kind) else {
+        bail!(Format, "its categories are {:?}, but its operand is {:?}", keys.kind, x.kind);
+    };
+    let positions = data.keys().iter().enumerate().rev().map(|(at, &key)| (key, at as i64)).collect();
+    let absent = (!must_be_known).then_some(keys.len() as i64);
+    b.push(Op::Find { positions, absent }, &[x], Kind::Int, x.shape.clone())
+}
+
+fn one_hot(b: &mut Builder, c: &mut Call) -> Result<Value> {
+    let (x, categories) = match c.at(0)? {
+        x if x.kind == Kind::Text => (x.clone(), b.texts(&c.node.texts("cats_strings")?)?),
+        x => (b.cast(x, Kind::Int)?, b.vector(Kind::Int, Data::I64(c.node.ints("cats_int64s")?))?),
+    };
+    let (found, count) = (positions(b, &x, &categories, !c.node.flag("zeros", true)?)?, categories.len());
+    let flags = b.push(Op::OneHot { count }, &[&found], Kind::F32, [&x.shape[..], &[count]].concat())?;
+    Ok(Value { row_axis: x.row_axis, ..flags })
+}
+
+/// The `keys` or the `values` of a LabelEncoder, whichever type they have.
+fn column(b: &mut Builder, c: &Call, side: &str) -> Result<Value> {
+    let [strings, ints, singles, tensor] =
+        ["strings", "int64s", "floats", "tensor"].map(|of| format!("{side}_{of}"));
+    match c.node.tensor(&tensor)? {
+        Some(tensor) => b.tensor(&tensor).and_then(|list| list.with_shape(vec![list.len()])),
+        None if c.node.has(&strings) => b.texts(&c.node.texts(&strings)?),
+        None if c.node.has(&ints) => b.vector(Kind::Int, Data::I64(c.node.ints(&ints)?)),
+        None if c.node.has(&singles) => b.vector(Kind::F32, Data::F32(c.node.floats(&singles)?)),
+        None => bail!(Format, "it has no {side}; export with version 2 or later of ai.onnx.ml"),
+    }
+}
+
+fn encode_labels(b: &mut Builder, c: &mut Call) -> Result<Value> {
+    let (keys, values) = (column(b, c, "keys")?, column(b, c, "values")?);
+    if keys.len() != values.len() {
+        bail!(Format, "it has {} keys and {} values", keys.len(), values.len());
+    }
+    let default = match (c.node.tensor("default_tensor")?, values.kind) {
+        (Some(tensor), _) => b.tensor(&tensor)?,
+        (None, Kind::Text) => b.texts(&[c.node.text("default_string", "_Unused")?])?,
+        (None, Kind::Int) => b.vector(Kind::Int, Data::I64(vec![c.node.int("default_int64", -1)?]))?,
+        (None, kind) => b.scalar(kind, c.node.float("default_float", -0.0)?.into())?,
+    };
+    let table = b.concat(&[&values, &default.with_shape(vec![1])?], 0)?;
+    let found = positions(b, c.at(0)?, &keys, false)?;
+    b.gather(&table, 0, &found)
+}

@@ -1,0 +1,176 @@
+//! A program of steps over typed columns, for models that are more than a network: pipelines of encoders,
+//! imputers and trees, and networks with embeddings.
+//!
+//! Every value is a matrix with a fixed width and one row for each row scored, and no step mixes rows.
+
+mod data;
+mod kernels;
+mod math;
+pub(crate) mod missing;
+pub(crate) mod network;
+mod op;
+mod trees;
+
+use std::fmt;
+use std::ops::Range;
+
+pub(crate) use self::data::{Data, Kind, Vocabulary, Words};
+pub(crate) use self::kernels::{Operand, evaluate};
+pub(crate) use self::math::{Binary, Unary};
+pub(crate) use self::op::{Node, Op};
+use crate::error::bail;
+use crate::program::Program;
+use crate::{Result, Values};
+
+/// The memory to aim for in the values of one tile.
+const TILE_BYTES: usize = 4 << 20;
+const MAX_TILE_ROWS: usize = 1024;
+
+pub(crate) struct TypedProgram {
+    /// The inputs come first, and the result is last.
+    nodes: Vec<Node>,
+    inputs: usize,
+    /// For each node, the last one that reads it.
+    last_readers: Vec<usize>,
+    vocabulary: Vocabulary,
+    row_bytes: usize,
+}
+
+/// Keeps the inputs and what `result` needs. The result is then the last node, if it is not an input.
+pub(crate) fn prune(mut nodes: Vec<Node>, result: usize) -> Vec<Node> {
+    let mut needed: Vec<bool> = nodes.iter().map(|node| matches!(node.op, Op::Input(_))).collect();
+    needed[result] = true;
+    for id in (0..=result).rev() {
+        if needed[id] {
+            nodes[id].inputs.iter().for_each(|&input| needed[input] = true);
+        }
+    }
+    let mut positions = vec![0; nodes.len()];
+    (1..nodes.len()).for_each(|id| positions[id] = positions[id - 1] + usize::from(needed[id - 1]));
+    nodes.iter_mut().flat_map(|node| &mut node.inputs).for_each(|input| *input = positions[*input]);
+    nodes.into_iter().zip(needed).filter_map(|(node, needed)| needed.then_some(node)).collect()
+}
+
+impl TypedProgram {
+    /// `nodes` are [pruned](prune).
+    pub fn new(mut nodes: Vec<Node>, vocabulary: Vocabulary) -> Result<Self> {
+        network::extract(&mut nodes)?;
+        let result = nodes.len() - 1;
+        let nodes = prune(nodes, result);
+        let mut last_readers = vec![0; nodes.len()];
+        for (id, node) in nodes.iter().enumerate() {
+            node.inputs.iter().for_each(|&input| last_readers[input] = id);
+        }
+        let inputs = nodes.iter().filter(|node| matches!(node.op, Op::Input(_))).count();
+        let widths = nodes.iter().filter(|node| node.constant().is_none()).map(|node| node.width);
+        // A step may also hold its operands and its result as f64.
+        let row_bytes = size_of::<f64>() * (widths.clone().sum::<usize>() + 3 * widths.max().unwrap_or(1));
+        Ok(Self { nodes, inputs, last_readers, vocabulary, row_bytes })
+    }
+
+    fn check(&self, inputs: &[Values], rows: usize) -> Result<()> {
+        if inputs.len() != self.inputs {
+            bail!(Input, "the model has {} inputs, but {} were given", self.inputs, inputs.len());
+        }
+        for (position, (node, input)) in self.nodes.iter().zip(inputs).enumerate() {
+            let (kind, len) = match input {
+                Values::F32(values) => (Kind::F32, values.len()),
+                Values::F64(values) => (Kind::F64, values.len()),
+                Values::I64(values) => (Kind::Int, values.len()),
+                Values::Text(values) => (Kind::Text, values.len()),
+            };
+            let (wanted, width) = (node.kind, node.width);
+            if (kind, len) != (wanted, rows * width) {
+                bail!(
+                    Input,
+                    "input {position} has {len} {kind:?} values, not {rows} rows of {width} {wanted:?}"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn run_tile(&self, inputs: &[Values], rows: Range<usize>, output: &mut [f32]) -> Result<()> {
+        let mut words = Words::new(&self.vocabulary);
+        let mut values: Vec<Data> = Vec::with_capacity(self.nodes.len());
+        for (id, node) in self.nodes.iter().enumerate() {
+            let range = rows.start * node.width..rows.end * node.width;
+            let value = match node.op {
+                Op::Constant(_) => Data::EMPTY,
+                Op::Input(position) => match inputs[position] {
+                    Values::F32(all) => Data::F32(all[range].to_vec()),
+                    Values::F64(all) => Data::F64(all[range].to_vec()),
+                    Values::I64(all) => Data::I64(all[range].to_vec()),
+                    Values::Text(all) => Data::I64(all[range].iter().map(|&word| words.code(word)).collect()),
+                },
+                _ => {
+                    let operands: Vec<_> = node.inputs.iter().map(|&id| self.operand(&values, id)).collect();
+                    evaluate(node, &operands, rows.len(), &words)?
+                }
+            };
+            values.push(value);
+            for &input in node.inputs.iter().filter(|&&input| self.last_readers[input] == id) {
+                values[input] = Data::EMPTY;
+            }
+        }
+        let result = self.operand(&values, self.nodes.len() - 1).data;
+        if let Data::I64(integers) = result
+            && let Some(integer) = integers.iter().find(|&&n| n as f32 as i128 != i128::from(n))
+        {
+            bail!(Input, "the result {integer} is an integer that a 32-bit float cannot hold");
+        }
+        for (output, &value) in output.iter_mut().zip(result.singles().iter().cycle()) {
+            *output = if value.is_nan() { f32::NAN } else { value };
+        }
+        Ok(())
+    }
+
+    fn operand<'a>(&'a self, values: &'a [Data], id: usize) -> Operand<'a> {
+        let node = &self.nodes[id];
+        Operand { data: node.constant().unwrap_or(&values[id]), kind: node.kind, width: node.width }
+    }
+}
+
+impl Program for TypedProgram {
+    fn run(&self, inputs: &[Values], output: &mut [f32]) -> Result<()> {
+        let (width, tile_rows) = (self.nodes[self.nodes.len() - 1].width, self.tile_rows());
+        if !output.len().is_multiple_of(width) {
+            bail!(Input, "room for {} results is not whole rows of {width}", output.len());
+        }
+        self.check(inputs, output.len() / width)?;
+        for (tile, output) in output.chunks_mut(tile_rows * width).enumerate() {
+            let start = tile * tile_rows;
+            self.run_tile(inputs, start..start + output.len() / width, output)?;
+        }
+        Ok(())
+    }
+
+    fn bytes(&self) -> usize {
+        self.vocabulary.bytes()
+            + self.nodes.iter().map(|node| size_of::<Node>() + node.op.bytes()).sum::<usize>()
+    }
+
+    fn working_bytes(&self) -> usize {
+        let scratch = self.nodes.iter().map(|node| match &node.op {
+            Op::Network { executable, .. } => executable.arena_bytes(),
+            Op::Trees(trees) => trees.working_bytes(),
+            _ => 0,
+        });
+        self.tile_rows() * self.row_bytes + scratch.sum::<usize>()
+    }
+
+    fn tile_rows(&self) -> usize {
+        1 << (TILE_BYTES / self.row_bytes).clamp(1, MAX_TILE_ROWS).ilog2()
+    }
+
+    fn work_per_row(&self) -> usize {
+        self.nodes.iter().map(Node::work).sum()
+    }
+}
+
+impl fmt::Display for TypedProgram {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let steps = self.nodes.iter().filter(|node| !node.inputs.is_empty());
+        f.write_str(&steps.map(|node| node.op.to_string()).collect::<Vec<_>>().join(", "))
+    }
+}
