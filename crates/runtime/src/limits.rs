@@ -12,7 +12,11 @@ pub const MAX_LAYERS: usize = 1024;
 pub const MAX_WIDTH: usize = 1 << 20;
 /// The number of outputs. It is lower than [`MAX_WIDTH`] because a whole batch of outputs is held at once.
 pub const MAX_OUTPUTS: usize = 1 << 16;
-/// The number of features of a tree model.
+/// The number of columns that a forest reads.
 pub const MAX_TREE_FEATURES: usize = 1 << 20;
+/// The number of features of an XGBoost or LightGBM model, each of which is a named input.
+pub const MAX_BOOSTER_FEATURES: usize = 1 << 18;
+/// The depth to which the arrays and objects of a JSON or UBJSON model are nested.
+pub const MAX_NESTING: usize = 64;
 /// The number of splits, leaf values and members of category sets, over all the trees of a model.
 pub const MAX_TREE_VALUES: usize = 1 << 27;

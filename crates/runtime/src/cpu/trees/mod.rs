@@ -1,9 +1,12 @@
 //! The kernels that find the leaves that rows reach, and combine them.
 
+mod bytes;
+mod columns;
 mod ranks;
 mod scores;
 mod traversal;
 
+use self::columns::Columns;
 use self::scores::Scores;
 use self::traversal::Traversal;
 use super::Cpu;
@@ -20,14 +23,21 @@ pub(crate) struct Kernels {
     isa: Isa,
     shape: Shape,
     used: Vec<bool>,
+    columns: Columns,
     traversal: Traversal,
 }
 
 impl Kernels {
-    pub fn new(cpu: Cpu, shape: Shape, trees: Vec<Tree>, _: Option<Kernel>) -> Self {
+    pub fn new(cpu: Cpu, shape: Shape, trees: Vec<Tree>, preferred: Option<Kernel>) -> Self {
         let mut used = vec![false; shape.features];
         trees.iter().flat_map(|tree| &tree.splits).for_each(|split| used[split.feature as usize] = true);
-        Self { isa: cpu.isa, shape, used, traversal: Traversal::new(shape, trees) }
+        // Even the largest tree that the column kernel can run is faster there.
+        let (small, rest) = match preferred {
+            Some(Kernel::Traversal) => (Vec::new(), trees),
+            Some(Kernel::Columns) | None => columns::select(trees),
+        };
+        let (columns, traversal) = (Columns::new(shape, small), Traversal::new(shape, rest));
+        Self { isa: cpu.isa, shape, used, columns, traversal }
     }
 
     /// Fills `output` with whole rows of combined leaves. The columns that are used have as many rows.
@@ -35,10 +45,11 @@ impl Kernels {
         let rows = output.len() / self.shape.outputs;
         let tile = self.tile_rows().min(rows).max(1);
         let mut scores = Scores::new(self.shape, tile);
-        let mut walk = self.traversal.scratch(tile);
+        let (mut bytes, mut walk) = (self.columns.scratch(), self.traversal.scratch(tile));
         for (first, output) in (0..rows).step_by(tile).zip(output.chunks_mut(tile * self.shape.outputs)) {
             let rows = first..rows.min(first + tile);
             scores.clear();
+            self.columns.run(self.isa, columns, rows.clone(), &mut bytes, &mut scores);
             self.traversal.run(self.isa, columns, rows, &mut walk, &mut scores);
             scores.write_rows(output);
         }
@@ -50,17 +61,17 @@ impl Kernels {
 
     pub fn trees_on(&self, kernel: Kernel) -> usize {
         match kernel {
-            Kernel::Columns => 0,
+            Kernel::Columns => self.columns.trees(),
             Kernel::Traversal => self.traversal.trees(),
         }
     }
 
     pub fn bytes(&self) -> usize {
-        self.used.len() + self.traversal.bytes()
+        self.used.len() + self.columns.bytes() + self.traversal.bytes()
     }
 
     pub fn working_bytes(&self) -> usize {
-        self.tile_rows() * self.bytes_per_row()
+        self.columns.scratch_bytes() + self.tile_rows() * self.bytes_per_row()
     }
 
     pub fn tile_rows(&self) -> usize {
@@ -68,7 +79,7 @@ impl Kernels {
     }
 
     pub fn work_per_row(&self) -> usize {
-        self.traversal.work_per_row()
+        self.columns.work_per_row() + self.traversal.work_per_row()
     }
 
     fn bytes_per_row(&self) -> usize {

@@ -1,1 +1,90 @@
-//! What the XGBoost and LightGBM importers share.
+//! What the XGBoost and LightGBM importers share: a forest, with the reading of features before it and a link
+//! function after it.
+
+mod categories;
+mod document;
+mod feature;
+mod link;
+mod program;
+
+pub(super) use categories::{Categories, Names, Unseen};
+pub(super) use document::Value;
+pub(super) use feature::{Feature, Reading, check_feature_count};
+pub(super) use link::Link;
+pub(super) use program::Booster;
+
+use super::{Body, Imported};
+use crate::error::bail;
+use crate::{Assumption, Labels, Meaning, Options, Result, Signature};
+
+/// The content of a text file, without a byte-order mark or leading space.
+pub(super) fn text_start(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes).trim_ascii_start()
+}
+
+pub(super) fn contains(bytes: &[u8], part: &[u8]) -> bool {
+    bytes.windows(part.len()).any(|window| window == part)
+}
+
+/// The start of some text from a file, to be shown in an error.
+pub(super) fn excerpt(text: &str) -> String {
+    text.chars().take(60).flat_map(char::escape_debug).collect()
+}
+
+/// Refuses the options that only apply to other kinds of model.
+pub(super) fn check_options(options: &Options, library: &str) -> Result<()> {
+    let given = [
+        ("activation", options.activation.is_some()),
+        ("output", options.output.is_some()),
+        ("layers", options.layers.is_some()),
+        ("result", options.result.is_some()),
+    ];
+    if let Some((name, _)) = given.iter().find(|(_, given)| *given) {
+        bail!(Options, "the option '{name}' does not apply to a model from {library}");
+    }
+    Ok(())
+}
+
+/// Refuses a model with one error that names all its `unsupported` parts.
+pub(super) fn check_supported(unsupported: &[String], library: &str) -> Result<()> {
+    if !unsupported.is_empty() {
+        bail!(Format, "this {library} model uses what is not supported: {}", unsupported.join("; "));
+    }
+    Ok(())
+}
+
+impl Booster {
+    /// Completes the import, with the labels from `options`.
+    pub(super) fn imported(
+        self,
+        format: &'static str,
+        meaning: Meaning,
+        options: &Options,
+        mut assumptions: Vec<Assumption>,
+    ) -> Result<Imported> {
+        let outputs = self.forest.outputs();
+        let classes = outputs.max(2);
+        match (&options.labels, meaning) {
+            (None, Meaning::Values) => {}
+            (None, _) => assumptions.push(Assumption::Default(format!(
+                "the class labels 0 to {} (to choose, add the option #labels=)",
+                classes - 1
+            ))),
+            (Some(_), Meaning::Values) => {
+                bail!(Options, "labels= does not apply, because the model does not choose among classes")
+            }
+            (Some(labels), _) if labels.len() != classes => {
+                bail!(Options, "labels names {} classes, but the model has {classes}", labels.len())
+            }
+            (Some(_), _) => {}
+        }
+        let inputs = self.features.iter().map(|feature| feature.input(self.precision)).collect();
+        let labels = options.labels.clone().map(Labels::new);
+        Ok(Imported {
+            format,
+            signature: Signature { inputs, outputs, meaning, labels, assumptions },
+            parameters: self.forest.parameters(),
+            body: Body::Program(Box::new(self)),
+        })
+    }
+}

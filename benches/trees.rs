@@ -1,0 +1,102 @@
+//! The tree kernels on one core, with each instruction set that it has. Throughput is in rows.
+
+use criterion::{Criterion, Throughput, criterion_group, criterion_main};
+use datafusion_predict_runtime::cpu::Cpu;
+use datafusion_predict_runtime::trees::{Aggregate, Column, ForestBuilder, Kernel, Node, Precision, Test};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+const FEATURES: usize = 32;
+/// The rows of one call, as in DataFusion.
+const BATCH_ROWS: usize = 8192;
+const MISSING_SHARE: f64 = 0.05;
+
+struct Workload {
+    name: &'static str,
+    trees: usize,
+    leaves: usize,
+    /// Whether trees grow level by level, or at any leaf.
+    is_balanced: bool,
+    /// The number of places at which a feature can be split.
+    thresholds: u32,
+    precision: Precision,
+}
+
+/// Random trees with the shapes that XGBoost, LightGBM and a scikit-learn forest grow.
+const WORKLOADS: [Workload; 3] = [
+    Workload {
+        name: "300 of depth 6",
+        trees: 300,
+        leaves: 64,
+        is_balanced: true,
+        thresholds: 255,
+        precision: Precision::F32,
+    },
+    Workload {
+        name: "300 of 63 leaves",
+        trees: 300,
+        leaves: 63,
+        is_balanced: false,
+        thresholds: 254,
+        precision: Precision::F64,
+    },
+    Workload {
+        name: "100 of 20000 leaves",
+        trees: 100,
+        leaves: 20_000,
+        is_balanced: false,
+        thresholds: 1 << 20,
+        precision: Precision::F32,
+    },
+];
+
+fn tree(workload: &Workload, rng: &mut StdRng) -> Vec<Node> {
+    let leaf = |rng: &mut StdRng| Node::Leaf { output: 0, value: rng.random() };
+    let (mut nodes, mut leaves) = (vec![leaf(rng)], vec![0]);
+    while leaves.len() < workload.leaves {
+        let grown = if workload.is_balanced {
+            leaves.remove(0)
+        } else {
+            leaves.swap_remove(rng.random_range(0..leaves.len()))
+        };
+        let threshold = f64::from(rng.random_range(0..workload.thresholds)) / f64::from(workload.thresholds);
+        let (yes, no) = (nodes.len(), nodes.len() + 1);
+        let (feature, test) = (rng.random_range(0..FEATURES), Test::AtMost(threshold));
+        nodes[grown] = Node::Split { feature, test, yes, no, missing_is_yes: rng.random() };
+        nodes.extend([leaf(rng), leaf(rng)]);
+        leaves.extend([yes, no]);
+    }
+    nodes
+}
+
+fn forests(criterion: &mut Criterion) {
+    let mut rng = StdRng::seed_from_u64(0);
+    let value = |_| if rng.random_bool(MISSING_SHARE) { f32::NAN } else { rng.random() };
+    let narrow: Vec<f32> = (0..FEATURES * BATCH_ROWS).map(value).collect();
+    let wide: Vec<f64> = narrow.iter().map(|&value| value.into()).collect();
+    for workload in &WORKLOADS {
+        let trees: Vec<_> = (0..workload.trees).map(|_| tree(workload, &mut rng)).collect();
+        let columns: Vec<_> = match workload.precision {
+            Precision::F32 => narrow.chunks(BATCH_ROWS).map(Column::F32).collect(),
+            Precision::F64 => wide.chunks(BATCH_ROWS).map(Column::F64).collect(),
+        };
+        let mut group = criterion.benchmark_group(workload.name);
+        group.throughput(Throughput::Elements(BATCH_ROWS as u64));
+        for (cpu, kernel) in
+            Cpu::all().into_iter().flat_map(|cpu| [(cpu, Kernel::Columns), (cpu, Kernel::Traversal)])
+        {
+            let mut builder = ForestBuilder::new(FEATURES, 1, workload.precision, Aggregate::Sum).unwrap();
+            trees.iter().for_each(|tree| builder.add_tree(tree).unwrap());
+            let forest = builder.build_for(cpu, Some(kernel));
+            if forest.trees_on(kernel) == workload.trees {
+                let mut scores = vec![0.0; BATCH_ROWS];
+                group.bench_function(format!("{kernel:?}/{}", cpu.instruction_set()), |bencher| {
+                    bencher.iter(|| forest.run(&columns, &mut scores).unwrap());
+                });
+            }
+        }
+    }
+}
+
+criterion_group!(benches, forests);
+criterion_main!(benches);

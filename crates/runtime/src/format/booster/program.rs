@@ -1,0 +1,156 @@
+//! Scores rows with a booster, a tile at a time.
+
+use std::fmt;
+use std::ops::Range;
+
+use super::{Feature, Link, Reading};
+use crate::error::bail;
+use crate::program::Program;
+use crate::trees::{Column, Forest, Precision};
+use crate::{Result, ValueType, Values};
+
+pub(in crate::format) struct Booster {
+    pub features: Vec<Feature>,
+    pub precision: Precision,
+    /// A value of the f32 features that stands for a missing one.
+    pub missing: Option<f32>,
+    /// Its columns are as [`Reading::column`] numbers them.
+    pub forest: Forest,
+    pub link: Link,
+}
+
+impl Booster {
+    fn check(&self, inputs: &[Values], output: &[f32]) -> Result<usize> {
+        let (features, outputs) = (self.features.len(), self.forest.outputs());
+        let rows = output.len() / outputs;
+        if inputs.len() != features {
+            bail!(Input, "the model takes {features} features, but {} were given", inputs.len());
+        }
+        if rows * outputs != output.len() {
+            bail!(Input, "the model gives {outputs} outputs a row, but there is room for {}", output.len());
+        }
+        for (feature, values) in self.features.iter().zip(inputs) {
+            let wanted = feature.value_type(self.precision);
+            let (given, count) = match values {
+                Values::F32(values) => (ValueType::F32, values.len()),
+                Values::F64(values) => (ValueType::F64, values.len()),
+                Values::I64(values) => (ValueType::I64, values.len()),
+                Values::Text(values) => (ValueType::Text, values.len()),
+            };
+            if (given, count) != (wanted, rows) {
+                let name = &feature.name;
+                bail!(
+                    Input,
+                    "feature '{name}' takes {rows} {wanted:?} values, but got {count} {given:?} values"
+                );
+            }
+        }
+        Ok(rows)
+    }
+
+    /// The forest's columns that are not simply an input, each with its feature and reading. A feature with
+    /// categories is read even if no split tests it, so that an unseen category is always treated alike.
+    fn computed(&self) -> impl Iterator<Item = (usize, usize, Reading)> {
+        let columns =
+            (0..self.features.len()).flat_map(|feature| Reading::ALL.map(|reading| (feature, reading)));
+        let columns = columns.enumerate().map(|(column, (feature, reading))| (column, feature, reading));
+        columns.filter(|&(column, feature, reading)| {
+            let has_categories = self.features[feature].categories.is_some();
+            let is_input = reading == Reading::Plain && self.missing.is_none() && !has_categories;
+            let is_used = |offset| self.forest.uses(column + offset);
+            let is_only_checked =
+                has_categories && reading == Reading::Plain && !(1..Reading::ALL.len()).any(is_used);
+            !is_input && is_used(0) || is_only_checked
+        })
+    }
+
+    /// Appends the numbers that `values` stand for.
+    fn read(&self, feature: &Feature, values: Values, numbers: &mut Vec<f64>) -> Result<()> {
+        match (&feature.categories, values) {
+            (Some(categories), _) => {
+                let encoded = categories.encode(values, numbers);
+                encoded.map_err(|error| error.about(format_args!("feature '{}'", feature.name)))?;
+            }
+            (None, Values::F32(values)) => {
+                let number = |&value: &f32| if Some(value) == self.missing { f64::NAN } else { value.into() };
+                numbers.extend(values.iter().map(number));
+            }
+            (None, Values::F64(values)) => numbers.extend(values),
+            (None, _) => bail!(Internal, "feature '{}' has values of the wrong type", feature.name),
+        }
+        Ok(())
+    }
+}
+
+impl Program for Booster {
+    fn run(&self, inputs: &[Values], output: &mut [f32]) -> Result<()> {
+        let (rows, outputs, tile) = (self.check(inputs, output)?, self.forest.outputs(), self.tile_rows());
+        let computed: Vec<_> = self.computed().collect();
+        let mut numbers = Vec::with_capacity(computed.len() * tile.min(rows));
+        let mut scores = vec![0.0; outputs * tile.min(rows)];
+        for (first, output) in (0..rows).step_by(tile).zip(output.chunks_mut(tile * outputs)) {
+            let rows = first..rows.min(first + tile);
+            numbers.clear();
+            for &(_, feature, reading) in &computed {
+                let start = numbers.len();
+                self.read(&self.features[feature], slice(inputs[feature], rows.clone()), &mut numbers)?;
+                reading.apply(&mut numbers[start..]);
+            }
+            let borrowed = inputs.iter().map(|&values| match slice(values, rows.clone()) {
+                Values::F32(values) => Column::F32(values),
+                Values::F64(values) => Column::F64(values),
+                _ => Column::F64(&[]),
+            });
+            let mut columns: Vec<_> = borrowed.flat_map(|column| Reading::ALL.map(|_| column)).collect();
+            for (&(column, ..), numbers) in computed.iter().zip(numbers.chunks_exact(rows.len())) {
+                columns[column] = Column::F64(numbers);
+            }
+            let scores = &mut scores[..output.len()];
+            self.forest.run(&columns, scores)?;
+            self.link.apply(scores, outputs);
+            for (output, &score) in output.iter_mut().zip(&*scores) {
+                *output = if score.is_nan() { f32::NAN } else { score as f32 };
+            }
+        }
+        Ok(())
+    }
+
+    fn bytes(&self) -> usize {
+        let categories = self.features.iter().flat_map(|feature| &feature.categories);
+        let categories: usize = categories.map(|categories| categories.names.bytes()).sum();
+        self.forest.bytes() + size_of_val(&*self.features) + categories
+    }
+
+    fn working_bytes(&self) -> usize {
+        let per_row = (self.computed().count() + self.forest.outputs()) * size_of::<f64>();
+        self.forest.working_bytes()
+            + self.tile_rows() * per_row
+            + self.forest.features() * size_of::<Column>()
+    }
+
+    fn tile_rows(&self) -> usize {
+        self.forest.tile_rows()
+    }
+
+    fn work_per_row(&self) -> usize {
+        self.forest.work_per_row()
+    }
+}
+
+fn slice(values: Values, rows: Range<usize>) -> Values {
+    match values {
+        Values::F32(values) => Values::F32(&values[rows]),
+        Values::F64(values) => Values::F64(&values[rows]),
+        Values::I64(values) => Values::I64(&values[rows]),
+        Values::Text(values) => Values::Text(&values[rows]),
+    }
+}
+
+impl fmt::Display for Booster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.link {
+            Link::Identity => write!(f, "{}", self.forest),
+            link => write!(f, "{} -> {link}", self.forest),
+        }
+    }
+}

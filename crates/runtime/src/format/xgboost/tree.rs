@@ -1,0 +1,126 @@
+//! One tree, which is saved as an array for each property of its nodes.
+
+use crate::Result;
+use crate::error::{bail, error};
+use crate::format::booster::{Reading, Value};
+use crate::trees::{Node, Test};
+
+/// The left child of a leaf, and of a node that was pruned away.
+const NO_CHILD: f64 = -1.0;
+
+#[derive(Clone, Copy)]
+pub(super) struct Context {
+    pub features: usize,
+    pub output: usize,
+    pub weight: f64,
+}
+
+/// A position, or one that is past the end of everything if `number` cannot be one.
+pub(super) fn index(number: f64) -> usize {
+    if number >= 0.0 && number.fract() == 0.0 { number as usize } else { usize::MAX }
+}
+
+pub(super) fn read(tree: Value, Context { features, output, weight }: Context) -> Result<Vec<Node>> {
+    let [
+        parameters,
+        left,
+        right,
+        tested,
+        conditions,
+        default_left,
+        kinds,
+        node_weights,
+        leaf_weights,
+        sets @ ..,
+    ] = tree.fields([
+        "tree_param",
+        "left_children",
+        "right_children",
+        "split_indices",
+        "split_conditions",
+        "default_left",
+        "split_type",
+        "base_weights",
+        "leaf_weights",
+        "categories_nodes",
+        "categories_segments",
+        "categories_sizes",
+        "categories",
+    ])?;
+    let [count, width] = parameters.required()?.fields(["num_nodes", "size_leaf_vector"])?;
+    let (count, width) = (count.required()?.count()?, width.value.map_or(Ok(1), Value::count)?);
+    let (left, right) = (left.required()?.numbers()?, right.required()?.numbers()?);
+    let (tested, conditions) = (tested.required()?.numbers()?, conditions.required()?.floats()?);
+    let default_left = default_left.required()?.numbers()?;
+    let kinds = kinds.value.map_or_else(|| Ok(vec![0.0; left.len()]), Value::numbers)?;
+    if [left.len(), right.len(), tested.len(), conditions.len(), default_left.len(), kinds.len()]
+        != [count; 6]
+    {
+        bail!(Format, "its arrays do not all have an entry for each of its {count} nodes");
+    }
+    let [nodes, starts, sizes, members] = sets.map(|array| array.list(Value::numbers));
+    let mut sets = category_sets(count, &nodes?, &starts?, &sizes?, &members?)?;
+    let vectors =
+        if width > 1 { leaf_weights.value.unwrap_or(node_weights.required()?).floats()? } else { Vec::new() };
+    let mut vectors_left = vectors.len() / width.max(1);
+
+    let read_node = |node: usize| {
+        if left[node] == NO_CHILD && width > 1 {
+            // Since version 3.2 only leaves have vectors, and a leaf's right child is the position of its own.
+            let position = if leaf_weights.value.is_some() { index(right[node]) } else { node };
+            let vector = vectors.chunks_exact(width).nth(position).filter(|_| vectors_left > 0);
+            let vector = vector.ok_or_else(|| error!(Format, "leaf {node} has no values"))?;
+            vectors_left -= 1;
+            return Ok(Node::Leaves(vector.iter().map(|&value| f64::from(value) * weight).collect()));
+        }
+        if left[node] == NO_CHILD {
+            return Ok(Node::Leaf { output, value: f64::from(conditions[node]) * weight });
+        }
+        if left[node] < 0.0 || right[node] < 0.0 {
+            bail!(Format, "node {node} has the children {} and {}", left[node], right[node]);
+        }
+        let (left, right, missing_is_left) =
+            (index(left[node]), index(right[node]), default_left[node] != 0.0);
+        Ok(match (kinds[node], sets.get_mut(node).and_then(Option::take)) {
+            (0.0, _) => Node::Split {
+                feature: Reading::Plain.column(tested[node], features)?,
+                test: Test::Below(conditions[node].into()),
+                yes: left,
+                no: right,
+                missing_is_yes: missing_is_left,
+            },
+            (1.0, Some(members)) => Node::Split {
+                feature: Reading::RoundedDown.column(tested[node], features)?,
+                test: Test::OneOf(members),
+                yes: right,
+                no: left,
+                missing_is_yes: !missing_is_left,
+            },
+            (1.0, None) => bail!(Format, "node {node} is a categorical split with no categories"),
+            (kind, _) => bail!(Format, "node {node} has the unknown split_type {kind}"),
+        })
+    };
+    (0..count).map(read_node).collect()
+}
+
+/// The categories that go right at each of `count` nodes, or nothing if the tree has none.
+fn category_sets(
+    count: usize,
+    nodes: &[f64],
+    starts: &[f64],
+    sizes: &[f64],
+    members: &[f64],
+) -> Result<Vec<Option<Vec<f64>>>> {
+    let invalid = || error!(Format, "its lists of categories do not fit together");
+    if starts.len() != nodes.len() || sizes.len() != nodes.len() {
+        return Err(invalid());
+    }
+    let mut sets = vec![None; if nodes.is_empty() { 0 } else { count }];
+    let mut members_left = members.len();
+    for ((&node, &start), &size) in nodes.iter().zip(starts).zip(sizes) {
+        members_left = members_left.checked_sub(index(size)).ok_or_else(invalid)?;
+        let set = members.get(index(start)..).and_then(|rest| rest.get(..index(size))).ok_or_else(invalid)?;
+        *sets.get_mut(index(node)).ok_or_else(invalid)? = Some(set.to_vec());
+    }
+    Ok(sets)
+}
