@@ -20,3 +20,11 @@ pub const MAX_BOOSTER_FEATURES: usize = 1 << 18;
 pub const MAX_NESTING: usize = 64;
 /// The number of splits, leaf values and members of category sets, over all the trees of a model.
 pub const MAX_TREE_VALUES: usize = 1 << 27;
+/// The number of tokens that an encoder reads of one text.
+pub const MAX_TEXT_TOKENS: usize = 1 << 14;
+/// The number of an encoder's attention heads.
+pub const MAX_HEADS: usize = 1 << 10;
+/// The number of values in one attention head's query.
+pub const MAX_HEAD_WIDTH: usize = 256;
+/// The working memory that an encoder needs for its longest text.
+pub const MAX_ENCODER_ARENA_BYTES: usize = 1 << 30;

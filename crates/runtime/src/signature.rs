@@ -77,6 +77,8 @@ pub enum Meaning {
     Scores,
     /// One probability for each class, or a single one for the second of two classes.
     Probabilities,
+    /// The coordinates of a text's vector.
+    Embedding,
 }
 
 /// The names of a classifier's classes, in the order of its outputs.

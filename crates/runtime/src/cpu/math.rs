@@ -88,6 +88,14 @@ impl<S: Simd> Math<S> {
         simd.mul_f32s(simd.mul_add_e_f32s(q, scale, scale), self.power_of_two(simd.sub_f32s(n, half)))
     }
 
+    /// `exp(x)` for `x` up to 0, with a floor of `exp(-60)`, which keeps products of it clear of the subnormals.
+    #[inline(always)]
+    pub fn floored_exp(self, x: S::f32s) -> S::f32s {
+        let least = self.splat(-60.0);
+        let (n, q) = self.split_exp(self.if_less(x, least, least, x));
+        self.0.mul_add_e_f32s(q, self.power_of_two(n), self.power_of_two(n))
+    }
+
     /// `exp(x) - 1` for `x` up to 20, accurate near zero.
     #[inline(always)]
     fn exp_minus_one(self, x: S::f32s) -> S::f32s {

@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 mod aligned;
+mod attention;
 mod distance;
 mod elementwise;
 mod isa;
@@ -13,6 +14,8 @@ mod math;
 mod narrow;
 mod network;
 mod rowwise;
+mod sequences;
+mod step;
 mod tail;
 pub(crate) mod trees;
 
@@ -20,6 +23,7 @@ use std::sync::Arc;
 
 pub use distance::{Float, Vectors};
 use isa::Isa;
+pub use sequences::SequenceNetwork;
 
 use crate::graph::Graph;
 use crate::{Backend, Executable, Result};
@@ -44,6 +48,11 @@ impl Cpu {
     /// `avx512`, `avx2`, `neon` or `portable`.
     pub fn instruction_set(&self) -> &'static str {
         self.isa.name()
+    }
+
+    /// Readies `graph` to run on sequences of up to `longest` rows.
+    pub fn prepare_sequences(&self, graph: &Graph, longest: usize) -> Result<SequenceNetwork> {
+        SequenceNetwork::new(self.isa, graph, longest)
     }
 }
 

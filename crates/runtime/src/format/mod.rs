@@ -1,6 +1,7 @@
 //! Importers: one for each model format, which is told from a file's content.
 
 mod booster;
+pub(crate) mod encoder;
 mod foreign;
 mod lightgbm;
 mod onnx;

@@ -1,16 +1,19 @@
 //! The graph that every model format is lowered to, and that every backend runs.
 //!
-//! Each node defines one value: a matrix of f32 with a fixed width and a symbolic number of rows. No operation
-//! mixes rows, so a backend may cut a batch anywhere.
+//! Each node defines one value: a matrix of f32 with a fixed width and a symbolic number of rows. Only
+//! [`Attention`] mixes rows, and only within a sequence. So a backend may cut a batch between any two sequences,
+//! and anywhere at all in a graph without it.
 
 mod activation;
+mod attention;
 mod layout;
 mod op;
 mod passes;
 mod sections;
 
 pub use activation::Activation;
-pub use layout::ROWS;
+pub use attention::{Attention, RelativeBias};
+pub use layout::{LENGTH, ROWS};
 pub use op::{Affine, BinaryOp, Linear, Op};
 pub use sections::Section;
 
@@ -95,6 +98,11 @@ impl Graph {
     /// The memory that the graph's weights take.
     pub fn bytes(&self) -> usize {
         self.nodes.iter().map(|node| node.op.bytes()).sum()
+    }
+
+    /// Whether it must be told where each sequence of rows ends.
+    pub fn mixes_rows(&self) -> bool {
+        self.nodes.iter().any(|node| matches!(node.op, Op::Attention(_)))
     }
 
     /// The multiply-adds in the matrix products for one row.

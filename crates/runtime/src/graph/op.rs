@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Activation;
+use super::{Activation, Attention};
 
 /// What a node computes for each row.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,6 +31,8 @@ pub enum Op {
         /// Gives the logarithm of that instead.
         log: bool,
     },
+    /// A weighted mean over the rows of the same sequence.
+    Attention(Attention),
 }
 
 /// `activation(weights * x + bias)`
@@ -95,6 +97,7 @@ impl Op {
             {
                 width
             }
+            (Self::Attention(attention), &[width]) => attention.output_width(width)?,
             (Self::Binary(_), &[left, right]) if left == right => left,
             (Self::View | Self::Activation(_) | Self::LayerNorm { .. } | Self::Softmax { .. }, &[width]) => {
                 width
@@ -106,7 +109,7 @@ impl Op {
 
     /// Whether backends can write the result over the first operand.
     pub(super) fn works_in_place(&self) -> bool {
-        !matches!(self, Self::Input | Self::Constant(_) | Self::View | Self::Linear(_))
+        !matches!(self, Self::Input | Self::Constant(_) | Self::View | Self::Linear(_) | Self::Attention(_))
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -139,6 +142,7 @@ impl fmt::Display for Op {
             Self::LayerNorm { .. } => f.write_str("layer_norm"),
             Self::Softmax { log: false } => f.write_str("softmax"),
             Self::Softmax { log: true } => f.write_str("log_softmax"),
+            Self::Attention(attention) => write!(f, "attention({} heads)", attention.heads),
         }
     }
 }

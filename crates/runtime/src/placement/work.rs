@@ -52,6 +52,7 @@ impl Work {
             Op::Activation(activation) => [dear(*activation, false).or(cheap), None],
             Op::Constant(_) | Op::Binary(_) => [cheap, None],
             Op::LayerNorm { .. } | Op::Softmax { .. } => [Some(Self::RowWise { width }), None],
+            Op::Attention(_) => [Some(Self::Unmeasured), None],
         };
         works.into_iter().flatten()
     }

@@ -38,6 +38,7 @@ fn apply(op: &Op, x: &[f64], y: &[f64]) -> Vec<f64> {
         Op::Binary(BinaryOp::Sub) => each(&|i| x[i] - y[i]),
         Op::Binary(BinaryOp::Mul) => each(&|i| x[i] * y[i]),
         Op::Binary(BinaryOp::Div) => each(&|i| x[i] / y[i]),
+        Op::Attention(_) => unreachable!("attention has no value for a row on its own"),
         Op::LayerNorm { epsilon } => {
             let mean = x.iter().sum::<f64>() / x.len() as f64;
             let variance = x.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / x.len() as f64;

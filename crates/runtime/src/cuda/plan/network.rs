@@ -58,7 +58,7 @@ impl<'a> Planner<'a> {
         let space = Space::Weights(self.graphs.len());
         self.graphs.push(graph);
         for ((node, offsets), &output) in graph.nodes().iter().zip(weights::offsets(graph)).zip(&values) {
-            self.node(node, &values, offsets.map(|offset| Ptr::new(space, offset)), output);
+            self.node(node, &values, offsets.map(|offset| Ptr::new(space, offset)), output)?;
         }
 
         let (input, width) = (values[graph.output()], graph.output_width());
@@ -100,7 +100,13 @@ impl<'a> Planner<'a> {
     }
 
     /// `arrays` are the node's weights, and `values` says where every node's result is.
-    fn node(&mut self, node: &Node, values: &[Ptr<f32>], arrays: [Ptr<f32>; 2], output: Ptr<f32>) {
+    fn node(
+        &mut self,
+        node: &Node,
+        values: &[Ptr<f32>],
+        arrays: [Ptr<f32>; 2],
+        output: Ptr<f32>,
+    ) -> Result<()> {
         let (count, width, lanes) = (self.rows.count, node.width, lanes_for(node.width));
         let operand = |index: usize| node.inputs.get(index).map_or(Ptr::NULL, |&value| values[value]);
         let input = operand(0);
@@ -124,7 +130,9 @@ impl<'a> Planner<'a> {
                 self.launch(each_row, LayerNorm { count, lanes, input, epsilon, output, width });
             }
             Op::Softmax { log } => self.launch(each_row, Softmax { count, lanes, input, log, output, width }),
+            Op::Attention(_) => bail!(Device, "attention runs only on the CPU"),
         }
+        Ok(())
     }
 
     fn linear(&mut self, linear: &Linear, input: Ptr<f32>, [weights, bias]: [Ptr<f32>; 2], output: Ptr<f32>) {

@@ -10,7 +10,7 @@ mod lower;
 mod names;
 mod order;
 mod sequence;
-mod tensors;
+pub(super) mod tensors;
 
 pub(super) use tensors::{header_end, recognises};
 

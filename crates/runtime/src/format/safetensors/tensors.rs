@@ -14,13 +14,13 @@ use crate::limits::{MAX_HEADER_BYTES, MAX_PARAMETERS};
 
 const LENGTH_BYTES: usize = 8;
 
-pub(super) struct Header {
+pub(in crate::format) struct Header {
     /// Sorted by name.
     pub tensors: Vec<Tensor>,
     pub metadata: HashMap<String, String>,
 }
 
-pub(super) struct Tensor {
+pub(in crate::format) struct Tensor {
     pub name: String,
     pub shape: Vec<usize>,
     dtype: Dtype,
@@ -57,7 +57,7 @@ pub(in crate::format) fn header_end(start: &[u8], file_bytes: u64) -> Result<usi
 }
 
 /// `start` is the file as far as the end of its header, or further.
-pub(super) fn read_header(start: &[u8], file_bytes: u64) -> Result<Header> {
+pub(in crate::format) fn read_header(start: &[u8], file_bytes: u64) -> Result<Header> {
     let Some(json) = start.get(LENGTH_BYTES..header_end(start, file_bytes)?) else {
         bail!(Format, "the file is cut short within its header; save or download it again");
     };

@@ -36,6 +36,7 @@ fn evaluate_row(graph: &Graph, row: &[f32]) -> Vec<f64> {
                     BinaryOp::Div => a / b,
                 })
                 .collect(),
+            Op::Attention(_) => unreachable!("attention has no value for a row on its own"),
             Op::LayerNorm { epsilon } => {
                 let mean = operand(0).sum::<f64>() / width;
                 let variance = operand(0).map(|x| (x - mean).powi(2)).sum::<f64>() / width;

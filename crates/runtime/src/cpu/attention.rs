@@ -1,0 +1,192 @@
+//! The attention kernel, for one sequence.
+//!
+//! Each lane holds one query. So the softmax runs down the keys with no sum across lanes and no mask, keys and
+//! values are read as scalars whatever the head's width, and only one panel of scores exists at a time.
+
+use pulp::{Simd, WithSimd};
+
+use super::Tile;
+use super::aligned::LINE;
+use super::math::Math;
+use crate::graph::Attention;
+use crate::limits::MAX_HEAD_WIDTH;
+
+/// The vectors of queries in a panel.
+const VECTORS: usize = 2;
+/// The keys, or the columns of the values, that are worked on together.
+const GROUP: usize = 4;
+
+/// One number for each query of a panel.
+type Panel<S> = [<S as Simd>::f32s; VECTORS];
+
+/// The scratch values for each row of a sequence: its scores against one panel, and its value for one head.
+pub(super) fn scratch_per_row(head_width: usize) -> usize {
+    VECTORS * LINE + head_width.next_multiple_of(GROUP)
+}
+
+pub(super) struct Attend<'a> {
+    pub attention: &'a Attention,
+    /// The sequence's queries, keys and values, each `width` wide.
+    pub input: Tile<'a>,
+    pub width: usize,
+    pub output: &'a mut [f32],
+    pub output_stride: usize,
+    pub scratch: &'a mut [f32],
+}
+
+impl WithSimd for Attend<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        let Self { attention, input, width, output, output_stride, scratch } = self;
+        let (length, head_width, lanes) = (input.rows, width / attention.heads, VECTORS * S::F32_LANES);
+        let scale = (head_width as f32).sqrt().recip();
+        let (scores, values) = scratch.split_at_mut(length * VECTORS * LINE);
+        let scores: &mut [Panel<S>] = &mut S::as_mut_simd_f32s(scores).0.as_chunks_mut().0[..length];
+        let values = &mut values.as_chunks_mut().0[..length * head_width.div_ceil(GROUP)];
+        // A panel's queries, and later its results, with a column of the head in each entry.
+        let mut columns: [Panel<S>; MAX_HEAD_WIDTH] = bytemuck::Zeroable::zeroed();
+        let columns = &mut columns[..head_width];
+
+        for head in 0..attention.heads {
+            let part = |index: usize| Head {
+                rows: input,
+                column: index * width + head * head_width,
+                width: head_width,
+            };
+            let (queries, keys) = (part(0), part(1));
+            pack_values(part(2), values);
+            for first in (0..length).step_by(lanes) {
+                let count = lanes.min(length - first);
+                let transposed: &mut [f32] = bytemuck::cast_slice_mut(columns.as_flattened_mut());
+                transposed.fill(0.0);
+                for lane in 0..count {
+                    for (column, x) in transposed.chunks_exact_mut(lanes).zip(queries.row(first + lane)) {
+                        column[lane] = x * scale;
+                    }
+                }
+                score(simd, columns, keys, scores);
+                if let Some(bias) = &attention.bias {
+                    for (key, scores) in scores.iter_mut().enumerate() {
+                        let scores: &mut [f32] = bytemuck::cast_slice_mut(scores);
+                        scores
+                            .iter_mut()
+                            .zip(bias.terms_from(head, first, key))
+                            .for_each(|(x, term)| *x += term);
+                    }
+                }
+                let totals = exponentiate(simd, scores);
+                weigh(simd, scores, totals, values, columns);
+
+                let transposed: &[f32] = bytemuck::cast_slice(columns.as_flattened());
+                for lane in 0..count {
+                    let row = &mut output[(first + lane) * output_stride + head * head_width..];
+                    for (x, column) in row.iter_mut().zip(transposed.chunks_exact(lanes)) {
+                        *x = column[lane];
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// One head's queries, keys or values.
+#[derive(Clone, Copy)]
+struct Head<'a> {
+    rows: Tile<'a>,
+    column: usize,
+    width: usize,
+}
+
+impl<'a> Head<'a> {
+    #[inline(always)]
+    fn row(self, row: usize) -> &'a [f32] {
+        &self.rows.values[row * self.rows.stride + self.column..][..self.width]
+    }
+}
+
+/// Lays the values out as one run down the rows for each group of columns.
+#[inline(always)]
+fn pack_values(values: Head, packed: &mut [[f32; GROUP]]) {
+    let length = values.rows.rows;
+    for row in 0..length {
+        let (groups, rest) = values.row(row).as_chunks();
+        for (index, group) in groups.iter().enumerate() {
+            packed[index * length + row] = *group;
+        }
+        if !rest.is_empty() {
+            packed[groups.len() * length + row] =
+                std::array::from_fn(|i| rest.get(i).copied().unwrap_or(0.0));
+        }
+    }
+}
+
+/// Adds the product of each of `factors` and `panel` to its sum.
+#[inline(always)]
+fn update<S: Simd>(simd: S, sums: &mut [Panel<S>; GROUP], factors: [f32; GROUP], panel: &Panel<S>) {
+    for (sums, factor) in sums.iter_mut().zip(factors) {
+        for (sum, &vector) in sums.iter_mut().zip(panel) {
+            *sum = simd.mul_add_e_f32s(simd.splat_f32s(factor), vector, *sum);
+        }
+    }
+}
+
+#[inline(always)]
+fn score<S: Simd>(simd: S, queries: &[Panel<S>], keys: Head, scores: &mut [Panel<S>]) {
+    let last = scores.len().saturating_sub(1);
+    for (group, scores) in scores.chunks_mut(GROUP).enumerate() {
+        let key = |index: usize| keys.row(last.min(group * GROUP + index));
+        let mut sums = [[simd.splat_f32s(0.0); VECTORS]; GROUP];
+        for ((((panel, &a), &b), &c), &d) in queries.iter().zip(key(0)).zip(key(1)).zip(key(2)).zip(key(3)) {
+            update(simd, &mut sums, [a, b, c, d], panel);
+        }
+        for (index, sum) in sums.into_iter().enumerate() {
+            if let Some(score) = scores.get_mut(index) {
+                *score = sum;
+            }
+        }
+    }
+}
+
+/// Turns scores into weights, and returns each query's total. The maximum may skip a NaN, but the total does not.
+#[inline(always)]
+fn exponentiate<S: Simd>(simd: S, scores: &mut [Panel<S>]) -> Panel<S> {
+    let mut largest = [simd.splat_f32s(f32::NEG_INFINITY); VECTORS];
+    for panel in scores.iter() {
+        for (largest, &score) in largest.iter_mut().zip(panel) {
+            *largest = simd.max_f32s(*largest, score);
+        }
+    }
+    let mut totals = [simd.splat_f32s(0.0); VECTORS];
+    for panel in scores {
+        for vector in 0..VECTORS {
+            panel[vector] = Math(simd).floored_exp(simd.sub_f32s(panel[vector], largest[vector]));
+            totals[vector] = simd.add_f32s(totals[vector], panel[vector]);
+        }
+    }
+    totals
+}
+
+#[inline(always)]
+fn weigh<S: Simd>(
+    simd: S,
+    weights: &[Panel<S>],
+    totals: Panel<S>,
+    values: &[[f32; GROUP]],
+    results: &mut [Panel<S>],
+) {
+    for (results, values) in results.chunks_mut(GROUP).zip(values.chunks_exact(weights.len())) {
+        let mut sums = [[simd.splat_f32s(0.0); VECTORS]; GROUP];
+        for (panel, &factors) in weights.iter().zip(values) {
+            update(simd, &mut sums, factors, panel);
+        }
+        for (index, sum) in sums.into_iter().enumerate() {
+            if let Some(result) = results.get_mut(index) {
+                for vector in 0..VECTORS {
+                    result[vector] = simd.div_f32s(sum[vector], totals[vector]);
+                }
+            }
+        }
+    }
+}

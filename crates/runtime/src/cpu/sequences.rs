@@ -1,0 +1,181 @@
+//! Runs a graph with attention on a block of sequences that lie end to end, with no padding between them.
+
+use std::ops::Range;
+
+use parking_lot::Mutex;
+
+use super::Tile;
+use super::aligned::{Aligned, LINE};
+use super::attention::{Attend, scratch_per_row};
+use super::isa::Isa;
+use super::linear::{Lookahead, ROW_MULTIPLE};
+use super::step::{Place, Step, copy_rows, stride};
+use crate::Result;
+use crate::arena::Request;
+use crate::backend::count_rows;
+use crate::error::{bail, error};
+use crate::graph::{Attention, Graph, Node, Op};
+use crate::limits::MAX_ENCODER_ARENA_BYTES;
+
+/// The rows in a block, unless one sequence may be longer. It takes this many to pay for reading the weights.
+const BLOCK_ROWS: usize = 20 * ROW_MULTIPLE;
+/// A step other than attention takes a block in tiles of about this many rows, to keep its operand in cache.
+const TILE_ROWS: usize = 5 * ROW_MULTIPLE;
+
+/// A graph that is ready to run on sequences of rows, from any number of threads.
+pub struct SequenceNetwork {
+    isa: Isa,
+    stages: Vec<Stage>,
+    input_width: usize,
+    output: Place,
+    longest: usize,
+    block_rows: usize,
+    arena_len: usize,
+    /// Arenas that no call is using.
+    idle: Mutex<Vec<Aligned>>,
+}
+
+enum Stage {
+    EachRow(Step),
+    EachSequence(AttentionStep),
+}
+
+struct AttentionStep {
+    attention: Attention,
+    operand: Place,
+    result: Place,
+    scratch: Range<usize>,
+}
+
+fn scratch_of(node: &Node) -> Option<usize> {
+    match &node.op {
+        Op::Attention(attention) => Some(scratch_per_row(node.width / attention.heads)),
+        _ => None,
+    }
+}
+
+impl SequenceNetwork {
+    pub(super) fn new(isa: Isa, graph: &Graph, longest: usize) -> Result<Self> {
+        let block_rows = longest.max(BLOCK_ROWS);
+        let alignment = LINE * size_of::<f32>();
+        let request = Request { bounds: &[block_rows, longest], alignment, include_inputs: false };
+        let plan = graph.plan_arena_with_scratch(&request, stride, scratch_of)?;
+        if plan.peak_bytes > MAX_ENCODER_ARENA_BYTES {
+            bail!(
+                Limit,
+                "{block_rows} tokens need {} bytes of working memory; the limit is {MAX_ENCODER_ARENA_BYTES}",
+                plan.peak_bytes
+            );
+        }
+
+        let mut scratches = plan.offsets[graph.nodes().len()..].iter().flatten();
+        let mut stages = Vec::new();
+        for (value, node) in graph.nodes().iter().enumerate() {
+            let (Op::Attention(attention), Some(per_row)) = (&node.op, scratch_of(node)) else {
+                stages.extend(Step::of(isa, graph, &plan, value).map(Stage::EachRow));
+                continue;
+            };
+            if attention.bias.as_ref().is_some_and(|bias| bias.reach + 1 < longest) {
+                bail!(Input, "the attention's bias does not reach across {longest} rows");
+            }
+            let start = scratches.next().ok_or_else(|| error!(Internal, "attention has no scratch space"))?;
+            let start = start / size_of::<f32>();
+            stages.push(Stage::EachSequence(AttentionStep {
+                attention: attention.clone(),
+                operand: Place::of(graph, &plan, node.inputs[0]),
+                result: Place::of(graph, &plan, value),
+                scratch: start..start + per_row * longest,
+            }));
+        }
+        Ok(Self {
+            isa,
+            stages,
+            input_width: graph.input_width(),
+            output: Place::of(graph, &plan, graph.output()),
+            longest,
+            block_rows,
+            arena_len: plan.peak_bytes / size_of::<f32>(),
+            idle: Mutex::default(),
+        })
+    }
+
+    /// Runs one block. `input` has the rows of each sequence in turn, and `output` gets a row for each. A sequence's
+    /// results do not depend on the other sequences.
+    pub fn run(&self, lengths: &[usize], input: &[f32], output: &mut [f32]) -> Result<()> {
+        let width = self.output.width;
+        let rows = count_rows((self.input_width, width), input, output)?;
+        if lengths.iter().any(|&length| length > self.longest) || rows > self.block_rows {
+            bail!(
+                Input,
+                "a block has up to {} rows, in sequences of up to {}",
+                self.block_rows,
+                self.longest
+            );
+        }
+        if lengths.iter().sum::<usize>() != rows {
+            bail!(Input, "the lengths of the sequences do not add up to the block's {rows} rows");
+        }
+        let reused = self.idle.lock().pop();
+        let mut arena = reused.unwrap_or_else(|| Aligned::zeroed(self.arena_len));
+        // Equal tiles, because a short last one would read all the weights for a few rows.
+        let tile_rows = rows.div_ceil(rows.div_ceil(TILE_ROWS).max(1)).max(1).next_multiple_of(ROW_MULTIPLE);
+        for stage in &self.stages {
+            match stage {
+                Stage::EachRow(step) => {
+                    for first in (0..rows).step_by(tile_rows) {
+                        let tile = first..rows.min(first + tile_rows);
+                        step.run(self.isa, input, tile, &mut arena, &mut Lookahead::of(&[]));
+                    }
+                }
+                Stage::EachSequence(step) => step.run(self.isa, lengths, input, &mut arena)?,
+            }
+        }
+        copy_rows(self.output.tile(input, &arena, rows), width, output, width);
+        self.idle.lock().push(arena);
+        Ok(())
+    }
+
+    /// The most rows in one call of [`run`](Self::run). The longest sequence fits.
+    pub fn block_rows(&self) -> usize {
+        self.block_rows
+    }
+
+    /// The size of the arena that one call of [`run`](Self::run) uses.
+    pub fn arena_bytes(&self) -> usize {
+        self.arena_len * size_of::<f32>()
+    }
+
+    /// The size of the packed weights.
+    pub fn weight_bytes(&self) -> usize {
+        let bytes = |stage: &Stage| match stage {
+            Stage::EachRow(step) => step.weight_bytes(),
+            Stage::EachSequence(_) => 0,
+        };
+        self.stages.iter().map(bytes).sum()
+    }
+}
+
+impl AttentionStep {
+    fn run(&self, isa: Isa, lengths: &[usize], input: &[f32], arena: &mut [f32]) -> Result<()> {
+        let Self { attention, operand, result, .. } = self;
+        let rows: usize = lengths.iter().sum();
+        let extent = |place: &Place| place.offset.map_or(0..0, |start| start..start + rows * place.stride);
+        let [operands, results, scratch] = arena
+            .get_disjoint_mut([extent(operand), extent(result), self.scratch.clone()])
+            .map_err(|cause| error!(Internal, "the arena does not hold attention's values: {cause}"))?;
+        let operands = if operand.offset.is_some() { operands } else { input };
+        let mut first = 0;
+        for &rows in lengths.iter().filter(|&&rows| rows > 0) {
+            isa.run(Attend {
+                attention,
+                input: Tile { values: &operands[first * operand.stride..], rows, stride: operand.stride },
+                width: result.width,
+                output: &mut results[first * result.stride..],
+                output_stride: result.stride,
+                scratch,
+            });
+            first += rows;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,172 @@
+//! One node of a graph, with its kernel and the places of its operands in the arena.
+
+use std::ops::Range;
+
+use super::Tile;
+use super::aligned::LINE;
+use super::elementwise::{Activate, Combine, ScaleAndShift};
+use super::isa::Isa;
+use super::linear::{Lookahead, MatrixProduct, PackedLinear};
+use super::narrow::{self, DotProducts, NarrowLinear};
+use super::rowwise::{LayerNorm, Softmax};
+use crate::arena::Plan;
+use crate::graph::{Activation, BinaryOp, Graph, Op, ValueId};
+
+pub(super) struct Step {
+    kernel: Kernel,
+    activation: Activation,
+    operands: Vec<Place>,
+    result: Place,
+}
+
+enum Kernel {
+    Fill(Vec<f32>),
+    Linear(PackedLinear),
+    Narrow(NarrowLinear),
+    Copy,
+    Affine { scale: Vec<f32>, shift: Vec<f32> },
+    Binary(BinaryOp),
+    LayerNorm { epsilon: f32 },
+    Softmax { log: bool },
+}
+
+/// Where a value's rows are.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Place {
+    /// In the arena, or `None` for the caller's input.
+    pub offset: Option<usize>,
+    pub width: usize,
+    pub stride: usize,
+}
+
+/// The distance between rows in the arena: whole vectors, and never a large power of two, which would put the
+/// rows of a block in the same cache set.
+pub(super) fn stride(width: usize) -> usize {
+    match width.next_multiple_of(LINE) {
+        _ if width <= narrow::MAX_OUTPUTS => width,
+        padded if padded.is_multiple_of(256) => padded + LINE,
+        padded => padded,
+    }
+}
+
+impl Place {
+    pub fn of(graph: &Graph, plan: &Plan, value: ValueId) -> Self {
+        let offset = plan.offsets[value].map(|bytes| bytes / size_of::<f32>());
+        let width = graph.nodes()[value].width;
+        Self { offset, width, stride: if offset.is_some() { stride(width) } else { width } }
+    }
+
+    pub fn tile<'a>(self, input: &'a [f32], arena: &'a [f32], rows: usize) -> Tile<'a> {
+        Tile { values: self.offset.map_or(input, |offset| &arena[offset..]), rows, stride: self.stride }
+    }
+}
+
+impl Kernel {
+    /// The kernel for `op` and the activation that follows it, unless `op` is no work or mixes rows.
+    fn of(isa: Isa, op: &Op) -> Option<(Self, Activation)> {
+        let to_f32 = |values: &[f64]| values.iter().map(|&value| value as f32).collect();
+        Some(match *op {
+            Op::Input | Op::View | Op::Attention(_) => return None,
+            Op::Constant(ref values) => (Self::Fill(to_f32(values)), Activation::Identity),
+            Op::Linear(ref linear) if linear.outputs() <= narrow::MAX_OUTPUTS => {
+                (Self::Narrow(NarrowLinear::new(linear)), linear.activation)
+            }
+            Op::Linear(ref linear) => (Self::Linear(PackedLinear::new(isa, linear)), linear.activation),
+            Op::Affine(ref affine) => (
+                Self::Affine { scale: to_f32(&affine.scale), shift: to_f32(&affine.shift) },
+                affine.activation,
+            ),
+            Op::Activation(activation) => (Self::Copy, activation),
+            Op::Binary(op) => (Self::Binary(op), Activation::Identity),
+            Op::LayerNorm { epsilon } => (Self::LayerNorm { epsilon }, Activation::Identity),
+            Op::Softmax { log } => (Self::Softmax { log }, Activation::Identity),
+        })
+    }
+}
+
+impl Step {
+    pub fn of(isa: Isa, graph: &Graph, plan: &Plan, value: ValueId) -> Option<Self> {
+        let node = &graph.nodes()[value];
+        let (kernel, activation) = Kernel::of(isa, &node.op)?;
+        let operands = node.inputs.iter().map(|&input| Place::of(graph, plan, input)).collect();
+        Some(Self { kernel, activation, operands, result: Place::of(graph, plan, value) })
+    }
+
+    pub fn weight_bytes(&self) -> usize {
+        match &self.kernel {
+            Kernel::Fill(values) => size_of_val(&values[..]),
+            Kernel::Linear(layer) => layer.bytes(),
+            Kernel::Narrow(layer) => layer.bytes(),
+            Kernel::Affine { scale, .. } => 2 * size_of_val(&scale[..]),
+            _ => 0,
+        }
+    }
+
+    /// Computes `rows` of its result, of which there must be at least one.
+    pub fn run(
+        &self,
+        isa: Isa,
+        input: &[f32],
+        rows: Range<usize>,
+        arena: &mut [f32],
+        next_rows: &mut Lookahead,
+    ) {
+        let (first, rows) = (rows.start, rows.len());
+        let Place { offset, width, stride } = self.result;
+        let (before, rest) = arena.split_at_mut(offset.unwrap_or(0) + first * stride);
+        let (values, after) = rest.split_at_mut(rows * stride);
+        let (before, after) = (&*before, &*after);
+        let operand = |position: usize| {
+            let Place { offset, stride: operand_stride, .. } = self.operands[position];
+            let values = match offset.map(|offset| offset + first * operand_stride) {
+                None => &input[first * operand_stride..],
+                Some(offset) if offset < before.len() => &before[offset..],
+                Some(offset) => &after[offset - before.len() - rows * stride..],
+            };
+            Tile { values, rows, stride: operand_stride }
+        };
+
+        let in_place = !matches!(self.kernel, Kernel::Fill(_) | Kernel::Linear(_) | Kernel::Narrow(_));
+        if in_place && self.operands[0] != self.result {
+            copy_rows(operand(0), width, values, stride);
+        }
+        let mut activation = self.activation;
+        match &self.kernel {
+            Kernel::Fill(row) => {
+                values.chunks_exact_mut(stride).for_each(|to| to[..width].copy_from_slice(row))
+            }
+            Kernel::Linear(layer) => {
+                let (input, relu) = (operand(0), activation == Activation::Relu);
+                isa.run(MatrixProduct {
+                    layer,
+                    input,
+                    output: values,
+                    output_stride: stride,
+                    relu,
+                    next_rows,
+                });
+                if relu {
+                    activation = Activation::Identity;
+                }
+            }
+            Kernel::Narrow(layer) => isa.run(DotProducts { layer, input: operand(0), output: values }),
+            Kernel::Copy => {}
+            Kernel::Affine { scale, shift } => isa.run(ScaleAndShift { scale, shift, values, stride }),
+            &Kernel::Binary(op) => isa.run(Combine { op, left: values, stride, right: operand(1), width }),
+            &Kernel::LayerNorm { epsilon } => isa.run(LayerNorm { epsilon, values, width, stride }),
+            &Kernel::Softmax { log } => isa.run(Softmax { log, values, width, stride }),
+        }
+        if activation != Activation::Identity {
+            isa.run(Activate { activation, values });
+        }
+    }
+}
+
+pub(super) fn copy_rows(from: Tile, width: usize, to: &mut [f32], stride: usize) {
+    if from.stride == stride {
+        return to.copy_from_slice(&from.values[..from.rows * stride]);
+    }
+    for (to, from) in to.chunks_exact_mut(stride).zip(from.values.chunks(from.stride)) {
+        to[..width].copy_from_slice(&from[..width]);
+    }
+}

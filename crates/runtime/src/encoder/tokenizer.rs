@@ -1,0 +1,145 @@
+//! From a text to the ids that the model reads: the prompt, as much of the text as fits, and the special tokens.
+//!
+//! The `tokenizers` crate starts its thread pool for batches and for padding, so it is asked for neither.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use tokenizers::{Encoding, ModelWrapper, PostProcessorWrapper, Token};
+
+use crate::Result;
+use crate::error::{bail, error};
+
+/// The first try at a long text takes this many bytes for each token wanted. English has about five.
+const BYTES_PER_TOKEN: usize = 8;
+/// How much longer each further try is.
+const GROWTH: usize = 4;
+/// About what a token of the vocabulary takes in memory: in two maps, or with Unigram also in a trie of maps.
+const ENTRY_BYTES: usize = 128;
+const UNIGRAM_ENTRY_BYTES: usize = 1024;
+
+pub(crate) struct Tokenizer {
+    /// With no post-processor, truncation or padding.
+    inner: tokenizers::Tokenizer,
+    before: Vec<u32>,
+    after: Vec<u32>,
+    /// The tokens that fit between those two.
+    room: usize,
+    prompt: String,
+    /// Whether a text that is too long loses its start, rather than its end.
+    keeps_end: bool,
+    /// Cutting a text changes at most this many words before the cut, if that is known.
+    unsettled_words: Option<usize>,
+}
+
+/// Runs a call of the `tokenizers` crate, which panics on some files that it has agreed to read.
+pub(crate) fn contained<T>(call: impl FnOnce() -> tokenizers::Result<T>) -> Result<T> {
+    match catch_unwind(AssertUnwindSafe(call)) {
+        Ok(result) => result.map_err(|cause| error!(Format, "the tokenizer cannot be used: {cause}")),
+        Err(_) => {
+            bail!(Format, "the tokenizer cannot be used: it is damaged; save or download the model again")
+        }
+    }
+}
+
+impl Tokenizer {
+    /// `is_local` says that `inner` normalises and splits each word by what is next to it alone.
+    pub fn new(
+        mut inner: tokenizers::Tokenizer,
+        longest: usize,
+        prompt: String,
+        keeps_end: bool,
+        is_local: bool,
+    ) -> Result<Self> {
+        contained(|| inner.with_padding(None).with_truncation(None).map(drop))?;
+        let marker = Encoding::from_tokens(vec![Token::new(u32::MAX, String::new(), (0, 0))], 0);
+        let framed = contained(|| inner.post_process(marker, None, true))?;
+        let parts: Vec<&[u32]> = framed.get_ids().split(|&id| id == u32::MAX).collect();
+        let (&[before, after], true) = (&parts[..], framed.get_type_ids().iter().all(|&kind| kind == 0))
+        else {
+            bail!(
+                Format,
+                "the tokenizer's template is not supported: it must hold the text once, with type 0"
+            );
+        };
+        let special = before.len() + after.len();
+        if longest <= special {
+            bail!(
+                Format,
+                "the maximum length of {longest} tokens leaves no room beside {special} special ones"
+            );
+        }
+        inner.with_post_processor(None::<PostProcessorWrapper>);
+        // What is left of an added token that was cut may be a word for each character, and normalising adds some.
+        let added = inner.get_added_vocabulary().get_vocab().keys().map(String::len).max().unwrap_or(0);
+        let unsettled_words = (is_local && !keeps_end).then_some(2 * added + 4);
+        let (before, after) = (before.to_vec(), after.to_vec());
+        Ok(Self { inner, before, after, room: longest - special, prompt, keeps_end, unsettled_words })
+    }
+
+    /// Replaces the contents of `ids`.
+    pub fn encode(&self, text: &str, ids: &mut Vec<u32>) -> Result<()> {
+        let encoding = contained(|| self.encode_enough(text))?;
+        let (all, kept) = (encoding.get_ids(), encoding.len().min(self.room));
+        ids.clear();
+        ids.extend(&self.before);
+        ids.extend(if self.keeps_end { &all[all.len() - kept..] } else { &all[..kept] });
+        ids.extend(&self.after);
+        Ok(())
+    }
+
+    /// Tokenizes ever longer starts of `text`, until the tokens that fit are sure to be those of the whole.
+    fn encode_enough(&self, text: &str) -> tokenizers::Result<Encoding> {
+        let prompted = |text: &str| [&self.prompt, text].concat();
+        if let Some(unsettled) = self.unsettled_words {
+            let mut bytes = (self.room + unsettled) * BYTES_PER_TOKEN;
+            while bytes < text.len() / 2 {
+                let encoding =
+                    self.inner.encode(prompted(&text[..text.floor_char_boundary(bytes)]), false)?;
+                if self.spare_words(&encoding) > unsettled {
+                    return Ok(encoding);
+                }
+                bytes = bytes.saturating_mul(GROWTH);
+            }
+        }
+        self.inner.encode_fast(prompted(text), false)
+    }
+
+    /// The words after the last one that fits. Blank ones do not count: an added token may swallow any number.
+    fn spare_words(&self, encoding: &Encoding) -> usize {
+        let words = encoding.get_word_ids();
+        let Some(mut last) = words.get(self.room - 1) else { return 0 };
+        let mut count = 0;
+        for (word, token) in words.iter().zip(encoding.get_tokens()).skip(self.room) {
+            if word != last && !token.chars().all(|c| c == '▁' || c.is_whitespace()) {
+                (last, count) = (word, count + 1);
+            }
+        }
+        count
+    }
+
+    /// The leading tokens that sentence-transformers takes to be the prompt's.
+    pub fn prompt_tokens(&self) -> Result<usize> {
+        if self.prompt.is_empty() {
+            return Ok(0);
+        }
+        let mut ids = Vec::new();
+        self.encode("", &mut ids)?;
+        Ok(ids.len() - usize::from(!self.after.is_empty()))
+    }
+
+    /// An estimate.
+    pub fn bytes(&self) -> usize {
+        let is_unigram = matches!(self.inner.get_model(), ModelWrapper::Unigram(_));
+        self.inner.get_vocab_size(false) * if is_unigram { UNIGRAM_ENTRY_BYTES } else { ENTRY_BYTES }
+    }
+}
+
+impl fmt::Display for Tokenizer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.prompt.is_empty() {
+            write!(f, "prompt({:?}), ", self.prompt)?;
+        }
+        write!(f, "tokenize(up to {})", self.before.len() + self.room + self.after.len())
+    }
+}

@@ -1,0 +1,128 @@
+//! Imports a sentence-transformers model, which is a folder of settings, a tokenizer and weights.
+//!
+//! [`gather`] and [`import`] read the settings with the same code, so the first fetches just what the second uses.
+
+mod architecture;
+mod folder;
+mod lower;
+mod modules;
+mod recipe;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod tokenizer;
+mod vocabulary;
+mod weights;
+
+use std::collections::BTreeMap;
+
+use self::folder::Folder;
+use self::recipe::Recipe;
+use self::weights::Weights;
+use super::{Body, Imported};
+use crate::cpu::Cpu;
+use crate::encoder::{Encoder, Finish, Pooling};
+use crate::error::bail;
+use crate::limits::{MAX_OUTPUTS, MAX_TEXT_TOKENS};
+use crate::{Assumption, InputSpec, Layout, Meaning, Options, Result, Signature, ValueType};
+
+/// Gives the file with a relative, `/`-separated name, or `None` if there is none.
+type Reader<'a> = &'a mut dyn FnMut(&str) -> Result<Option<Vec<u8>>>;
+
+/// Asks once for each file that the model may need, and returns those that exist. A model that its settings show
+/// to be unsupported is refused before its weights are asked for.
+pub(crate) fn gather(read: Reader) -> Result<BTreeMap<String, Vec<u8>>> {
+    let mut folder = Folder::new(BTreeMap::new(), read);
+    let recipe = Recipe::read(&mut folder)?;
+    vocabulary::find(&mut folder, &recipe)?;
+    for path in recipe.head.iter().filter_map(modules::Module::weights_path).chain([&*recipe.path]) {
+        weights::find(&mut folder, path)?;
+    }
+    Ok(folder.into_files())
+}
+
+/// Builds the model from what [`gather`] returned.
+pub(crate) fn import(files: BTreeMap<String, Vec<u8>>, options: &Options) -> Result<Imported> {
+    refuse_options(options)?;
+    let mut nothing_more = |_: &str| Ok(None);
+    let mut folder = Folder::new(files, &mut nothing_more);
+    let mut recipe = Recipe::read(&mut folder)?;
+
+    let mut weights = Weights::take(&mut folder, &recipe.path)?;
+    let embeddings = lower::embeddings(&recipe.architecture, &mut weights)?;
+    let positions = (embeddings.places.len() / embeddings.width).saturating_sub(embeddings.positions.first());
+    let longest = recipe.longest.unwrap_or(usize::MAX).min(positions);
+    if longest > MAX_TEXT_TOKENS {
+        bail!(Limit, "the model reads {longest} tokens of a text; the limit is {MAX_TEXT_TOKENS}");
+    }
+    if recipe.longest != Some(longest) {
+        let cut = format!("that a text is cut at {longest} tokens, as many as the model has positions for");
+        recipe.assumptions.push(Assumption::Default(cut));
+    }
+    let tokenizer = tokenizer::build(&mut folder, &recipe, longest)?;
+    let graph = lower::layers(&recipe.architecture, &mut weights, longest)?.optimize();
+    let mut parameters = weights.into_count();
+
+    let skipped = if recipe.pools_prompt { 0 } else { tokenizer.prompt_tokens()? };
+    let mut dimension = recipe.modes.len().saturating_mul(embeddings.width);
+    let mut finish = Vec::new();
+    for module in &recipe.head {
+        check_dimension(dimension)?;
+        finish.push(lower::finish(module, &mut folder, &mut dimension, &mut parameters)?);
+    }
+    check_dimension(dimension)?;
+    if let Some(kept) = recipe.kept_dimension.filter(|&kept| kept < dimension) {
+        finish.push(Finish::Truncate(kept));
+        dimension = kept;
+    }
+
+    let encoder = Encoder {
+        tokenizer,
+        embeddings,
+        network: Cpu::detect().prepare_sequences(&graph, longest)?,
+        architecture: recipe.architecture.to_string(),
+        multiply_adds_per_token: graph.multiply_adds(),
+        pooling: Pooling { modes: recipe.modes, skipped },
+        finish,
+        dimension,
+    };
+    let (name, value_type) = ("text".to_owned(), ValueType::Text);
+    let signature = Signature {
+        inputs: vec![InputSpec { name, value_type, width: 1, layout: Layout::Rows, accepts_missing: false }],
+        outputs: dimension,
+        meaning: Meaning::Embedding,
+        labels: None,
+        assumptions: recipe.assumptions,
+    };
+    Ok(Imported {
+        format: "sentence-transformers",
+        body: Body::Program(Box::new(encoder)),
+        signature,
+        parameters,
+    })
+}
+
+fn check_dimension(dimension: usize) -> Result<()> {
+    if dimension > MAX_OUTPUTS {
+        bail!(Limit, "the model's vectors have {dimension} values; the limit is {MAX_OUTPUTS}");
+    }
+    Ok(())
+}
+
+fn refuse_options(options: &Options) -> Result<()> {
+    let Options { activation, output, layers, result, labels, missing } = options;
+    let given = [
+        ("activation", activation.is_some()),
+        ("output", output.is_some()),
+        ("layers", layers.is_some()),
+        ("result", result.is_some()),
+        ("labels", labels.is_some()),
+        ("missing", missing.is_some()),
+    ];
+    match given.into_iter().find(|&(_, is_given)| is_given) {
+        Some((name, _)) => {
+            bail!(Options, "the option '{name}' does not apply to a sentence-transformers model")
+        }
+        None => Ok(()),
+    }
+}

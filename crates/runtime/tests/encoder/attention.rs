@@ -1,0 +1,116 @@
+//! The attention kernel on every instruction set, against f64 arithmetic.
+
+use std::sync::Arc;
+
+use datafusion_predict_runtime::cpu::Cpu;
+use datafusion_predict_runtime::graph::{Activation, Attention, Graph, Op, RelativeBias};
+use datafusion_predict_runtime::{Backend, ErrorKind};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+/// Either side of each size of panel and group, and more in all than a tile.
+const LENGTHS: [usize; 13] = [1, 2, 3, 0, 5, 8, 15, 16, 17, 31, 32, 33, 70];
+const LONGEST: usize = 70;
+
+fn random(rng: &mut StdRng, count: usize, spread: f32) -> Vec<f32> {
+    (0..count).map(|_| rng.random_range(-spread..spread)).collect()
+}
+
+fn attend(attention: &Attention, rows: &[f32], width: usize) -> Vec<f64> {
+    let (length, head_width) = (rows.len() / (3 * width), width / attention.heads);
+    let at = |row: usize, part: usize, column: usize| f64::from(rows[(3 * row + part) * width + column]);
+    let mut results = Vec::new();
+    for (query, head) in (0..length).flat_map(|query| (0..attention.heads).map(move |head| (query, head))) {
+        let columns = head * head_width..(head + 1) * head_width;
+        let weight = |key: usize| {
+            let product: f64 = columns.clone().map(|column| at(query, 0, column) * at(key, 1, column)).sum();
+            let term =
+                |bias: &Arc<RelativeBias>| bias.terms[head * (2 * bias.reach + 1) + bias.reach + query - key];
+            (product / (head_width as f64).sqrt() + f64::from(attention.bias.as_ref().map_or(0.0, term)))
+                .exp()
+        };
+        let weights: Vec<f64> = (0..length).map(weight).collect();
+        let total: f64 = weights.iter().sum();
+        let mean =
+            |column| weights.iter().enumerate().map(|(key, w)| w * at(key, 2, column)).sum::<f64>() / total;
+        results.extend(columns.map(mean));
+    }
+    results
+}
+
+fn graph_of(attention: &Attention, width: usize, in_arena: bool) -> Graph {
+    let mut graph = Graph::new(3 * width);
+    if in_arena {
+        graph.then(Op::Activation(Activation::Identity)).unwrap();
+    }
+    graph.then(Op::Attention(attention.clone())).unwrap();
+    graph
+}
+
+#[test]
+fn it_matches_the_definition() {
+    let mut rng = StdRng::seed_from_u64(1);
+    // With a spread of 9, some scores are past what `exp` can give in f32.
+    for (heads, head_width, spread, is_biased) in [
+        (1, 1, 2.0, false),
+        (3, 5, 2.0, true),
+        (2, 26, 2.0, false),
+        (8, 32, 1.0, true),
+        (1, 256, 1.0, false),
+        (2, 4, 9.0, false),
+    ] {
+        let bias =
+            RelativeBias { reach: LONGEST - 1, terms: random(&mut rng, heads * (2 * LONGEST - 1), 2.0) };
+        let (attention, width) =
+            (Attention { heads, bias: is_biased.then(|| Arc::new(bias)) }, heads * head_width);
+        let sequences = LENGTHS.map(|length| random(&mut rng, length * 3 * width, spread));
+        let expected: Vec<f64> = sequences.iter().flat_map(|rows| attend(&attention, rows, width)).collect();
+        for (cpu, in_arena) in Cpu::all().into_iter().flat_map(|cpu| [(cpu, false), (cpu, true)]) {
+            let network = cpu.prepare_sequences(&graph_of(&attention, width, in_arena), LONGEST).unwrap();
+            let mut results = vec![f32::NAN; expected.len()];
+            network.run(&LENGTHS, &sequences.concat(), &mut results).unwrap();
+            for (&ours, exact) in results.iter().zip(&expected) {
+                let is_close = (f64::from(ours) - exact).abs() < 2e-6 * f64::from(spread * spread);
+                assert!(
+                    is_close,
+                    "{heads} heads of {head_width} on {}: {ours} is not {exact}",
+                    cpu.instruction_set()
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_nan_stays_in_its_own_sequence() {
+    let graph = graph_of(&Attention { heads: 1, bias: None }, 2, true);
+    let mut rows = [1.0; 7 * 6];
+    // The key of the second sequence's second row.
+    rows[3 * 6 + 2] = f32::NAN;
+    for cpu in Cpu::all() {
+        let mut results = [0.0; 7 * 2];
+        cpu.prepare_sequences(&graph, 3).unwrap().run(&[2, 3, 2], &rows, &mut results).unwrap();
+        assert_eq!(results.map(f32::is_nan), std::array::from_fn(|index| (4..10).contains(&index)));
+    }
+}
+
+#[test]
+fn the_arena_grows_in_step_with_the_longest_sequence() {
+    let graph = graph_of(&Attention { heads: 4, bias: None }, 32, true);
+    let bytes = |longest| Cpu::detect().prepare_sequences(&graph, longest).unwrap().arena_bytes();
+    assert!(bytes(16) < bytes(64));
+    assert_eq!(bytes(4096), 2 * bytes(2048));
+}
+
+#[test]
+fn rows_that_do_not_fit_are_refused() {
+    let graph = graph_of(&Attention { heads: 1, bias: None }, 1, false);
+    let network = Cpu::detect().prepare_sequences(&graph, 4).unwrap();
+    let too_many = vec![1; network.block_rows() + 1];
+    for (lengths, rows) in [(&[5][..], 5), (&[2, 2], 3), (&too_many, too_many.len())] {
+        let error = network.run(lengths, &vec![0.0; 3 * rows], &mut vec![0.0; rows]).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Input, "{error}");
+    }
+    assert!(Cpu::detect().prepare(&Arc::new(graph)).is_err());
+    assert!(Graph::new(12).then(Op::Attention(Attention { heads: 3, bias: None })).is_err());
+}
