@@ -1,7 +1,6 @@
 //! The values that pass between the steps of a typed program.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 
 /// The type of a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,7 +10,7 @@ pub(crate) enum Kind {
     Int,
     /// Held as the integers 0 and 1.
     Bool,
-    /// Held as codes from a [`Vocabulary`].
+    /// Held as codes from a [`Vocabulary`](super::Vocabulary).
     Text,
 }
 
@@ -29,9 +28,6 @@ pub(crate) enum Data {
     I64(Vec<i64>),
 }
 
-/// The code of a missing text.
-pub(super) const NO_TEXT: i64 = -1;
-
 impl Data {
     pub const EMPTY: Self = Self::I64(Vec::new());
 
@@ -42,7 +38,7 @@ impl Data {
             Kind::F32 => Self::F32(values.iter().map(|&value| value as f32).collect()),
             Kind::F64 => Self::F64(values),
             Kind::Bool => Self::I64(values.iter().map(|&value| i64::from(value != 0.0)).collect()),
-            Kind::Int | Kind::Text => Self::I64(values.iter().map(|&value| value as i64).collect()),
+            Kind::Int | Kind::Text => Self::I64(values.iter().map(|&value| truncate(value)).collect()),
         }
     }
 
@@ -77,7 +73,7 @@ impl Data {
     pub fn ints(&self) -> Cow<'_, [i64]> {
         match self {
             Self::I64(values) => Cow::Borrowed(values),
-            _ => self.floats().iter().map(|&value| value as i64).collect(),
+            _ => self.floats().iter().map(|&value| truncate(value)).collect(),
         }
     }
 
@@ -91,53 +87,33 @@ impl Data {
     }
 }
 
-/// Numbers the strings that a model knows, so that its steps work on integers.
-#[derive(Default)]
-pub(crate) struct Vocabulary {
-    codes: HashMap<String, i64>,
-    words: Vec<String>,
+/// NaN becomes the smallest integer, as in NumPy and ONNX Runtime on x86. As 0 it would pass for a category.
+fn truncate(value: f64) -> i64 {
+    if value.is_nan() { i64::MIN } else { value as i64 }
 }
 
-impl Vocabulary {
-    pub fn add(&mut self, word: &str) -> i64 {
-        self.code(word).unwrap_or_else(|| {
-            let code = self.words.len() as i64;
-            self.codes.insert(word.to_owned(), code);
-            self.words.push(word.to_owned());
-            code
-        })
+/// The first position of each of a list of [keys](Data::keys).
+pub(crate) struct Positions(Vec<(i64, i64)>);
+
+impl Positions {
+    pub fn new(keys: &[i64]) -> Self {
+        let mut pairs: Vec<(i64, i64)> = keys.iter().copied().zip(0..).collect();
+        pairs.sort_unstable();
+        pairs.dedup_by_key(|pair| pair.0);
+        Self(pairs)
     }
 
-    pub fn code(&self, word: &str) -> Option<i64> {
-        self.codes.get(word).copied()
+    pub(super) fn add(&mut self, key: i64, position: i64) {
+        if let Err(at) = self.0.binary_search_by_key(&key, |pair| pair.0) {
+            self.0.insert(at, (key, position));
+        }
     }
 
-    pub fn word(&self, code: i64) -> Option<&str> {
-        self.words.get(usize::try_from(code).ok()?).map(String::as_str)
+    pub(super) fn get(&self, key: i64) -> Option<i64> {
+        self.0.binary_search_by_key(&key, |pair| pair.0).ok().map(|at| self.0[at].1)
     }
 
-    pub fn bytes(&self) -> usize {
-        self.words.iter().map(|word| 2 * (word.len() + size_of::<String>())).sum()
-    }
-}
-
-/// A model's vocabulary, and the other strings of one tile of rows, whose codes count down from [`NO_TEXT`].
-pub(crate) struct Words<'a> {
-    known: &'a Vocabulary,
-    unseen: Vocabulary,
-}
-
-impl<'a> Words<'a> {
-    pub fn new(known: &'a Vocabulary) -> Self {
-        Self { known, unseen: Vocabulary::default() }
-    }
-
-    pub fn code(&mut self, word: Option<&str>) -> i64 {
-        let Some(word) = word else { return NO_TEXT };
-        self.known.code(word).unwrap_or_else(|| NO_TEXT - 1 - self.unseen.add(word))
-    }
-
-    pub fn word(&self, code: i64) -> &str {
-        self.known.word(code).or_else(|| self.unseen.word(NO_TEXT - 1 - code)).unwrap_or_default()
+    pub(super) fn bytes(&self) -> usize {
+        size_of_val(&self.0[..])
     }
 }

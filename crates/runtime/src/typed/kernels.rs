@@ -1,9 +1,12 @@
 //! Computes one step for a tile of rows. With one row, that also folds constants.
 
-use super::data::{NO_TEXT, Words};
-use super::{Binary, Data, Kind, Node, Op, math, trees};
+use super::arithmetic::{combine, multiply, of_ints};
+use super::moves::{choose, entries, place, select};
+use super::words::Words;
+use super::{Binary, Data, Kind, Node, Op, Unary, math, trees};
 use crate::Result;
 use crate::error::{bail, error};
+use crate::graph::BinaryOp;
 
 /// The rows of a value that a step reads. No operand is empty.
 #[derive(Clone, Copy)]
@@ -55,19 +58,32 @@ pub(crate) fn evaluate(node: &Node, operands: &[Operand], rows: usize, words: &W
         Op::Cast if kind == Kind::Bool => Data::of_floats(kind, first.data.floats().into_owned()),
         Op::Cast => moving!(kind, |view| view(first.data).into_owned()),
         &Op::Wrap { bits, signed } => {
-            let wrap = |n: &i64| if signed { n << (64 - bits) >> (64 - bits) } else { n & ((1 << bits) - 1) };
+            let wrap = |&n: &i64| match signed {
+                // What was NaN stays the smallest integer.
+                true if n == i64::MIN && bits == 32 => i32::MIN.into(),
+                true => n << (64 - bits) >> (64 - bits),
+                false => n & ((1 << bits) - 1),
+            };
             Data::I64(first.data.ints().iter().map(wrap).collect())
         }
+        Op::Unary(Unary::IsNan) => {
+            Data::I64(first.data.singles().iter().map(|x| x.is_nan().into()).collect())
+        }
         Op::Unary(function) => each_run(len, &|run| run.iter_mut().for_each(|x| *x = function.apply(*x))),
-        Op::Binary(function) => combine(*function, kind, first, operands[1], len)?,
-        Op::Where => moving!(kind, |view| {
-            let (tests, yes, no) = (first.data.ints(), view(operands[1].data), view(operands[2].data));
-            let choices = tests.iter().cycle().zip(yes.iter().cycle().zip(no.iter().cycle()));
-            choices.take(len).map(|(&test, (&yes, &no))| if test != 0 { yes } else { no }).collect()
-        }),
+        Op::Binary(function) => combine(*function, kind, first, operands[1])?,
+        Op::Where => moving!(kind, |view| choose(
+            &first.data.ints(),
+            &view(operands[1].data),
+            &view(operands[2].data),
+            len
+        )),
         Op::Linear(_) => bail!(Internal, "a linear step is outside any network"),
         &Op::MatMul { m, k, n } => {
             Data::of_floats(kind, multiply(&first.data.floats(), &operands[1].data.floats(), [m, k, n], len))
+        }
+        &Op::Reduce { with: Binary::Arithmetic(BinaryOp::Add), run } if kind == Kind::F32 => {
+            let sum = |run: &[f32]| run.iter().map(|&x| f64::from(x)).sum::<f64>() as f32;
+            Data::F32(first.data.singles().chunks_exact(run).map(sum).collect())
         }
         &Op::Reduce { with, run } if kind.is_float() => {
             let total = |run: &[f64]| run[1..].iter().fold(run[0], |a, &b| with.of_floats(a, b));
@@ -91,10 +107,10 @@ pub(crate) fn evaluate(node: &Node, operands: &[Operand], rows: usize, words: &W
             })
         }
         Op::Find { positions, absent } => {
-            let find = |key: &i64| match (positions.get(key).or(absent.as_ref()), first.kind) {
-                (Some(&position), _) => Ok(position),
-                (None, Kind::Text) if *key == NO_TEXT => Ok(-1),
+            let find = |key: &i64| match (positions.get(*key).or(*absent), first.kind) {
+                (Some(position), _) => Ok(position),
                 (None, Kind::Text) => Err(unseen(&format!("'{}'", words.word(*key)))),
+                (None, _) if *key == i64::MIN => Err(unseen("NaN")),
                 (None, _) => Err(unseen(&key.to_string())),
             };
             Data::I64(first.data.keys().iter().map(find).collect::<Result<_>>()?)
@@ -123,71 +139,4 @@ fn unseen(category: &str) -> crate::Error {
         "the model has not seen the category {category}; filter such rows out, or train the encoder with \
          handle_unknown='ignore'"
     )
-}
-
-fn select<T: Copy>(values: &[T], width: usize, columns: &[u32]) -> Vec<T> {
-    let mut selected = Vec::with_capacity(values.len() / width * columns.len());
-    for row in values.chunks_exact(width) {
-        selected.extend(columns.iter().map(|&column| row[column as usize]));
-    }
-    selected
-}
-
-/// Writes rows of `width` values `stride` apart.
-fn place<T: Copy>(values: &[T], width: usize, target: &mut [T], stride: usize) {
-    for (target, row) in target.chunks_mut(stride).zip(values.chunks_exact(width).cycle()) {
-        match row {
-            [only] => target[0] = *only,
-            _ => target[..width].copy_from_slice(row),
-        }
-    }
-}
-
-fn of_ints(function: Binary, a: i64, b: i64) -> Result<i64> {
-    let name = Op::Binary(function);
-    function.of_ints(a, b).ok_or_else(|| error!(Input, "{name} of the integers {a} and {b} has no result"))
-}
-
-fn combine(function: Binary, kind: Kind, a: Operand, b: Operand, len: usize) -> Result<Data> {
-    if a.kind.is_float() {
-        let (a, b) = (a.data.floats(), b.data.floats());
-        let pairs = a.iter().cycle().zip(b.iter().cycle());
-        let mut values = vec![0.0; len];
-        values.iter_mut().zip(pairs).for_each(|(value, (&a, &b))| *value = function.of_floats(a, b));
-        return Ok(Data::of_floats(kind, values));
-    }
-    let (a, b) = (a.data.ints(), b.data.ints());
-    let pairs = a.iter().cycle().zip(b.iter().cycle()).take(len);
-    Ok(Data::I64(pairs.map(|(&a, &b)| of_ints(function, a, b)).collect::<Result<_>>()?))
-}
-
-fn multiply(left: &[f64], right: &[f64], [m, k, n]: [usize; 3], len: usize) -> Vec<f64> {
-    let mut products = vec![0.0; len];
-    let pairs = left.chunks_exact(m * k).cycle().zip(right.chunks_exact(k * n).cycle());
-    for (product, (left, right)) in products.chunks_exact_mut(m * n).zip(pairs) {
-        for (sums, factors) in product.chunks_exact_mut(n).zip(left.chunks_exact(k)) {
-            for (factor, terms) in factors.iter().zip(right.chunks_exact(n)) {
-                sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += factor * term);
-            }
-        }
-    }
-    products
-}
-
-/// Where each entry that [`Op::Take`] gives starts. A negative index counts from the end.
-fn entries(tables: Operand, indices: Operand, count: usize, run: usize, rows: usize) -> Result<Vec<usize>> {
-    let (all, mut starts) = (indices.data.ints(), Vec::new());
-    for (row, indices) in all.chunks_exact(indices.width).cycle().take(rows).enumerate() {
-        let first = row * tables.width % tables.data.len();
-        for table in (first..first + tables.width).step_by(count * run) {
-            for &index in indices {
-                let entry = if index < 0 { index + count as i64 } else { index };
-                if !(0..count as i64).contains(&entry) {
-                    bail!(Input, "the index {index} is out of range for a table of {count} entries");
-                }
-                starts.push(table + entry as usize * run);
-            }
-        }
-    }
-    Ok(starts)
 }

@@ -3,28 +3,33 @@
 //!
 //! Every value is a matrix with a fixed width and one row for each row scored, and no step mixes rows.
 
+mod arithmetic;
 mod data;
 mod kernels;
 mod math;
 pub(crate) mod missing;
+mod moves;
 pub(crate) mod network;
 mod op;
 mod trees;
+mod words;
 
 use std::fmt;
 use std::ops::Range;
 
-pub(crate) use self::data::{Data, Kind, Vocabulary, Words};
+pub(crate) use self::data::{Data, Kind, Positions};
 pub(crate) use self::kernels::{Operand, evaluate};
 pub(crate) use self::math::{Binary, Unary};
 pub(crate) use self::op::{Node, Op};
+pub(crate) use self::words::{Vocabulary, Words};
 use crate::error::bail;
 use crate::program::Program;
 use crate::{Result, Values};
 
 /// The memory to aim for in the values of one tile.
 const TILE_BYTES: usize = 4 << 20;
-const MAX_TILE_ROWS: usize = 1024;
+/// The rows of a tile, memory allowing, unless a forest asks for more.
+const TILE_ROWS: usize = 1024;
 
 pub(crate) struct TypedProgram {
     /// The inputs come first, and the result is last.
@@ -160,7 +165,11 @@ impl Program for TypedProgram {
     }
 
     fn tile_rows(&self) -> usize {
-        1 << (TILE_BYTES / self.row_bytes).clamp(1, MAX_TILE_ROWS).ilog2()
+        let wanted = self.nodes.iter().fold(TILE_ROWS, |rows, node| match &node.op {
+            Op::Trees(trees) => rows.max(trees.tile_rows()),
+            _ => rows,
+        });
+        1 << (TILE_BYTES / self.row_bytes).clamp(1, wanted).ilog2()
     }
 
     fn work_per_row(&self) -> usize {

@@ -9,19 +9,44 @@ use std::sync::Arc;
 
 use super::{Binary, Data, Kind, Node, Op, Unary};
 use crate::cpu::Cpu;
-use crate::graph::{self, Graph};
+use crate::error::bail;
+use crate::graph::{self, BinaryOp, Graph};
 use crate::{Backend, Result};
 
-/// How many nodes past its first one a graph may reach.
-const MAX_REACH: usize = 2048;
+/// The most nodes in a graph, whose arena takes quadratic time to plan.
+const MAX_NODES: usize = 4096;
+/// How many of its standard deviations from zero a feature may be centred within a graph.
+const MAX_CENTRE: f32 = 32.0;
 
 /// The graph that does the work of all `nodes`, if there is one. The first node must be the only input.
 pub(crate) fn whole(nodes: &mut [Node]) -> Result<Option<Graph>> {
     let members: Vec<usize> = (1..nodes.len()).filter(|&id| nodes[id].constant().is_none()).collect();
     let is_network = nodes[0].kind == Kind::F32
         && nodes.last().is_some_and(|last| last.constant().is_none())
-        && members.iter().all(|&id| fits(nodes, id, 1));
+        && members.len() <= MAX_NODES
+        && members.iter().all(|&id| fits(nodes, id, 1))
+        && !members
+            .iter()
+            .take_while(|&&id| !matches!(nodes[id].op, Op::Linear(_)))
+            .any(|&id| scales_far_centre(nodes, id));
     is_network.then(|| build(nodes, 0, &members, 1)).transpose()
+}
+
+/// Whether step `id` ends `(x - mean) * scale` for a feature far from zero, such as a year. A graph would compute
+/// `x * scale - mean * scale`, which cancels most of the digits of an f32.
+fn scales_far_centre(nodes: &[Node], id: usize) -> bool {
+    let with_constant = |id: usize| match (&nodes[id].op, &nodes[id].inputs[..]) {
+        (&Op::Binary(Binary::Arithmetic(op)), &[a, b]) => [(a, b), (b, a)]
+            .into_iter()
+            .find_map(|(x, other)| Some((op, x, nodes[other].constant()?.singles()))),
+        _ => None,
+    };
+    let Some((op @ (BinaryOp::Mul | BinaryOp::Div), centred, scales)) = with_constant(id) else {
+        return false;
+    };
+    let Some((BinaryOp::Add | BinaryOp::Sub, _, means)) = with_constant(centred) else { return false };
+    let centre = |(mean, scale): (&f32, &f32)| if op == BinaryOp::Mul { mean * scale } else { mean / scale };
+    means.iter().zip(scales.iter()).map(centre).any(|centre| centre.abs() > MAX_CENTRE)
 }
 
 /// Replaces each run of steps that starts with a matrix product by one network. The rest of the run is left unread.
@@ -48,7 +73,7 @@ pub(super) fn extract(nodes: &mut [Node]) -> Result<()> {
 fn grow(nodes: &[Node], readers: &[usize], first: usize, pieces: usize) -> Vec<usize> {
     let source = nodes[first].inputs[0];
     let (mut members, mut closed, mut pending_reads) = (vec![first], 1, readers[first]);
-    for (id, node) in nodes.iter().enumerate().skip(first + 1).take(MAX_REACH) {
+    for (id, node) in nodes.iter().enumerate().skip(first + 1).take(MAX_NODES) {
         let is_member = |input: &usize| members.binary_search(input).is_ok();
         let reads = node.inputs.iter().filter(|input| is_member(input)).count();
         if reads == 0 {
@@ -110,7 +135,7 @@ fn build(nodes: &mut [Node], source: usize, members: &[usize], pieces: usize) ->
             Op::LayerNorm { epsilon, .. } => graph::Op::LayerNorm { epsilon },
             Op::Unary(Unary::Activation(activation)) => graph::Op::Activation(activation),
             Op::Binary(Binary::Arithmetic(op)) => graph::Op::Binary(op),
-            other => crate::error::bail!(Internal, "{other} is not a step of a network"),
+            other => bail!(Internal, "{other} is not a step of a network"),
         };
         values.insert(id, graph.push(op, &inputs)?);
     }

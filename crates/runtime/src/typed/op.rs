@@ -1,9 +1,8 @@
 //! The steps of a typed program.
 
-use std::collections::HashMap;
 use std::fmt;
 
-use super::{Binary, Data, Kind, Unary};
+use super::{Binary, Data, Kind, Positions, Unary};
 use crate::Executable;
 use crate::graph::Linear;
 use crate::trees::Forest;
@@ -65,9 +64,9 @@ pub(crate) enum Op {
         count: usize,
         run: usize,
     },
-    /// The position of each value among [keys](Data::keys), else `absent`, else an error.
+    /// The position of each value in a list, else `absent`, else an error.
     Find {
-        positions: HashMap<i64, i64>,
+        positions: Positions,
         absent: Option<i64>,
     },
     /// For each position, `count` zeros with a one there.
@@ -113,7 +112,7 @@ impl Op {
             Self::Constant(data) => data.bytes(),
             Self::Select(columns) => size_of_val(&columns[..]),
             Self::Linear(linear) => size_of_val(&linear.weights[..]),
-            Self::Find { positions, .. } => positions.capacity() * size_of::<(i64, i64)>(),
+            Self::Find { positions, .. } => positions.bytes(),
             Self::Trees(trees) => trees.bytes(),
             Self::Network { executable, .. } => executable.weight_bytes(),
             _ => 0,

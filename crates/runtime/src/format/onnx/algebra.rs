@@ -2,10 +2,11 @@
 
 use super::builder::{Builder, Value};
 use super::layout::common_shape;
+use super::patterns;
 use crate::Result;
 use crate::error::bail;
 use crate::graph::{Activation, BinaryOp, Linear};
-use crate::typed::{Binary, Kind, Op, Unary};
+use crate::typed::{Binary, Kind, Op, Unary, missing};
 
 pub(super) const ADD: Binary = Binary::Arithmetic(BinaryOp::Add);
 pub(super) const SUB: Binary = Binary::Arithmetic(BinaryOp::Sub);
@@ -36,8 +37,11 @@ impl Builder<'_> {
         }
         let shape = common_shape(&a.shape, &b.shape)?;
         let (a, b) = (self.broadcast(a, &shape)?, self.broadcast(b, &shape)?);
+        if function == MUL && patterns::is_number(&self.nodes, b.id, 1.0) {
+            return Ok(a);
+        }
         if function == MUL
-            && let Some((activation, id)) = super::patterns::gated_activation(&self.nodes, a.id, b.id)
+            && let Some((activation, id)) = patterns::gated_activation(&self.nodes, a.id, b.id)
         {
             return self.activate(activation, &Value { id, row_axis: a.row_axis.or(b.row_axis), ..a });
         }
@@ -72,9 +76,10 @@ impl Builder<'_> {
         let shape = common_shape(&test.shape, &common_shape(&yes.shape, &no.shape)?)?;
         let [test, yes, no] = [test, yes, no].map(|operand| self.broadcast(operand, &shape));
         let (test, yes, no) = (test?, yes?, no?);
-        if super::patterns::is_guarded_softplus(&self.nodes, test.id, yes.id, no.id) {
+        if patterns::is_guarded_softplus(&self.nodes, test.id, yes.id, no.id) {
             return Ok(no);
         }
+        missing::mark_text_imputer(&mut self.nodes, test.id, no.id);
         self.push(Op::Where, &[&test, &yes, &no], yes.kind, shape)
     }
 

@@ -34,14 +34,12 @@ impl Value {
         self.shape.iter().product()
     }
 
-    /// The same values under a shape of the same size.
+    /// The same values under a shape of the same size. Rows that were the first axis stay so.
     pub fn with_shape(&self, shape: Vec<usize>) -> Result<Self> {
         if count(&shape)? != self.len() {
             bail!(Format, "the shape {:?} of one row cannot become {shape:?}", self.shape);
         }
-        // Of two leading axes of length 1, either could be the rows.
-        let leads = shape.first() == Some(&1) && (shape.get(1) != Some(&1) || self.len() == 1);
-        let row_axis = self.row_axis.filter(|&axis| axis == 0 && leads);
+        let row_axis = self.row_axis.filter(|&axis| axis == 0 && shape.first() == Some(&1));
         Ok(Self { shape, row_axis, ..*self })
     }
 }
@@ -141,7 +139,10 @@ impl<'a> Builder<'a> {
     }
 
     pub fn decode(&mut self, tensor: &Tensor) -> Result<(Kind, Data)> {
-        tensor.decode(self.files, &mut self.vocabulary)
+        let (kind, data) = tensor.decode(self.files, &mut self.vocabulary)?;
+        // Any number of tensors may name the same bytes of another file.
+        self.spend(if tensor.location.is_some() { data.len() } else { 0 })?;
+        Ok((kind, data))
     }
 
     pub fn tensor(&mut self, tensor: &Tensor) -> Result<Value> {
@@ -183,13 +184,5 @@ impl<'a> Builder<'a> {
             }
             _ => self.push(Op::Cast, &[x], kind, x.shape.clone()),
         }
-    }
-
-    /// Refuses an operator that works along the rows of a batch, unless the batch is fixed at one row.
-    pub fn keep_rows_apart(&self, x: &Value, axes: &[usize]) -> Result<()> {
-        if self.batch != Some(1) && x.row_axis.is_some_and(|axis| axes.contains(&axis)) {
-            bail!(Format, "it mixes the rows of a batch, so a row's result would depend on its neighbours");
-        }
-        Ok(())
     }
 }

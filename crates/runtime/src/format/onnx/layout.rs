@@ -4,7 +4,7 @@ use super::builder::{Builder, Value};
 use super::tensor::count;
 use crate::Result;
 use crate::error::bail;
-use crate::typed::{Data, Op};
+use crate::typed::{Data, Kind, Op};
 
 /// An axis of a tensor of `rank` axes. A negative one counts from the end.
 pub(super) fn axis(axis: i64, rank: usize) -> Result<usize> {
@@ -99,7 +99,7 @@ impl Builder<'_> {
     /// The entries of `x` along `along` that `indices` name.
     pub fn gather(&mut self, x: &Value, along: usize, indices: &Value) -> Result<Value> {
         self.keep_rows_apart(x, &[along])?;
-        if indices.kind != crate::typed::Kind::Int {
+        if indices.kind != Kind::Int {
             bail!(Format, "the indices are not integers");
         }
         let (entries, inner) = (x.shape[along], &x.shape[along + 1..]);
@@ -111,6 +111,15 @@ impl Builder<'_> {
         let take = Op::Take { count: entries, run: inner.iter().product() };
         let row_axis = x.row_axis.filter(|&axis| axis < along).or(indices.row_axis.map(|axis| axis + along));
         Ok(Value { row_axis, ..self.push(take, &[x, indices], x.kind, shape)? })
+    }
+
+    /// Adds a last axis of `count` flags, of which each position sets one, or none if it is out of range.
+    pub fn one_hot(&mut self, positions: &Value, count: usize) -> Result<Value> {
+        let shape = [&positions.shape[..], &[count]].concat();
+        Ok(Value {
+            row_axis: positions.row_axis,
+            ..self.push(Op::OneHot { count }, &[positions], Kind::F32, shape)?
+        })
     }
 
     pub fn concat(&mut self, parts: &[&Value], along: usize) -> Result<Value> {

@@ -4,11 +4,13 @@ mod algebra;
 mod builder;
 mod inputs;
 mod layout;
+mod meaning;
 mod ops;
 mod order;
 mod patterns;
 mod proto;
 mod result;
+mod rows;
 mod tensor;
 mod wire;
 
@@ -19,8 +21,9 @@ use self::ops::{Call, Lower};
 use self::proto::{Model, Node};
 use super::{Body, Imported, SideFiles};
 use crate::error::{bail, error};
+use crate::limits::MAX_LAYERS;
 use crate::typed::{self, Op, TypedProgram};
-use crate::{InputSpec, Options, Result, Signature};
+use crate::{ErrorKind, InputSpec, Options, Result, Signature};
 
 /// ONNX has no signature. A file starts with its small version number, and goes on to another field of a model.
 pub(super) fn recognises(start: &[u8]) -> bool {
@@ -41,7 +44,14 @@ pub(super) fn import(bytes: &[u8], files: &SideFiles, options: &Options) -> Resu
     for (node, lower) in steps {
         apply(&mut builder, node, lower, &mut values).map_err(|error| {
             let name = if node.name.is_empty() { node.outputs.first().unwrap_or(&"") } else { node.name };
-            error.about(format_args!("{} node '{name}'", node.operator))
+            let error = error.about(format_args!("{} node '{name}'", node.operator));
+            match builder.batch {
+                Some(rows @ 2..) if error.kind() == ErrorKind::Format => error!(
+                    Format,
+                    "{error}; the batch is fixed at {rows} rows, so try exporting with a dynamic batch or one row"
+                ),
+                _ => error,
+            }
         })?;
     }
     let outputs = model.outputs.iter().map(|port| Ok((port.name, value(&values, port.name)?)));
@@ -56,6 +66,10 @@ pub(super) fn import(bytes: &[u8], files: &SideFiles, options: &Options) -> Resu
     let Builder { nodes, vocabulary, parameters, .. } = builder;
     let outputs = nodes[chosen.id].width;
     let mut nodes = typed::prune(nodes, chosen.id);
+    let layers = nodes.iter().filter(|node| matches!(node.op, Op::Linear(_))).count();
+    if layers > MAX_LAYERS {
+        bail!(Limit, "the model has {layers} linear layers; the limit is {MAX_LAYERS}");
+    }
     let body = match typed::network::whole(&mut nodes)? {
         Some(graph) => Body::Graph(graph),
         None => {
@@ -147,6 +161,9 @@ fn apply<'a>(builder: &mut Builder, node: &Node<'a>, lower: Lower, values: &mut 
     let operands = node.inputs.iter().map(|name| (!name.is_empty()).then(|| value(values, name)).transpose());
     let mut call = Call { node, operands: operands.collect::<Result<_>>()?, more: Vec::new() };
     let first = lower(builder, &mut call)?;
-    values.extend(node.outputs.iter().copied().zip([first].into_iter().chain(call.more)));
+    for (&name, value) in node.outputs.iter().zip([first].into_iter().chain(call.more)) {
+        builder.check_rows(&value)?;
+        values.insert(name, value);
+    }
     Ok(())
 }

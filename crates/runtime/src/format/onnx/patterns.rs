@@ -4,7 +4,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, SQRT_2};
 
 use super::algebra::{ADD, DIV, MUL, SUB};
 use crate::graph::Activation;
-use crate::typed::{Binary, Kind, Node, Op, Unary};
+use crate::typed::{Binary, Data, Kind, Node, Op, Unary};
 
 const SIGMOID: Unary = Unary::Activation(Activation::Sigmoid);
 
@@ -61,6 +61,11 @@ fn with_number(nodes: &[Node], id: usize, function: Binary, number: f64) -> Opti
     }
 }
 
-fn is_number(nodes: &[Node], id: usize, number: f64) -> bool {
-    nodes[id].constant().is_some_and(|data| data.singles().iter().all(|&value| value == number as f32))
+/// Whether step `id` is a constant whose values are all `number`.
+pub(super) fn is_number(nodes: &[Node], id: usize, number: f64) -> bool {
+    match nodes[id].constant() {
+        Some(Data::F32(values)) => values.iter().all(|&value| value == number as f32),
+        Some(Data::F64(values)) => values.iter().all(|&value| value == number),
+        _ => false,
+    }
 }

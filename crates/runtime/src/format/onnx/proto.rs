@@ -5,8 +5,9 @@ use super::wire::{self, Field, each_field};
 use crate::Result;
 use crate::error::bail;
 
-/// The most nodes, weights, inputs or outputs in a graph.
+/// The most nodes, weights or inputs in a graph.
 const MAX_ITEMS: usize = 1 << 16;
+const MAX_GRAPH_OUTPUTS: usize = 1024;
 const MAX_ATTRIBUTES: usize = 64;
 /// The most axes of a tensor.
 pub(super) const MAX_RANK: usize = 16;
@@ -84,7 +85,7 @@ impl<'a> Model<'a> {
             1 => push_up_to(MAX_ITEMS, "nodes", &mut self.nodes, Node::parse(field.bytes()?)?),
             5 => push_up_to(MAX_ITEMS, "weights", &mut self.initializers, Tensor::parse(field.bytes()?)?),
             11 => push_up_to(MAX_ITEMS, "inputs", &mut self.inputs, Port::parse(field.bytes()?)?),
-            12 => push_up_to(MAX_ITEMS, "outputs", &mut self.outputs, Port::parse(field.bytes()?)?),
+            12 => push_up_to(MAX_GRAPH_OUTPUTS, "outputs", &mut self.outputs, Port::parse(field.bytes()?)?),
             15 => bail!(Format, "sparse weights are not supported"),
             _ => Ok(()),
         }

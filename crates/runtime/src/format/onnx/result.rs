@@ -1,10 +1,10 @@
-//! Chooses the output that a model returns, and works out what it means.
+//! Chooses the output that a model returns, and finds the names of its classes.
 
 use super::builder::{Builder, Value};
+use super::meaning;
 use crate::error::{bail, error};
-use crate::graph::Activation;
 use crate::limits::MAX_OUTPUTS;
-use crate::typed::{Kind, Node, Op, Unary};
+use crate::typed::{Kind, Node, Op};
 use crate::{Labels, Meaning, Options, Result};
 
 pub(super) struct Chosen {
@@ -18,14 +18,16 @@ pub(super) struct Chosen {
 struct Label {
     /// The step that computes the scores.
     scores: usize,
-    classes: Option<Labels>,
+    /// The step that lists the classes.
+    classes: Option<usize>,
 }
 
 pub(super) fn choose(builder: &Builder, outputs: &[(&str, Value)], options: &Options) -> Result<Chosen> {
     let names = outputs.iter().map(|output| output.0).collect::<Vec<_>>().join(", ");
     let mut found = outputs.iter().filter_map(|output| label(builder, output.1.id));
     let label = found.next().filter(|_| found.next().is_none());
-    let mut others = outputs.iter().filter(|output| self::label(builder, output.1.id).is_none());
+    let is_result = |value: &Value| builder.data(value).is_none() && self::label(builder, value.id).is_none();
+    let mut others = outputs.iter().filter(|output| is_result(&output.1));
     let width = |id: usize| builder.nodes[id].width;
     let id = match (&options.result, &label, (others.next(), others.next())) {
         (Some(name), ..) => {
@@ -44,12 +46,8 @@ pub(super) fn choose(builder: &Builder, outputs: &[(&str, Value)], options: &Opt
     }
     let nodes = &builder.nodes;
     let label = label.filter(|label| width(label.scores) == width(id) && depends(nodes, id, label.scores));
-    let labels = builder.labels.get(&id).cloned().or(label.and_then(|label| label.classes));
-    let meaning = match builder.meanings.get(&id) {
-        Some(&meaning) if meaning != Meaning::Values || labels.is_none() => meaning,
-        _ if builder.labels.contains_key(&id) && !is_linear(nodes, id) => Meaning::Probabilities,
-        _ => meaning_of(nodes, id, labels.is_some()),
-    };
+    let labels = builder.labels.get(&id).cloned().or_else(|| builder.labels_in(label?.classes?));
+    let meaning = meaning::of(builder, id, labels.is_some());
     let classes = width(id).max(2);
     let labels = match &options.labels {
         None => labels.filter(|_| width(id) > 1),
@@ -67,7 +65,7 @@ fn checked(builder: &Builder, (name, value): &(&str, Value)) -> Result<usize> {
             "the output '{name}' is text, but a result is numbers; predict_label gives a classifier's label"
         );
     }
-    if builder.batch.is_some_and(|rows| rows > 1) && value.shape.first() != Some(&1) {
+    if builder.has_fixed_rows() && value.row_axis != Some(0) {
         bail!(
             Format,
             "the output '{name}' does not have one row for each input row; export with a dynamic batch"
@@ -78,8 +76,11 @@ fn checked(builder: &Builder, (name, value): &(&str, Value)) -> Result<usize> {
 
 fn label(builder: &Builder, id: usize) -> Option<Label> {
     let nodes = &builder.nodes;
+    if nodes[id].kind.is_float() {
+        return None;
+    }
     let uncast = |mut id: usize| {
-        while matches!(nodes[id].op, Op::Cast | Op::Wrap { .. }) && nodes[id].kind == Kind::Int {
+        while matches!(nodes[id].op, Op::Cast | Op::Wrap { .. }) && nodes[id].kind != Kind::Bool {
             id = nodes[id].inputs[0];
         }
         &nodes[id]
@@ -89,12 +90,9 @@ fn label(builder: &Builder, id: usize) -> Option<Label> {
         other => (other, None),
     };
     let Node { op: Op::ArgMax { run }, width: 1, inputs, .. } = winner else { return None };
-    let classes = match classes {
-        Some(table) if nodes[table].width == *run => Some(builder.labels_in(table)?),
-        Some(_) => return None,
-        None => None,
-    };
-    Some(Label { scores: inputs[0], classes })
+    let lists_classes =
+        |table: &Node| table.width == *run && table.constant().is_some() && !table.kind.is_float();
+    classes.is_none_or(|table| lists_classes(&nodes[table])).then_some(Label { scores: inputs[0], classes })
 }
 
 /// Whether step `id` is `source` or is computed from it.
@@ -105,29 +103,4 @@ fn depends(nodes: &[Node], id: usize, source: usize) -> bool {
         reached[later] = nodes[later].inputs.iter().any(|&input| reached[input]);
     }
     reached[id]
-}
-
-/// Whether step `id` is a matrix product, with or without a bias.
-fn is_linear(nodes: &[Node], id: usize) -> bool {
-    let is_product = |id: usize| matches!(nodes[id].op, Op::Linear(_) | Op::MatMul { .. });
-    is_product(id)
-        || matches!(nodes[id].op, Op::Binary(super::algebra::ADD))
-            && nodes[id].inputs.iter().any(|&id| is_product(id))
-}
-
-/// By the last function, as for a safetensors model.
-fn meaning_of(nodes: &[Node], id: usize, has_labels: bool) -> Meaning {
-    let width = nodes[id].width;
-    match nodes[id].op {
-        Op::Unary(Unary::Activation(Activation::Sigmoid)) if width == 1 || has_labels => {
-            Meaning::Probabilities
-        }
-        _ if width == 1 => Meaning::Values,
-        Op::Softmax { log: false, run } if run == width => Meaning::Probabilities,
-        Op::Softmax { .. } | Op::Unary(Unary::Activation(Activation::Sigmoid)) => Meaning::Scores,
-        // A classifier that ends in a division is normalising its scores.
-        Op::Binary(super::algebra::DIV) if has_labels => Meaning::Probabilities,
-        _ if has_labels || is_linear(nodes, id) => Meaning::Scores,
-        _ => Meaning::Values,
-    }
 }

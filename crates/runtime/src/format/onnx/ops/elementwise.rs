@@ -3,7 +3,7 @@
 use super::{Builder, Call, Lower, Value};
 use crate::Result;
 use crate::error::bail;
-use crate::format::onnx::algebra::{ADD, DIV, MUL, SUB};
+use crate::format::onnx::algebra::{ADD, DIV, MUL, SUB, check_float};
 use crate::format::onnx::tensor::Element;
 use crate::graph::Activation;
 use crate::typed::{Binary, Kind, Op, Unary};
@@ -35,6 +35,7 @@ pub(super) fn find(operator: &str) -> Option<Lower> {
         "Erf" => |b, c| b.unary(Unary::Erf, c.at(0)?),
         "Floor" => |b, c| b.unary(Unary::Floor, c.at(0)?),
         "IsNaN" => |b, c| b.unary(Unary::IsNan, c.at(0)?),
+        "IsInf" => is_infinite,
         "Log" => |b, c| b.unary(Unary::Log, c.at(0)?),
         "Round" => |b, c| b.unary(Unary::Round, c.at(0)?),
         "Sign" => |b, c| b.unary(Unary::Sign, c.at(0)?),
@@ -98,8 +99,21 @@ pub(super) fn abs(b: &mut Builder, x: &Value) -> Result<Value> {
     b.binary(Binary::Max, x, &negated)
 }
 
+fn is_infinite(b: &mut Builder, c: &mut Call) -> Result<Value> {
+    check_float(c.at(0)?)?;
+    // Nothing equals NaN.
+    let [above, below] =
+        [("detect_positive", f64::INFINITY), ("detect_negative", f64::NEG_INFINITY)].map(|(name, end)| {
+            b.with_number(Binary::Equal, c.at(0)?, if c.node.flag(name, true)? { end } else { f64::NAN })
+        });
+    b.binary(Binary::Max, &above?, &below?)
+}
+
 fn pow(b: &mut Builder, c: &mut Call) -> Result<Value> {
     let (base, exponent) = (c.at(0)?, c.at(1)?);
+    if exponent.shape.is_empty() && b.data(exponent).is_some_and(|data| *data.floats() == [2.0]) {
+        return b.binary(MUL, base, base);
+    }
     let kind = if base.kind.is_float() || base.kind == exponent.kind { base.kind } else { Kind::F64 };
     let (wide, exponent) = (b.cast(base, kind)?, b.cast(exponent, kind)?);
     let power = b.binary(Binary::Pow, &wide, &exponent)?;

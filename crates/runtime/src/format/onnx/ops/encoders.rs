@@ -4,7 +4,7 @@ use super::{Builder, Call, Lower, Value, features, reduce};
 use crate::Result;
 use crate::error::bail;
 use crate::format::onnx::algebra::{DIV, MUL, SUB};
-use crate::typed::{Binary, Data, Kind, Op, Unary};
+use crate::typed::{Binary, Data, Kind, Op, Positions, Unary};
 
 pub(super) fn find(operator: &str) -> Option<Lower> {
     Some(match operator {
@@ -97,7 +97,7 @@ fn positions(b: &mut Builder, x: &Value, keys: &Value, must_be_known: bool) -> R
     let (Some(data), true) = (b.data(keys), keys.kind == x.kind) else {
         bail!(Format, "its categories are {:?}, but its operand is {:?}", keys.kind, x.kind);
     };
-    let positions = data.keys().iter().enumerate().rev().map(|(at, &key)| (key, at as i64)).collect();
+    let positions = Positions::new(&data.keys());
     let absent = (!must_be_known).then_some(keys.len() as i64);
     b.push(Op::Find { positions, absent }, &[x], Kind::Int, x.shape.clone())
 }
@@ -107,9 +107,8 @@ fn one_hot(b: &mut Builder, c: &mut Call) -> Result<Value> {
         x if x.kind == Kind::Text => (x.clone(), b.texts(&c.node.texts("cats_strings")?)?),
         x => (b.cast(x, Kind::Int)?, b.vector(Kind::Int, Data::I64(c.node.ints("cats_int64s")?))?),
     };
-    let (found, count) = (positions(b, &x, &categories, !c.node.flag("zeros", true)?)?, categories.len());
-    let flags = b.push(Op::OneHot { count }, &[&found], Kind::F32, [&x.shape[..], &[count]].concat())?;
-    Ok(Value { row_axis: x.row_axis, ..flags })
+    let found = positions(b, &x, &categories, !c.node.flag("zeros", true)?)?;
+    b.one_hot(&found, categories.len())
 }
 
 /// The `keys` or the `values` of a LabelEncoder, whichever type they have.

@@ -1,11 +1,11 @@
-//! The layers of networks: matrix products, normalisation and softmax.
+//! The layers of networks: matrix products, normalisation, one-hot encoding and softmax.
 
-use super::{Builder, Call, Lower, Value};
+use super::{Builder, Call, Lower, Value, lengths};
 use crate::Result;
 use crate::error::bail;
 use crate::format::onnx::algebra::{ADD, DIV, MUL, SUB};
 use crate::graph::Activation;
-use crate::typed::Op;
+use crate::typed::{Binary, Kind, Op};
 
 pub(super) fn find(operator: &str) -> Option<Lower> {
     Some(match operator {
@@ -13,6 +13,9 @@ pub(super) fn find(operator: &str) -> Option<Lower> {
         "Gemm" => gemm,
         "BatchNormalization" => batch_norm,
         "LayerNormalization" => layer_norm,
+        "InstanceNormalization" => instance_norm,
+        "RMSNormalization" => rms_norm,
+        "OneHot" => one_hot,
         "Softmax" => |b, c| softmax(b, c, false),
         "LogSoftmax" => |b, c| softmax(b, c, true),
         "Dropout" => |b, c| match c.optional(2) {
@@ -36,16 +39,20 @@ fn gemm(b: &mut Builder, c: &mut Call) -> Result<Value> {
     b.binary(ADD, &product, &bias)
 }
 
+/// `weights`, one for each channel of `x`, in a shape that broadcasts to that of `x`.
+fn by_channel(weights: &Value, x: &Value) -> Result<Value> {
+    let [_, channels, inner @ ..] = &x.shape[..] else {
+        bail!(Format, "the shape {:?} has no axis of channels", x.shape);
+    };
+    weights.with_shape([vec![*channels], vec![1; inner.len()]].concat())
+}
+
 fn batch_norm(b: &mut Builder, c: &mut Call) -> Result<Value> {
     if c.node.flag("training_mode", false)? || c.node.outputs.len() > 1 {
         return Err(in_training());
     }
     let x = c.at(0)?;
-    let [_, channels, inner @ ..] = &x.shape[..] else {
-        bail!(Format, "the shape {:?} has no axis of channels", x.shape);
-    };
-    let shape = [vec![*channels], vec![1; inner.len()]].concat();
-    let [scale, shift, mean, variance] = [1, 2, 3, 4].map(|at| c.at(at)?.with_shape(shape.clone()));
+    let [scale, shift, mean, variance] = [1, 2, 3, 4].map(|at| by_channel(c.at(at)?, x));
     let variance = b.with_number(ADD, &variance?, c.node.float("epsilon", 1e-5)?.into())?;
     let deviation = b.activate(Activation::Sqrt, &variance)?;
     let steps = [(SUB, mean?), (DIV, deviation), (MUL, scale?), (ADD, shift?)];
@@ -58,6 +65,36 @@ fn layer_norm(b: &mut Builder, c: &mut Call) -> Result<Value> {
     let normal = b.along(x, &axes, &|run| Op::LayerNorm { epsilon, run })?;
     let scaled = b.binary(MUL, &normal, c.at(1)?)?;
     c.optional(2).map_or(Ok(scaled.clone()), |shift| b.binary(ADD, &scaled, shift))
+}
+
+fn instance_norm(b: &mut Builder, c: &mut Call) -> Result<Value> {
+    let (x, epsilon) = (c.at(0)?, c.node.float("epsilon", 1e-5)?);
+    let (scale, shift) = (by_channel(c.at(1)?, x)?, by_channel(c.at(2)?, x)?);
+    let normal = b.along(x, &Vec::from_iter(2..x.shape.len()), &|run| Op::LayerNorm { epsilon, run })?;
+    b.binary(MUL, &normal, &scale).and_then(|scaled| b.binary(ADD, &scaled, &shift))
+}
+
+fn rms_norm(b: &mut Builder, c: &mut Call) -> Result<Value> {
+    let x = c.at(0)?;
+    let squares = b.binary(MUL, x, x)?;
+    let mean = super::reduce::mean(b, &squares, &Vec::from_iter(c.axis(-1)?..x.shape.len()))?;
+    let mean = b.with_number(ADD, &mean, c.node.float("epsilon", 1e-5)?.into())?;
+    let root = b.activate(Activation::Sqrt, &mean)?;
+    b.binary(DIV, x, &root).and_then(|normal| b.binary(MUL, &normal, c.at(1)?))
+}
+
+fn one_hot(b: &mut Builder, c: &mut Call) -> Result<Value> {
+    let (x, values) = (b.cast(c.at(0)?, Kind::Int)?, c.at(2)?);
+    let is_last = [-1, x.shape.len() as i64].contains(&c.node.int("axis", -1)?);
+    let (&[count], true, [2]) = (&lengths(&b.known_ints(c.at(1)?)?)?[..], is_last, &values.shape[..]) else {
+        bail!(Format, "it is supported only along the last axis, with one depth and two values");
+    };
+    // A negative index counts from the end.
+    let is_negative = b.with_number(Binary::Less, &x, 0.0)?;
+    let from_end = b.with_number(ADD, &x, count as f64)?;
+    let positions = b.choose(&is_negative, &from_end, &x)?;
+    let flags = b.one_hot(&positions, count)?;
+    b.cast(&flags, Kind::Int).and_then(|flags| b.gather(values, 0, &flags))
 }
 
 fn softmax(b: &mut Builder, c: &Call, log: bool) -> Result<Value> {

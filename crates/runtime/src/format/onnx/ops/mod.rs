@@ -1,11 +1,13 @@
 //! The operators, each as a function that writes its steps.
 
+mod constants;
 mod elementwise;
 mod encoders;
 mod layers;
 mod linear_models;
 mod reduce;
 mod shape;
+mod slices;
 mod trees;
 
 use super::builder::{Builder, Value};
@@ -19,7 +21,9 @@ pub(super) type Lower = fn(&mut Builder, &mut Call) -> Result<Value>;
 
 pub(super) fn find(node: &Node) -> Option<Lower> {
     let tables: &[fn(&str) -> Option<Lower>] = match node.domain {
-        "" | "ai.onnx" => &[elementwise::find, layers::find, reduce::find, shape::find],
+        "" | "ai.onnx" => {
+            &[constants::find, elementwise::find, layers::find, reduce::find, shape::find, slices::find]
+        }
         "ai.onnx.ml" => &[encoders::find, linear_models::find, trees::find],
         _ => &[],
     };
@@ -75,4 +79,8 @@ fn features(x: &Value) -> Result<Value> {
         [width] => x.with_shape(vec![1, width]),
         _ => bail!(Format, "it takes rows of features, not the shape {:?}", x.shape),
     }
+}
+
+fn lengths(list: &[i64]) -> Result<Vec<usize>> {
+    list.iter().map(|&n| usize::try_from(n).map_err(|_| error!(Format, "{n} is not a length"))).collect()
 }

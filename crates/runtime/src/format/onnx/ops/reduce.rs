@@ -41,7 +41,7 @@ fn finish(c: &Call, reduced: Value, axes: &[usize]) -> Result<Value> {
     Ok(if c.node.flag("keepdims", true)? { reduced } else { super::shape::without_axes(&reduced, axes) })
 }
 
-fn mean(b: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
+pub(super) fn mean(b: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
     let sum = b.fold(ADD, x, axes)?;
     b.with_number(DIV, &sum, axes.iter().map(|&axis| x.shape[axis] as f64).product())
 }
