@@ -34,6 +34,15 @@ impl Precision {
         if value < threshold || inclusive && value == threshold { key } else { key - 1 }
     }
 
+    /// The value of a key or a bound. The bound below all keys has the lowest value.
+    pub(crate) fn value(self, key: i64) -> f64 {
+        let value = match self {
+            Self::F32 => f32::from_bits((key ^ ((key >> 31) & i64::from(i32::MAX))) as u32).into(),
+            Self::F64 => f64::from_bits((key ^ ((key >> 63) & i64::MAX)) as u64),
+        };
+        if value.is_nan() { f64::NEG_INFINITY } else { value }
+    }
+
     /// The key of the value that equals `number`, if there is one.
     pub(super) fn exact(self, number: f64) -> Option<i64> {
         let (key, value) = self.nearest(number);

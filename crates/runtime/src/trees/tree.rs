@@ -33,6 +33,7 @@ pub(crate) struct Split {
     pub children: [Child; 2],
 }
 
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Rule {
     AtMost(i64),
     /// In ascending order.
@@ -118,6 +119,14 @@ impl Rule {
                 Self::OneOf(keys.into())
             }
         })
+    }
+
+    /// Its bound, or its members.
+    pub fn keys(&self) -> &[i64] {
+        match self {
+            Self::AtMost(bound) => std::slice::from_ref(bound),
+            Self::OneOf(members) => members,
+        }
     }
 
     /// Bounds such that two keys with none between them go the same way.

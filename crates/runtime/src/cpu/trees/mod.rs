@@ -1,7 +1,10 @@
 //! The kernels that find the leaves that rows reach, and combine them.
 
-mod bytes;
 mod columns;
+mod descent;
+mod keys;
+mod mask;
+mod questions;
 mod ranks;
 mod scores;
 mod traversal;
@@ -14,9 +17,11 @@ use super::isa::Isa;
 use crate::trees::tree::{Shape, Tree};
 use crate::trees::{Column, Kernel};
 
-/// The working memory that a tile may take, unless one row needs more.
-const TILE_BYTES: usize = 1 << 20;
-const MAX_TILE_ROWS: usize = 2048;
+/// The working memory of a tile that stays in the cache.
+const TILE_BYTES: usize = 1 << 19;
+/// What it may take to fill one block of rows, unless a single row needs more.
+const MAX_TILE_BYTES: usize = 1 << 24;
+const MAX_TILE_ROWS: usize = 4096;
 
 /// The trees of a forest, each prepared for one kernel.
 pub(crate) struct Kernels {
@@ -31,10 +36,11 @@ impl Kernels {
     pub fn new(cpu: Cpu, shape: Shape, trees: Vec<Tree>, preferred: Option<Kernel>) -> Self {
         let mut used = vec![false; shape.features];
         trees.iter().flat_map(|tree| &tree.splits).for_each(|split| used[split.feature as usize] = true);
-        // Even the largest tree that the column kernel can run is faster there.
         let (small, rest) = match preferred {
             Some(Kernel::Traversal) => (Vec::new(), trees),
-            Some(Kernel::Columns) | None => columns::select(trees),
+            Some(Kernel::Columns) | None => {
+                trees.into_iter().partition(|tree| tree.leaves() <= descent::MAX_LEAVES)
+            }
         };
         let (columns, traversal) = (Columns::new(shape, small), Traversal::new(shape, rest));
         Self { isa: cpu.isa, shape, used, columns, traversal }
@@ -45,11 +51,11 @@ impl Kernels {
         let rows = output.len() / self.shape.outputs;
         let tile = self.tile_rows().min(rows).max(1);
         let mut scores = Scores::new(self.shape, tile);
-        let (mut bytes, mut walk) = (self.columns.scratch(), self.traversal.scratch(tile));
+        let (mut masks, mut walk) = (self.columns.scratch(), self.traversal.scratch(tile));
         for (first, output) in (0..rows).step_by(tile).zip(output.chunks_mut(tile * self.shape.outputs)) {
             let rows = first..rows.min(first + tile);
             scores.clear();
-            self.columns.run(self.isa, columns, rows.clone(), &mut bytes, &mut scores);
+            self.columns.run(self.isa, columns, rows.clone(), &mut masks, &mut scores);
             self.traversal.run(self.isa, columns, rows, &mut walk, &mut scores);
             scores.write_rows(output);
         }
@@ -75,7 +81,8 @@ impl Kernels {
     }
 
     pub fn tile_rows(&self) -> usize {
-        1 << (TILE_BYTES / self.bytes_per_row()).clamp(1, MAX_TILE_ROWS).ilog2()
+        let fewest = (MAX_TILE_BYTES / self.bytes_per_row()).clamp(1, mask::ROWS);
+        1 << (TILE_BYTES / self.bytes_per_row()).clamp(fewest, MAX_TILE_ROWS).ilog2()
     }
 
     pub fn work_per_row(&self) -> usize {

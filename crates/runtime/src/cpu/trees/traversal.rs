@@ -1,119 +1,68 @@
 //! Follows each row from a tree's root to its leaf.
 //!
-//! All the rows of a tile take one step, and those that have not reached a leaf take the next. Nothing branches on
-//! a row's values, and the rows' cache misses overlap.
+//! Several rows step down side by side, so that their loads overlap, until none of them moves: a leaf leads to
+//! itself. A comparison does not branch, and nothing is stored on the way.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
+use std::ptr;
 
-use pulp::{Simd, WithSimd};
-
-use super::ranks::{Bounds, MISSING, map, read_keys};
+use super::keys::{Keys, LANES, MISSING_AS, ReadKeys, Slot};
 use super::scores::Scores;
-use crate::cpu::isa::Isa;
-use crate::trees::tree::{Child, Rule, Shape, Split, Tree};
-use crate::trees::{Column, Precision};
+use crate::cpu::isa::{Isa, prefetch};
+use crate::trees::Column;
+use crate::trees::tree::{Child, Rule, Shape, Tree};
 
-/// Marks a child as the number of a leaf.
-const LEAF: u32 = 1 << 31;
-/// Marks a step's `bound` as the position of a set.
-const SET: u32 = 1 << 31;
-/// What stands for a missing value where it goes left, and where it goes right.
-const MISSING_AS: [i32; 2] = [i32::MIN, i32::MAX];
+/// In place of the number of a leaf, marks a step whose `bound` is the position of a set.
+const SET: u32 = u32::MAX;
+/// With up to this many slots, a tree reads most of them, so those of the next rows are fetched ahead.
+const FETCHED_SLOTS: usize = 128;
 /// The multiply-adds that take as long as one step.
 const STEP_WORK: usize = 64;
 
 pub(super) struct Traversal {
-    precision: Precision,
-    features: BTreeMap<u32, Feature>,
-    slots: usize,
+    keys: Keys,
     /// The keys that go left, in ascending order.
     sets: Vec<Box<[i32]>>,
     trees: Vec<Walk>,
     steps_per_row: usize,
 }
 
-/// A feature as 32-bit keys: those of f32 values themselves, or else ranks.
-struct Feature {
-    bounds: Option<Bounds>,
-    /// Its columns of keys, one for each of [`MISSING_AS`] that a split needs.
-    slots: [Option<u32>; 2],
-}
-
 struct Walk {
+    /// The nodes, level by level.
     steps: Box<[Step]>,
     has_sets: bool,
     values: Vec<f64>,
     output: Option<usize>,
 }
 
+/// Leads to `left`, or to the step after it if the key is above `bound`. In a leaf, no key is.
 #[derive(Clone, Copy)]
 #[repr(align(16))]
 struct Step {
-    slot: u32,
+    /// The position of the first lane's key.
+    key: u32,
     bound: i32,
-    children: [u32; 2],
+    left: u32,
+    leaf: u32,
 }
 
 pub(super) struct Scratch {
-    wide: Vec<i64>,
-    /// Slot after slot.
-    keys: Vec<i32>,
-    /// Where each row is: at a step, and in the end at a leaf.
-    places: Vec<u32>,
-    /// The rows that are still at a step.
-    active: Vec<u32>,
+    slots: Vec<Slot>,
+    /// One feature while the keys are read, and then the leaves of one tree.
+    column: Vec<[u32; LANES]>,
 }
 
 impl Traversal {
     pub fn new(shape: Shape, trees: Vec<Tree>) -> Self {
-        let mut bounds = BTreeMap::<u32, Vec<i64>>::new();
-        let ranked = shape.precision == Precision::F64;
-        for split in trees.iter().flat_map(|tree| &tree.splits) {
-            bounds.entry(split.feature).or_default().extend(split.rule.bounds().filter(|_| ranked));
-        }
-        let feature = |bounds| Feature { bounds: ranked.then(|| Bounds::new(bounds)), slots: [None; 2] };
-        let mut this = Self {
-            precision: shape.precision,
-            features: bounds.into_iter().map(|(index, bounds)| (index, feature(bounds))).collect(),
-            slots: 0,
-            sets: Vec::new(),
-            trees: Vec::with_capacity(trees.len()),
-            steps_per_row: trees.iter().map(|tree| tree.mean_depth() + 1).sum(),
-        };
-        for Tree { splits, values, output, .. } in trees {
-            let steps: Box<[Step]> = splits.iter().map(|split| this.step(split)).collect();
-            let has_sets = steps.iter().any(|step| step.slot & SET != 0);
-            this.trees.push(Walk { steps, has_sets, values, output });
-        }
-        this
-    }
-
-    fn step(&mut self, split: &Split) -> Step {
-        let feature = self.features.get_mut(&split.feature).expect("every split's feature was collected");
-        let slot = *feature.slots[usize::from(!split.missing_goes_left)].get_or_insert_with(|| {
-            self.slots += 1;
-            self.slots as u32 - 1
-        });
-        let narrow = |key: i64| feature.bounds.as_ref().map_or(key as i32, |bounds| bounds.rank(key) as i32);
-        let children = split.children.map(|child| match child {
-            Child::Split(index) => index,
-            Child::Leaf(number) => number | LEAF,
-        });
-        match &split.rule {
-            Rule::AtMost(bound) => Step { slot, bound: narrow(*bound), children },
-            Rule::OneOf(members) => {
-                let members = members.iter().map(|&key| narrow(key));
-                self.sets.push([MISSING_AS[0]].into_iter().chain(members).collect());
-                Step { slot: slot | SET, bound: self.sets.len() as i32 - 1, children }
-            }
-        }
+        let steps_per_row = trees.iter().map(|tree| tree.mean_depth() + 1).sum();
+        let (keys, mut sets) = (Keys::new(shape.precision, &trees), Vec::new());
+        let trees = trees.into_iter().map(|tree| Walk::new(tree, &keys, &mut sets)).collect();
+        Self { keys, sets, trees, steps_per_row }
     }
 
     pub fn scratch(&self, rows: usize) -> Scratch {
-        let rows = if self.trees.is_empty() { 0 } else { rows };
-        let (places, active) = (vec![0; rows], vec![0; rows]);
-        Scratch { wide: vec![0; rows], keys: vec![0; rows * self.slots], places, active }
+        let groups = if self.trees.is_empty() { 0 } else { rows.div_ceil(LANES) };
+        Scratch { slots: vec![[0; LANES]; groups * self.keys.slots()], column: vec![[0; LANES]; groups] }
     }
 
     /// Adds the leaves of `rows`, which `scratch` has room for, to `scores`.
@@ -125,44 +74,59 @@ impl Traversal {
         scratch: &mut Scratch,
         scores: &mut Scores,
     ) {
-        let count = rows.len();
-        if !self.trees.is_empty() {
-            isa.run(ReadKeys { traversal: self, columns, rows, scratch });
+        if self.trees.is_empty() {
+            return;
         }
+        let count = rows.len();
+        let (slots, column) = (&mut scratch.slots[..], &mut scratch.column[..count.div_ceil(LANES)]);
+        isa.run(ReadKeys { keys: &self.keys, columns, rows, column, slots });
         for tree in &self.trees {
-            let (places, active) = (&mut scratch.places[..count], &mut scratch.active[..count]);
-            if tree.has_sets {
-                self.walk::<true>(&tree.steps, &scratch.keys, places, active);
-            } else {
-                self.walk::<false>(&tree.steps, &scratch.keys, places, active);
+            // Unless the rows are too few to visit most of it, it is faster to fetch the tree in order.
+            if tree.steps.len() <= count * LANES {
+                tree.steps.iter().step_by(4).for_each(|step| prefetch(step));
             }
-            scores.add(0, places, &tree.values, tree.output);
+            if tree.has_sets {
+                self.walk::<true>(&tree.steps, slots, column);
+            } else {
+                self.walk::<false>(&tree.steps, slots, column);
+            }
+            scores.add(0, &column.as_flattened()[..count], &tree.values, tree.output);
         }
     }
 
-    /// Leaves the number of each row's leaf in `places`.
-    fn walk<const SETS: bool>(&self, steps: &[Step], keys: &[i32], places: &mut [u32], active: &mut [u32]) {
-        let rows = places.len();
-        places.fill(0);
-        active.iter_mut().zip(0..).for_each(|(active, row)| *active = row);
-        let mut walking = if steps.is_empty() { 0 } else { rows };
-        while walking > 0 {
-            let mut kept = 0;
-            for position in 0..walking {
-                let row = active[position] as usize;
-                let step = &steps[places[row] as usize];
-                let key = keys[(step.slot & !SET) as usize * rows + row];
-                let goes_right = if SETS && step.slot & SET != 0 {
-                    self.sets[step.bound as usize].binary_search(&key).is_err()
-                } else {
-                    key > step.bound
-                };
-                let child = step.children[usize::from(goes_right)];
-                places[row] = child & !LEAF;
-                active[kept] = row as u32;
-                kept += usize::from(child & LEAF == 0);
+    #[inline(never)]
+    fn walk<const SETS: bool>(&self, steps: &[Step], slots: &[Slot], leaves: &mut [[u32; LANES]]) {
+        for (slots, leaves) in slots.chunks_exact(self.keys.slots()).zip(leaves) {
+            let keys = slots.as_flattened();
+            if slots.len() <= FETCHED_SLOTS {
+                slots
+                    .iter()
+                    .step_by(2)
+                    .for_each(|slot| prefetch(ptr::from_ref(slot).wrapping_add(slots.len())));
             }
-            walking = kept;
+            let (mut places, mut progress) = ([0; LANES], 0);
+            loop {
+                for (lane, place) in places.iter_mut().enumerate() {
+                    // SAFETY: `Walk::new` gives every tree a root and every split both its children, and a leaf
+                    // leads to itself. `key` is the start of one of the slots that `keys` holds.
+                    let (step, key) = unsafe {
+                        let step = steps.get_unchecked(*place);
+                        (step, *keys.get_unchecked(step.key as usize + lane))
+                    };
+                    let goes_right = if SETS && step.leaf == SET {
+                        self.sets[step.bound as usize].binary_search(&key).is_err()
+                    } else {
+                        key > step.bound
+                    };
+                    *place = step.left as usize + usize::from(goes_right);
+                }
+                // A child comes after its parent.
+                let before = std::mem::replace(&mut progress, places.iter().sum::<usize>());
+                if progress == before {
+                    break;
+                }
+            }
+            leaves.iter_mut().zip(places).for_each(|(leaf, place)| *leaf = steps[place].leaf);
         }
     }
 
@@ -173,14 +137,12 @@ impl Traversal {
     pub fn bytes(&self) -> usize {
         let trees = self.trees.iter().map(|tree| size_of_val(&*tree.steps) + size_of_val(&*tree.values));
         let sets = self.sets.iter().map(|set| size_of_val(set) + size_of_val(&**set));
-        let bounds = self.features.values().flat_map(|feature| &feature.bounds);
-        let bounds = bounds.map(|bounds| bounds.ranks() * size_of::<i64>());
-        size_of_val(&*self.trees) + trees.chain(sets).chain(bounds).sum::<usize>()
+        self.keys.bytes() + size_of_val(&*self.trees) + trees.chain(sets).sum::<usize>()
     }
 
     /// The size of the [`Scratch`] for one row.
     pub fn bytes_per_row(&self) -> usize {
-        if self.trees.is_empty() { 0 } else { size_of::<i64>() + (self.slots + 2) * size_of::<i32>() }
+        if self.trees.is_empty() { 0 } else { (self.keys.slots() + 1) * size_of::<i32>() }
     }
 
     pub fn work_per_row(&self) -> usize {
@@ -188,31 +150,34 @@ impl Traversal {
     }
 }
 
-struct ReadKeys<'a> {
-    traversal: &'a Traversal,
-    columns: &'a [Column<'a>],
-    rows: Range<usize>,
-    scratch: &'a mut Scratch,
-}
-
-impl WithSimd for ReadKeys<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn with_simd<S: Simd>(self, _: S) {
-        let Self { traversal, columns, rows, scratch } = self;
-        let wide = &mut scratch.wide[..rows.len()];
-        for (&index, feature) in &traversal.features {
-            read_keys(columns[index as usize].slice(rows.clone()), traversal.precision, wide);
-            if let Some(bounds) = &feature.bounds {
-                bounds.rank_all(wide);
-            }
-            for (slot, missing) in feature.slots.into_iter().zip(MISSING_AS) {
-                if let Some(slot) = slot {
-                    let keys = &mut scratch.keys[slot as usize * rows.len()..];
-                    map(wide, keys, |key| if key == MISSING { missing } else { key as i32 });
+impl Walk {
+    fn new(tree: Tree, keys: &Keys, sets: &mut Vec<Box<[i32]>>) -> Self {
+        let mut order = vec![if tree.splits.is_empty() { Child::Leaf(0) } else { Child::Split(0) }];
+        let (mut steps, sets_before) = (Vec::with_capacity(2 * tree.leaves() - 1), sets.len());
+        while let Some(&node) = order.get(steps.len()) {
+            let split = match node {
+                Child::Split(index) => &tree.splits[index as usize],
+                Child::Leaf(leaf) => {
+                    steps.push(Step { key: 0, bound: i32::MAX, left: steps.len() as u32, leaf });
+                    continue;
                 }
-            }
+            };
+            let (slot, mut tested) = keys.of_split(split);
+            let (bound, leaf) = match split.rule {
+                Rule::AtMost(_) => (tested.next().expect("a comparison has a bound"), 0),
+                Rule::OneOf(_) => {
+                    sets.push([MISSING_AS[0]].into_iter().chain(tested).collect());
+                    (sets.len() as i32 - 1, SET)
+                }
+            };
+            steps.push(Step { key: slot * LANES as u32, bound, left: order.len() as u32, leaf });
+            order.extend(split.children);
+        }
+        Self {
+            steps: steps.into(),
+            has_sets: sets.len() > sets_before,
+            values: tree.values,
+            output: tree.output,
         }
     }
 }

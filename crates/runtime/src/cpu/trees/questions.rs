@@ -1,0 +1,160 @@
+//! Answers each distinct question of a forest's splits once for a block, as the mask of the rows that go right.
+//!
+//! The rows are put into buckets by their rank among a feature's bounds. The answer to a comparison is then a
+//! running union of buckets, so it takes a few instructions for the whole block.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::ops::Range;
+
+use pulp::Simd;
+
+use super::mask::{self, Mask, ROWS};
+use super::ranks::Bounds;
+use crate::trees::tree::{Rule, Split, Tree};
+use crate::trees::{Column, Precision};
+
+pub(super) struct Questions {
+    /// Their answers follow each other in this order.
+    groups: Vec<Group>,
+    count: usize,
+}
+
+/// The comparisons of one feature, or its sets.
+struct Group {
+    feature: usize,
+    bounds: Bounds,
+    asked: Asked,
+}
+
+/// Questions in terms of ranks, each with whether a missing value goes right.
+enum Asked {
+    /// The highest rank that goes left, in descending order. Each bound's rank is there once or twice.
+    Comparisons(Vec<(u32, bool)>),
+    /// The ranks that go left.
+    Sets(Vec<(Box<[u32]>, bool)>),
+}
+
+pub(super) struct Scratch {
+    pub answers: Vec<Mask>,
+    /// The rows of each rank, and then those that are missing. They are all empty between groups.
+    buckets: Vec<Mask>,
+}
+
+impl Questions {
+    /// Also returns the position of the answer for each split, tree after tree.
+    pub fn new(precision: Precision, trees: &[Tree]) -> (Self, Vec<u32>) {
+        let mut splits = BTreeMap::<(u32, bool), Vec<(&Split, usize)>>::new();
+        let mut positions = vec![0; trees.iter().map(|tree| tree.splits.len()).sum()];
+        for (index, split) in trees.iter().flat_map(|tree| &tree.splits).enumerate() {
+            let is_set = matches!(split.rule, Rule::OneOf(_));
+            splits.entry((split.feature, is_set)).or_default().push((split, index));
+        }
+        let (mut groups, mut count) = (Vec::new(), 0);
+        for ((feature, is_set), mut splits) in splits {
+            splits.sort_unstable_by(|(a, _), (b, _)| question(b).cmp(&question(a)));
+            let mut distinct = Vec::new();
+            for same in splits.chunk_by(|(a, _), (b, _)| question(a) == question(b)) {
+                same.iter().for_each(|&(_, index)| positions[index] = (count + distinct.len()) as u32);
+                distinct.push(question(same[0].0));
+            }
+            count += distinct.len();
+            groups.push(Group::new(precision, feature as usize, is_set, &distinct));
+        }
+        (Self { groups, count }, positions)
+    }
+
+    pub fn scratch(&self) -> Scratch {
+        Scratch { answers: vec![Mask::NONE; self.count], buckets: vec![Mask::NONE; self.buckets()] }
+    }
+
+    /// Answers for `rows`, which are at most a block. The bits after them are arbitrary.
+    #[inline(always)]
+    pub fn answer<S: Simd>(&self, simd: S, features: &[Column], rows: Range<usize>, scratch: &mut Scratch) {
+        let (mut ranks, mut answers) = ([0; ROWS], &mut scratch.answers[..]);
+        let ranks = &mut ranks[..rows.len()];
+        for Group { feature, bounds, asked } in &self.groups {
+            let buckets = &mut scratch.buckets[..=bounds.missing() as usize];
+            bounds.rank_all(features[*feature].slice(rows.clone()), ranks);
+            mask::sort_rows(ranks, buckets);
+            let missing = mem::replace(&mut buckets[bounds.missing() as usize], Mask::NONE);
+            let own;
+            (own, answers) = answers.split_at_mut(asked.len());
+            match asked {
+                Asked::Comparisons(comparisons) => {
+                    let mut above = Mask::NONE;
+                    for (&(rank, missing_goes_right), answer) in comparisons.iter().zip(own) {
+                        above = above.or(simd, mem::replace(&mut buckets[rank as usize + 1], Mask::NONE));
+                        *answer = above.or(simd, missing.only_if(simd, missing_goes_right));
+                    }
+                    buckets[0] = Mask::NONE;
+                }
+                Asked::Sets(sets) => {
+                    for ((members, missing_goes_right), answer) in sets.iter().zip(own) {
+                        let mut left = missing.only_if(simd, !missing_goes_right);
+                        for &rank in members {
+                            left = left.or(simd, buckets[rank as usize]);
+                        }
+                        *answer = left.xor(simd, Mask::ALL);
+                    }
+                    buckets.fill(Mask::NONE);
+                }
+            }
+        }
+    }
+
+    /// The steps of all the searches for one row's ranks.
+    pub fn steps_per_row(&self) -> usize {
+        self.groups.iter().map(|group| group.bounds.steps() + 2).sum()
+    }
+
+    pub fn bytes(&self) -> usize {
+        let of_group = |group: &Group| {
+            let asked = match &group.asked {
+                Asked::Comparisons(comparisons) => size_of_val(&**comparisons),
+                Asked::Sets(sets) => sets.iter().map(|set| size_of_val(set) + size_of_val(&*set.0)).sum(),
+            };
+            size_of::<Group>() + group.bounds.bytes() + asked
+        };
+        self.groups.iter().map(of_group).sum()
+    }
+
+    pub fn scratch_bytes(&self) -> usize {
+        (self.count + self.buckets()) * size_of::<Mask>()
+    }
+
+    fn buckets(&self) -> usize {
+        self.groups.iter().map(|group| group.bounds.missing() as usize + 1).max().unwrap_or(0)
+    }
+}
+
+/// What a split asks of its feature, and whether a missing value goes right.
+fn question(split: &Split) -> (&Rule, bool) {
+    (&split.rule, !split.missing_goes_left)
+}
+
+impl Asked {
+    fn len(&self) -> usize {
+        match self {
+            Self::Comparisons(comparisons) => comparisons.len(),
+            Self::Sets(sets) => sets.len(),
+        }
+    }
+}
+
+impl Group {
+    /// `questions` are distinct, in descending order.
+    fn new(precision: Precision, feature: usize, is_set: bool, questions: &[(&Rule, bool)]) -> Self {
+        let bounds = Bounds::new(precision, questions.iter().flat_map(|(rule, _)| rule.bounds()).collect());
+        let rank = |&key: &i64| bounds.rank(key);
+        let ranks = questions.iter().map(|&(rule, missing)| (rule.keys().iter().map(rank), missing));
+        let asked = if is_set {
+            Asked::Sets(ranks.map(|(ranks, missing)| (ranks.collect(), missing)).collect())
+        } else {
+            Asked::Comparisons(
+                ranks.flat_map(|(ranks, missing)| ranks.map(move |it| (it, missing))).collect(),
+            )
+        };
+        Self { feature, bounds, asked }
+    }
+}
