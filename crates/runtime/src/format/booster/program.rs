@@ -9,10 +9,13 @@ use crate::program::Program;
 use crate::trees::{Column, Forest, Precision};
 use crate::{Result, ValueType, Values};
 
+/// The most memory for the columns of a tile that are computed from its inputs.
+const COMPUTED_BYTES: usize = 1 << 24;
+
 pub(in crate::format) struct Booster {
     pub features: Vec<Feature>,
     pub precision: Precision,
-    /// A value of the f32 features that stands for a missing one.
+    /// A value of the f32 features, or a category's code, that stands for a missing one.
     pub missing: Option<f32>,
     /// Its columns are as [`Reading::column`] numbers them.
     pub forest: Forest,
@@ -68,8 +71,16 @@ impl Booster {
     fn read(&self, feature: &Feature, values: Values, numbers: &mut Vec<f64>) -> Result<()> {
         match (&feature.categories, values) {
             (Some(categories), _) => {
+                let start = numbers.len();
                 let encoded = categories.encode(values, numbers);
                 encoded.map_err(|error| error.about(format_args!("feature '{}'", feature.name)))?;
+                // XGBoost looks for the missing number among the codes, too.
+                if let Some(missing) = self.missing.map(f64::from) {
+                    numbers[start..]
+                        .iter_mut()
+                        .filter(|code| **code == missing)
+                        .for_each(|code| *code = f64::NAN);
+                }
             }
             (None, Values::F32(values)) => {
                 let number = |&value: &f32| if Some(value) == self.missing { f64::NAN } else { value.into() };
@@ -129,7 +140,8 @@ impl Program for Booster {
     }
 
     fn tile_rows(&self) -> usize {
-        self.forest.tile_rows()
+        let fitting = COMPUTED_BYTES / (self.computed().count().max(1) * size_of::<f64>());
+        self.forest.tile_rows().min(1 << fitting.max(1).ilog2())
     }
 
     fn work_per_row(&self) -> usize {

@@ -16,7 +16,7 @@ const LIBRARY: &str = "LightGBM";
 
 pub(super) fn recognises(start: &[u8]) -> bool {
     match text_start(start) {
-        [b't', b'r', b'e', b'e', b'\r' | b'\n', rest @ ..] => {
+        [b't', b'r', b'e', b'e', b' ' | b'\r' | b'\n', rest @ ..] => {
             rest.trim_ascii_start().starts_with(b"version=")
         }
         [b'{', ..] => contains(start, b"\"num_tree_per_iteration\""),
@@ -39,7 +39,8 @@ pub(super) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {
     let text = str::from_utf8(bytes).map_err(|cause| {
         error!(Format, "the file is cut short or is not UTF-8 after byte {}", cause.valid_up_to())
     })?;
-    let file = File::split(text)?;
+    let text = sections::with_line_feeds(text);
+    let file = File::split(&text)?;
 
     let mut unsupported = Vec::new();
     let version = file.header.required("version")?;

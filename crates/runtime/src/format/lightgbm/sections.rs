@@ -1,5 +1,6 @@
 //! The parts of a model file, which are lines of `key=value`.
 
+use std::borrow::Cow;
 use std::str::FromStr;
 
 use crate::Result;
@@ -7,7 +8,13 @@ use crate::error::{bail, error};
 use crate::format::booster::excerpt;
 
 const TREE: &str = "\nTree=";
+const END: &str = "\nend of trees";
 const PANDAS: &str = "\npandas_categorical:";
+
+/// `text` with a line feed wherever a line ends. A carriage return before one does no harm.
+pub(super) fn with_line_feeds(text: &str) -> Cow<'_, str> {
+    if text.contains('\n') { text.into() } else { text.replace('\r', "\n").into() }
+}
 
 pub(super) struct File<'a> {
     pub header: Section<'a>,
@@ -24,8 +31,11 @@ pub(super) struct Section<'a>(&'a str);
 impl<'a> File<'a> {
     pub fn split(text: &'a str) -> Result<Self> {
         let cut_short = || error!(Format, "the file is cut short; save or download it again");
-        let (model, tail) = text.split_once("\nend of trees").ok_or_else(cut_short)?;
+        let (model, tail) = text.split_once(END).ok_or_else(cut_short)?;
         let (header, trees) = model.split_at(model.find(TREE).unwrap_or(model.len()));
+        if tail.contains(END) {
+            bail!(Format, "the file holds more than one model; save each in a file of its own");
+        }
         // The categories come last, and the trees mean something else without them.
         let pandas_categorical = tail.rsplit_once(PANDAS).map(|(_, json)| json.trim());
         if pandas_categorical.is_none() {

@@ -4,6 +4,7 @@ use super::sections::Section;
 use crate::Result;
 use crate::error::bail;
 use crate::format::booster::Reading;
+use crate::limits::MAX_TREE_VALUES;
 use crate::trees::{Node, Test};
 
 /// The bits of `decision_type`. The two above them say what is missing.
@@ -74,6 +75,9 @@ fn category_sets(tree: Section) -> Result<Vec<Option<Vec<f64>>>> {
         bail!(Format, "'cat_boundaries' is not in ascending order");
     }
     let words: Vec<u32> = tree.list("cat_threshold", starts[count])?;
+    if words.iter().map(|word| word.count_ones() as usize).sum::<usize>() > MAX_TREE_VALUES {
+        bail!(Limit, "its sets hold more than the limit of {MAX_TREE_VALUES} categories");
+    }
     let members = |words: &[u32]| {
         let words = words.iter().enumerate().filter(|(_, word)| **word != 0);
         let of_word = |(index, &word): (usize, &u32)| {
