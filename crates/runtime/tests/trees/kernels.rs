@@ -1,0 +1,105 @@
+//! Both kernels, on every instruction set, against following each row down each tree.
+
+use datafusion_predict_runtime::ErrorKind::Input;
+use datafusion_predict_runtime::cpu::Cpu;
+use datafusion_predict_runtime::trees::{Aggregate, Column, ForestBuilder, Kernel, Node, Precision, Test};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+use crate::random::{self, FEATURES};
+use crate::support::assert_error;
+
+/// The most leaves of a tree that runs by columns.
+const COLUMN_LEAVES: usize = 256;
+
+fn check(rng: &mut StdRng, leaves: &[usize], rows: usize, shape: (usize, Precision, Aggregate)) {
+    let (outputs, precision, aggregate) = shape;
+    let trees: Vec<_> = leaves.iter().map(|&leaves| random::tree(rng, leaves, outputs)).collect();
+    let mut wide: Vec<_> = (0..FEATURES).map(|feature| random::column(rng, feature, rows)).collect();
+    let narrow: Vec<Vec<f32>> = wide.iter().map(|all| all.iter().map(|&it| it as f32).collect()).collect();
+    let is_narrow: [bool; FEATURES] = rng.random();
+    for feature in (0..FEATURES).filter(|&feature| is_narrow[feature]) {
+        wide[feature] = narrow[feature].iter().map(|&value| value.into()).collect();
+    }
+    let column = |at: usize| if is_narrow[at] { Column::F32(&narrow[at]) } else { Column::F64(&wide[at]) };
+    let (columns, expected) =
+        ((0..FEATURES).map(column).collect::<Vec<_>>(), random::scores(&trees, &wide, shape));
+
+    let small = leaves.iter().filter(|&&leaves| leaves <= COLUMN_LEAVES).count();
+    for cpu in Cpu::all() {
+        for (kernel, by_columns) in [(None, small), (Some(Kernel::Traversal), 0)] {
+            let mut builder = ForestBuilder::new(FEATURES, outputs, precision, aggregate).unwrap();
+            trees.iter().for_each(|tree| builder.add_tree(tree).unwrap());
+            let forest = builder.build_for(cpu, kernel);
+            assert_eq!(forest.trees_on(Kernel::Columns), by_columns);
+            assert_eq!(forest.trees_on(Kernel::Traversal), trees.len() - by_columns);
+
+            let mut scores = vec![f64::NAN; rows * outputs];
+            forest.run(&columns, &mut scores).unwrap();
+            let wrong = scores.iter().zip(&expected).position(|(score, expected)| score != expected);
+            assert_eq!(wrong, None, "{forest} on {}: {shape:?}, {rows} rows", cpu.instruction_set());
+        }
+    }
+}
+
+#[test]
+fn every_size_of_tree() {
+    let mut rng = StdRng::seed_from_u64(1);
+    for leaves in 1..=COLUMN_LEAVES + 2 {
+        let precision = [Precision::F32, Precision::F64][leaves % 2];
+        check(&mut rng, &[leaves, leaves, 1 + leaves / 3], 600, (1, precision, Aggregate::Sum));
+    }
+}
+
+#[test]
+fn any_number_of_rows() {
+    let mut rng = StdRng::seed_from_u64(2);
+    for rows in [0, 1, 7, 31, 32, 33, 255, 256, 257, 511, 513, 2047, 2048, 2049, 5000] {
+        for precision in [Precision::F32, Precision::F64] {
+            check(&mut rng, &[2, 64, 63, 9, 31, 256, 700, 12, 5], rows, (2, precision, Aggregate::Sum));
+        }
+    }
+}
+
+#[test]
+fn every_way_of_combining_leaves() {
+    let mut rng = StdRng::seed_from_u64(3);
+    for aggregate in [Aggregate::Sum, Aggregate::Average, Aggregate::Min, Aggregate::Max] {
+        for outputs in [1, 2, 3, 7] {
+            for trees in [1, 4, 60] {
+                let leaves: Vec<_> = (0..trees).map(|_| rng.random_range(1..400)).collect();
+                let precision = if rng.random() { Precision::F32 } else { Precision::F64 };
+                check(&mut rng, &leaves, 300, (outputs, precision, aggregate));
+            }
+        }
+    }
+}
+
+#[test]
+fn a_tree_may_be_deeper_than_the_stack() {
+    const DEPTH: usize = 200_000;
+    let level = |level: usize| {
+        let (test, yes, no) = (Test::AtMost(level as f64), 2 * level + 1, 2 * level + 2);
+        let leaf = Node::Leaf { output: 0, value: level as f64 };
+        [Node::Split { feature: 0, test, yes, no, missing_is_yes: false }, leaf]
+    };
+    let nodes: Vec<_> = (0..DEPTH).flat_map(level).chain([Node::Leaf { output: 0, value: -1.0 }]).collect();
+    let mut builder = ForestBuilder::new(1, 1, Precision::F64, Aggregate::Sum).unwrap();
+    builder.add_tree(&nodes).unwrap();
+    let mut scores = [0.0; 3];
+    builder.build().run(&[Column::F64(&[2.5, 199_999.0, f64::NAN])], &mut scores).unwrap();
+    assert_eq!(scores, [3.0, 199_999.0, -1.0]);
+}
+
+#[test]
+fn only_the_columns_that_are_used_must_fit() {
+    let split = Node::Split { feature: 1, test: Test::Below(0.0), yes: 1, no: 2, missing_is_yes: true };
+    let mut builder = ForestBuilder::new(2, 1, Precision::F32, Aggregate::Sum).unwrap();
+    builder.add_tree(&[split, Node::Leaves(vec![1.0]), Node::Leaves(vec![2.0])]).unwrap();
+    builder.set_base(&[0.5]).unwrap();
+    let (forest, mut scores) = (builder.build(), [0.0; 2]);
+    forest.run(&[Column::F32(&[]), Column::F32(&[-1.0, 0.0])], &mut scores).unwrap();
+    assert_eq!(scores, [1.5, 2.5]);
+    assert_error(forest.run(&[Column::F32(&[]); 2], &mut scores), Input, "feature 1 has 0 values for 2 rows");
+    assert_error(forest.run(&[], &mut scores), Input, "take 2 features");
+}

@@ -1,0 +1,110 @@
+//! Random forests and rows, and the plainest way of scoring them.
+
+use datafusion_predict_runtime::trees::{Aggregate, Node, Precision, Test};
+use rand::Rng;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+
+pub const FEATURES: usize = 5;
+const EXTREMES: [f64; 11] =
+    [0.0, -0.0, 5e-324, -1e-45, 3e38, -1e39, f64::MAX, f64::MIN, f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
+
+/// Each feature is spread in its own way: evenly, over a few codes, over many magnitudes, in a tight cluster, and
+/// up to the ends of the range.
+fn number(rng: &mut StdRng, feature: usize) -> f64 {
+    match feature {
+        0 => f64::from(rng.random_range(-900..900)) / 70.0,
+        1 => f64::from(rng.random_range(0..12)),
+        2 => (f64::from(rng.random_range(-300..300)) / 9.0).exp(),
+        3 => 16_777_216.0 + f64::from(rng.random_range(-40..40)) / 4.0,
+        _ if rng.random() => *EXTREMES.choose(rng).unwrap(),
+        _ => f64::from(rng.random_range(-3..3)),
+    }
+}
+
+/// Values on thresholds, beside them at either precision, and far from them.
+pub fn column(rng: &mut StdRng, feature: usize, rows: usize) -> Vec<f64> {
+    let value = |_| match (number(rng, feature), rng.random_range(0..12)) {
+        (_, 0) => f64::NAN,
+        (_, 1) => *EXTREMES.choose(rng).unwrap(),
+        (number, 2) => number.next_up(),
+        (number, 3) => number.next_down(),
+        (number, 4) => (number as f32).next_up().into(),
+        (number, 5) => (number as f32).next_down().into(),
+        (number, _) => number,
+    };
+    (0..rows).map(value).collect()
+}
+
+/// The leaves are small integers, so that their sum is exact in any order.
+pub fn tree(rng: &mut StdRng, leaves: usize, outputs: usize) -> Vec<Node> {
+    let (style, shape) = (rng.random_range(0..5), rng.random_range(0..3));
+    let leaf = |rng: &mut StdRng| {
+        let mut value = || f64::from(rng.random_range(-999..999));
+        match style {
+            0 => Node::Leaves((0..outputs).map(|_| value()).collect()),
+            1 => Node::Leaf { value: value(), output: rng.random_range(0..outputs) },
+            _ => Node::Leaf { value: value(), output: style % outputs },
+        }
+    };
+    let (mut nodes, mut open) = (vec![leaf(rng)], vec![0]);
+    while open.len() < leaves {
+        // A balanced tree, a chain, or anything between.
+        let grown = open.remove([0, open.len() - 1, rng.random_range(0..open.len())][shape]);
+        let feature = rng.random_range(0..FEATURES);
+        let test = match rng.random_range(0..5) {
+            0 => Test::OneOf((0..rng.random_range(0..7)).map(|_| number(rng, feature)).collect()),
+            1 | 2 => Test::Below(number(rng, feature)),
+            _ => Test::AtMost(number(rng, feature)),
+        };
+        let (first, swap) = (nodes.len(), usize::from(rng.random::<bool>()));
+        let (yes, no) = (first + swap, first + 1 - swap);
+        nodes[grown] = Node::Split { feature, test, yes, no, missing_is_yes: rng.random() };
+        nodes.extend([leaf(rng), leaf(rng)]);
+        open.extend([first, first + 1]);
+    }
+    nodes
+}
+
+/// The values that the leaf of `row` has for `output`.
+fn reached(tree: &[Node], row: &[f64], output: usize) -> Option<f64> {
+    let mut at = 0;
+    loop {
+        match &tree[at] {
+            Node::Leaf { output: own, value } => return (*own == output).then_some(*value),
+            Node::Leaves(values) => return Some(values[output]),
+            Node::Split { feature, test, yes, no, missing_is_yes } => {
+                let value = row[*feature];
+                let passes = match test {
+                    _ if value.is_nan() => *missing_is_yes,
+                    Test::Below(threshold) => value < *threshold,
+                    Test::AtMost(threshold) => value <= *threshold,
+                    Test::OneOf(members) => members.contains(&value),
+                };
+                at = if passes { *yes } else { *no };
+            }
+        }
+    }
+}
+
+pub fn scores(
+    trees: &[Vec<Node>],
+    columns: &[Vec<f64>],
+    (outputs, precision, aggregate): (usize, Precision, Aggregate),
+) -> Vec<f64> {
+    let round = |value: f64| if precision == Precision::F32 { (value as f32).into() } else { value };
+    let mut scores = Vec::new();
+    for row in 0..columns[0].len() {
+        let row: Vec<f64> = columns.iter().map(|column| round(column[row])).collect();
+        scores.extend((0..outputs).map(|output| {
+            let values = trees.iter().filter_map(|tree| reached(tree, &row, output));
+            match aggregate {
+                Aggregate::Sum => values.sum(),
+                Aggregate::Average => values.sum::<f64>() / trees.len() as f64,
+                Aggregate::Min => values.reduce(f64::min).unwrap_or(0.0),
+                Aggregate::Max => values.reduce(f64::max).unwrap_or(0.0),
+            }
+        }));
+    }
+    scores
+}
