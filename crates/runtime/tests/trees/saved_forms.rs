@@ -8,9 +8,18 @@ fn check(file: &str, name: &str, content: &[u8]) {
     Case::of(file).check(&load(&folder.write(name, content), "").unwrap());
 }
 
-/// Puts each value on a line of its own. No string in these files holds one of these characters.
+/// Puts each value on a line of its own. serde_json cannot read the NaN of a categorical split.
 fn pretty(json: &str) -> String {
-    json.replace("\":", "\" : ").replace(',', " ,\n\t").replace('{', "{\n  ").replace('}', "\n}")
+    let (mut spaced, mut in_string, mut escaped) = (String::new(), false, false);
+    for character in json.chars() {
+        match character {
+            ',' | ':' | '{' | '}' | '[' | ']' if !in_string => spaced += &format!(" {character}\n\t"),
+            _ => spaced.push(character),
+        }
+        in_string ^= character == '"' && !escaped;
+        escaped = character == '\\' && !escaped;
+    }
+    spaced
 }
 
 #[test]
