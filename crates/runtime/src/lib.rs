@@ -25,6 +25,7 @@ pub mod pipeline;
 pub mod placement;
 mod program;
 mod signature;
+pub mod source;
 pub mod trees;
 mod typed;
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::format::{self, Body, Imported, SideFiles};
+use crate::format::{Body, Files, Imported};
 use crate::graph::{Graph, Section};
 use crate::model_part::{CpuNeeds, ModelPart, Parts};
 use crate::{InputSpec, Layout, ModelSpec, Result, Signature, ValueType, Values};
@@ -25,17 +25,14 @@ pub struct Model {
 }
 
 impl Model {
-    /// Imports the `bytes` of the file that `spec` names.
+    /// Imports the `files` that `spec` names.
     pub(crate) fn load(
         spec: &ModelSpec,
         version: String,
-        bytes: Vec<u8>,
-        side_files: SideFiles,
+        files: Files,
         rows_scored: Arc<AtomicU64>,
     ) -> Result<Self> {
-        let Imported { format, body, signature, parameters } =
-            format::import(&bytes, &side_files, &spec.options)?;
-        drop((bytes, side_files));
+        let Imported { format, body, signature, parameters } = files.import(&spec.options)?;
         let parts = match body {
             Body::Graph(graph) => Parts::of_graph(graph.optimize()),
             Body::Program(program) => Parts::of_program(program, signature.outputs),
@@ -80,7 +77,7 @@ impl Model {
         &self.name
     }
 
-    /// A hash of the file's content, and of any files that hold its weights.
+    /// A hash of the content of its files, and of any files that hold its weights.
     pub fn version(&self) -> &str {
         &self.version
     }

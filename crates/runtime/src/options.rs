@@ -12,7 +12,7 @@ const OPTION_NAMES: &str = "activation, output, layers, result, labels, missing,
 /// A parsed model argument.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ModelSpec {
-    /// The path of the file.
+    /// The path or the URL of the file or folder.
     pub location: String,
     /// The options that shape the model.
     pub options: Options,
@@ -44,7 +44,19 @@ pub struct Options {
 impl ModelSpec {
     /// Parses `path#key=value&key=value`.
     pub fn parse(text: &str) -> Result<Self> {
+        if let Some(bare) = without_credentials(text) {
+            bail!(
+                Options,
+                "'{bare}': a model's URL cannot have a password or a query, because plans and errors show it; \
+                 give credentials to the store, and write a ? in a name as %3F"
+            );
+        }
         Self::parse_parts(text).map_err(|error| error.about(format_args!("'{text}'")))
+    }
+
+    /// Whether the location is a URL, and not a path.
+    pub fn is_remote(&self) -> bool {
+        split_url(&self.name).is_some()
     }
 
     fn parse_parts(text: &str) -> Result<Self> {
@@ -110,12 +122,39 @@ fn with_option(text: &str, pair: &str) -> String {
 fn parse_location(location: &str) -> Result<String> {
     match location.split_once("://") {
         _ if location.is_empty() => bail!(Options, "the model's path is empty"),
-        Some(("file", path)) => decode("path", path),
-        Some((scheme, _)) if scheme.chars().all(|c| c.is_ascii_alphanumeric()) => {
-            bail!(Io, "models cannot be read from {scheme}:// addresses; download the file and give its path")
-        }
+        _ if split_url(location).is_some() => Ok(location.to_owned()),
+        Some((scheme, path)) if scheme.eq_ignore_ascii_case("file") => decode(
+            "path",
+            path.strip_prefix("localhost").filter(|rest| rest.starts_with('/')).unwrap_or(path),
+        ),
         _ => Ok(location.replace("%23", "#")),
     }
+}
+
+/// The scheme and the rest, unless `text` is a path or a `file://` URL.
+fn split_url(text: &str) -> Option<(&str, &str)> {
+    text.split_once("://").filter(|(scheme, _)| {
+        scheme.starts_with(|letter: char| letter.is_ascii_alphabetic())
+            && scheme.chars().all(|letter| letter.is_ascii_alphanumeric() || "+-.".contains(letter))
+            && !scheme.eq_ignore_ascii_case("file")
+    })
+}
+
+/// If `text` is a URL that may hold credentials, what can be shown of it.
+fn without_credentials(text: &str) -> Option<String> {
+    let (scheme, rest) = split_url(text.trim_start())?;
+    let host = rest.split('/').next().unwrap_or_default();
+    // An unescaped password may have a slash or a # in it. Azure's `container@account` is not a user.
+    let has_port = |(_, port): (&str, &str)| host.ends_with(']') || port.parse::<u16>().is_ok();
+    let has_user = (host.contains(':') && !host.rsplit_once(':').is_some_and(has_port))
+        || (host.contains('@') && (host.contains(':') || !scheme.starts_with("abfs")));
+    let (rest, has_user) = match rest.rsplit_once('@') {
+        Some((_, after)) if has_user => (after, true),
+        _ => (rest, false),
+    };
+    let location = rest.split('#').next().unwrap_or_default();
+    let bare = location.split('?').next().unwrap_or_default();
+    (has_user || bare != location).then(|| format!("{scheme}://{bare}"))
 }
 
 fn decode(key: &str, value: &str) -> Result<String> {

@@ -3,23 +3,25 @@
 //! The cache hands out `Arc<Model>`, so eviction never takes a version from a query that holds it. Its lock
 //! guards only bookkeeping: files are read outside it, by one of the threads that want the same model.
 
-mod file;
-mod side;
+mod read;
 mod state;
 
-use std::path::PathBuf;
+use std::ffi::OsString;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
-use self::file::Stamp;
+use self::read::Contents;
 use self::state::State;
-use crate::error::{bail, error};
+use crate::error::bail;
+use crate::source::{LocalFiles, Locate, Source, Stamp};
 use crate::{Model, ModelSpec, Options, Result, Signature};
 
-/// Loaded models, shared by any number of threads.
+/// Loaded models, shared by any number of threads. Clones share them too.
+#[derive(Clone)]
 pub struct ModelCache {
-    state: Mutex<State>,
+    state: Arc<Mutex<State>>,
+    locator: Arc<dyn Locate>,
 }
 
 /// One model that the cache holds.
@@ -36,7 +38,7 @@ pub struct CachedModel {
 /// One file read with different options is different models.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Key {
-    path: PathBuf,
+    place: OsString,
     options: Options,
 }
 
@@ -44,9 +46,14 @@ struct Key {
 type Flight = Arc<OnceLock<Result<Arc<Model>>>>;
 
 impl ModelCache {
-    /// An empty cache that holds up to `capacity` bytes.
+    /// An empty cache of local files that holds up to `capacity` bytes.
     pub fn new(capacity: usize) -> Self {
-        Self { state: Mutex::new(State::new(capacity)) }
+        Self { state: Arc::new(Mutex::new(State::new(capacity))), locator: Arc::new(LocalFiles::default()) }
+    }
+
+    /// The same models, found by `locator`. It is asked on every call, also for a model that is loaded.
+    pub fn through(&self, locator: Arc<dyn Locate>) -> Self {
+        Self { state: Arc::clone(&self.state), locator }
     }
 
     /// Changes the bound, evicting the least recently used models to meet it.
@@ -56,39 +63,57 @@ impl ModelCache {
 
     /// The version that the file holds now, or the one that `spec` asks for.
     pub fn current(&self, spec: &ModelSpec) -> Result<Arc<Model>> {
-        self.find(spec).map_err(|error| error.about(&spec.location))
+        self.at(spec, |source, key| {
+            self.state.lock().set_checked(key, false);
+            self.find(spec, source, key)
+        })
     }
 
     /// The signature of [`current`](Self::current). It outlives eviction, so asking often costs no loads.
+    ///
+    /// Planning one query asks many times. So a remote model is looked at only once, until `current` is called or
+    /// a second has passed.
     pub fn current_signature(&self, spec: &ModelSpec) -> Result<Arc<Signature>> {
-        let known = Key::of(spec).ok().filter(|_| spec.version.is_none()).and_then(|key| {
-            let stamp = self.stamp(&key).ok()?;
-            self.state.lock().signature(&key, stamp)
-        });
-        known.map_or_else(|| Ok(Arc::clone(self.current(spec)?.signature())), Ok)
+        self.at(spec, |source, key| {
+            if spec.version.is_some() {
+                return Ok(Arc::clone(self.find(spec, source, key)?.signature()));
+            }
+            if let Some(signature) = self.state.lock().checked_signature(key) {
+                return Ok(signature);
+            }
+            let stamp = self.stamp(source, key)?;
+            let known = self.state.lock().signature(key, stamp);
+            let signature = match known {
+                Some(signature) => signature,
+                None => Arc::clone(self.fresh(spec, source, key, stamp)?.signature()),
+            };
+            self.state.lock().set_checked(key, spec.is_remote());
+            Ok(signature)
+        })
     }
 
     /// The version that the first such call loaded, whatever has become of the file. It is exempt from eviction
     /// and stays until it is [unloaded](Self::unload).
     pub fn kept(&self, spec: &ModelSpec) -> Result<Arc<Model>> {
-        let key = Key::of(spec)?;
         let wanted =
             |model: &Arc<Model>| spec.version.as_deref().is_none_or(|version| version == model.version());
-        if let Some(model) = self.state.lock().kept(&key).filter(wanted) {
-            return Ok(model);
-        }
-        let model = self.current(spec)?;
-        Ok(Some(self.state.lock().keep(key, &model)).filter(wanted).unwrap_or(model))
+        self.at(spec, |source, key| {
+            if let Some(model) = self.state.lock().kept(key).filter(wanted) {
+                return Ok(model);
+            }
+            let model = self.find(spec, source, key)?;
+            Ok(Some(self.state.lock().keep(key.clone(), &model)).filter(wanted).unwrap_or(model))
+        })
     }
 
     /// Drops the model that `spec` names; without options, the file under any options. Says if there was one.
     pub fn unload(&self, spec: &ModelSpec) -> Result<bool> {
-        let key = Key::of(spec)?;
-        let any_options = key.options == Options::default();
-        Ok(self
-            .state
-            .lock()
-            .unload(|other| other.path == key.path && (any_options || other.options == key.options)))
+        let any_options = spec.options == Options::default();
+        self.at(spec, |_, key| {
+            let matches =
+                |other: &Key| other.place == key.place && (any_options || other.options == key.options);
+            Ok(self.state.lock().unload(matches))
+        })
     }
 
     /// The models held, by name.
@@ -98,31 +123,27 @@ impl ModelCache {
         models
     }
 
-    /// The stamp of the file, and of the side files that it had when it was last read.
-    fn stamp(&self, key: &Key) -> Result<Stamp> {
-        let side_paths = self.state.lock().side_paths(key);
-        Stamp::of(&key.path, &side_paths)
+    fn at<T>(&self, spec: &ModelSpec, work: impl FnOnce(&dyn Source, &Key) -> Result<T>) -> Result<T> {
+        let outcome = self
+            .locator
+            .locate(spec)
+            .and_then(|source| work(&*source, &Key { place: source.key(), options: spec.options.clone() }));
+        outcome.map_err(|error| error.about(&spec.location))
     }
 
-    fn find(&self, spec: &ModelSpec) -> Result<Arc<Model>> {
-        let key = Key::of(spec)?;
-        if let Some(model) = spec.version.as_ref().and_then(|version| self.state.lock().alive(&key, version))
-        {
+    /// The stamp of the files that the model had when it was last read.
+    fn stamp(&self, source: &dyn Source, key: &Key) -> Result<Stamp> {
+        let members = self.state.lock().members(key);
+        // The file at fault may no longer be one of the model's.
+        let stamps = source.stamps(&members).inspect_err(|_| self.state.lock().forget_members(key))?;
+        Ok(Stamp::of_all(&stamps))
+    }
+
+    fn find(&self, spec: &ModelSpec, source: &dyn Source, key: &Key) -> Result<Arc<Model>> {
+        if let Some(model) = spec.version.as_ref().and_then(|version| self.state.lock().alive(key, version)) {
             return Ok(model);
         }
-        let stamp = self.stamp(&key)?;
-        let fresh = self.state.lock().fresh_or_flight(&key, stamp);
-        let model = match fresh {
-            Ok(model) => model,
-            Err(flight) => {
-                let load = || {
-                    let loaded = self.load(spec, &key);
-                    self.state.lock().land(&key, &flight);
-                    loaded
-                };
-                flight.get_or_init(load).clone()?
-            }
-        };
+        let model = self.fresh(spec, source, key, self.stamp(source, key)?)?;
         match &spec.version {
             Some(version) if version != model.version() => {
                 bail!(
@@ -135,18 +156,31 @@ impl ModelCache {
         }
     }
 
-    fn load(&self, spec: &ModelSpec, key: &Key) -> Result<Arc<Model>> {
-        let file::Contents { bytes, side_files, side_paths, version, stamp } =
-            file::read(&key.path, &key.options)?;
+    /// The model of the files that have `stamp`, or of later ones.
+    fn fresh(&self, spec: &ModelSpec, source: &dyn Source, key: &Key, stamp: Stamp) -> Result<Arc<Model>> {
+        let fresh = self.state.lock().fresh_or_flight(key, stamp);
+        fresh.or_else(|flight| {
+            let load = || {
+                let loaded = self.load(spec, source, key);
+                self.state.lock().land(key, &flight);
+                loaded
+            };
+            flight.get_or_init(load).clone()
+        })
+    }
+
+    fn load(&self, spec: &ModelSpec, source: &dyn Source, key: &Key) -> Result<Arc<Model>> {
+        let Contents { files, members, stamp } = read::read(source, &key.options)?;
+        let version = files.version();
         let (unchanged, rows_scored) = {
             let mut state = self.state.lock();
             (state.alive(key, &version), state.rows_scored(key))
         };
         let model = match unchanged {
             Some(model) => model,
-            None => Arc::new(Model::load(spec, version, bytes, side_files, rows_scored)?),
+            None => Arc::new(Model::load(spec, version, files, rows_scored)?),
         };
-        let is_new_version = self.state.lock().store(key, &model, stamp, side_paths);
+        let is_new_version = self.state.lock().store(key, &model, stamp, members);
         if is_new_version {
             for assumption in
                 model.signature().assumptions.iter().filter(|assumption| assumption.is_warning())
@@ -155,14 +189,6 @@ impl ModelCache {
             }
         }
         Ok(model)
-    }
-}
-
-impl Key {
-    fn of(spec: &ModelSpec) -> Result<Self> {
-        let path =
-            std::path::absolute(&spec.location).map_err(|cause| error!(Io, "unusable path: {cause}"))?;
-        Ok(Self { path, options: spec.options.clone() })
     }
 }
 

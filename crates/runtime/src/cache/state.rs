@@ -1,16 +1,18 @@
 //! The cache's bookkeeping. Nothing here does I/O.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
-use super::file::Stamp;
 use super::{CachedModel, Flight, Key};
+use crate::source::{Member, Stamp};
 use crate::{Model, Signature};
 
 /// How many models that are no longer in memory keep their counters and signature.
 const MAX_IDLE_RECORDS: usize = 1024;
+/// How long a signature that was found current is taken to be so.
+const CHECK_LASTS: Duration = Duration::from_secs(1);
 
 pub(super) struct State {
     capacity: usize,
@@ -26,8 +28,8 @@ struct Record {
     kept: Option<Arc<Model>>,
     /// Every version that something may still hold.
     versions: Vec<Weak<Model>>,
-    /// The load in progress, and the file that it set out to read.
-    flight: Option<(Stamp, Flight)>,
+    /// The load in progress, and the stamp of the files that it set out to read.
+    flight: Option<(u64, Flight)>,
     loads: u64,
     rows_scored: Arc<AtomicU64>,
     last_used: u64,
@@ -37,8 +39,9 @@ struct Record {
 struct Latest {
     version: String,
     signature: Arc<Signature>,
-    stamp: Option<Stamp>,
-    side_paths: Vec<PathBuf>,
+    stamp: Stamp,
+    members: Vec<Member>,
+    checked: Option<Instant>,
 }
 
 impl State {
@@ -56,9 +59,26 @@ impl State {
         Some(Arc::clone(&self.records.get(key)?.latest_if(stamp)?.signature))
     }
 
-    pub fn side_paths(&self, key: &Key) -> Vec<PathBuf> {
-        let latest = self.records.get(key).and_then(|record| record.latest.as_ref());
-        latest.map(|latest| latest.side_paths.clone()).unwrap_or_default()
+    pub fn checked_signature(&mut self, key: &Key) -> Option<Arc<Signature>> {
+        let latest = self.latest(key)?;
+        (latest.checked?.elapsed() < CHECK_LASTS).then(|| Arc::clone(&latest.signature))
+    }
+
+    pub fn set_checked(&mut self, key: &Key, is_checked: bool) {
+        if let Some(latest) = self.latest(key) {
+            latest.checked = is_checked.then(Instant::now);
+        }
+    }
+
+    pub fn members(&mut self, key: &Key) -> Vec<Member> {
+        self.latest(key).map_or_else(|| vec![Member::Itself], |latest| latest.members.clone())
+    }
+
+    /// The stamp of several files then no longer matches, so they are read again.
+    pub fn forget_members(&mut self, key: &Key) {
+        if let Some(latest) = self.latest(key) {
+            latest.members = vec![Member::Itself];
+        }
     }
 
     pub fn alive(&mut self, key: &Key, version: &str) -> Option<Arc<Model>> {
@@ -91,8 +111,8 @@ impl State {
             return Ok(model);
         }
         // A load that began before the file changed would give this caller the old version.
-        record.flight.take_if(|(started_on, _)| *started_on != stamp);
-        Err(Arc::clone(&record.flight.get_or_insert_with(|| (stamp, Flight::default())).1))
+        record.flight.take_if(|(started_on, _)| *started_on != stamp.hash);
+        Err(Arc::clone(&record.flight.get_or_insert_with(|| (stamp.hash, Flight::default())).1))
     }
 
     /// Ends a load, so that the next caller does not see its result, and above all not its failure.
@@ -102,13 +122,7 @@ impl State {
     }
 
     /// Makes `model` the latest version, and says whether that is a change.
-    pub fn store(
-        &mut self,
-        key: &Key,
-        model: &Arc<Model>,
-        stamp: Option<Stamp>,
-        side_paths: Vec<PathBuf>,
-    ) -> bool {
+    pub fn store(&mut self, key: &Key, model: &Arc<Model>, stamp: Stamp, members: Vec<Member>) -> bool {
         let record = self.touch(key);
         record.versions.retain(|version| version.strong_count() > 0);
         if !record.versions.iter().any(|version| version.as_ptr() == Arc::as_ptr(model)) {
@@ -120,7 +134,8 @@ impl State {
             version: model.version().to_owned(),
             signature: Arc::clone(model.signature()),
             stamp,
-            side_paths,
+            members,
+            checked: None,
         };
         let changed =
             record.latest.replace(latest).is_none_or(|previous| previous.version != model.version());
@@ -145,6 +160,10 @@ impl State {
             rows_scored: record.rows_scored.load(Ordering::Relaxed),
         })
         .collect()
+    }
+
+    fn latest(&mut self, key: &Key) -> Option<&mut Latest> {
+        self.records.get_mut(key)?.latest.as_mut()
     }
 
     fn touch(&mut self, key: &Key) -> &mut Record {
@@ -185,7 +204,7 @@ impl State {
 
 impl Record {
     fn latest_if(&self, stamp: Stamp) -> Option<&Latest> {
-        self.latest.as_ref().filter(|latest| latest.stamp == Some(stamp))
+        self.latest.as_ref().filter(|latest| latest.stamp.is_reliable && latest.stamp.hash == stamp.hash)
     }
 
     fn alive(&self, version: &str) -> Option<Arc<Model>> {

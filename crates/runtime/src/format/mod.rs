@@ -2,6 +2,7 @@
 
 mod booster;
 pub(crate) mod encoder;
+mod files;
 mod foreign;
 mod lightgbm;
 mod onnx;
@@ -10,6 +11,8 @@ mod xgboost;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub(crate) use self::encoder::gather as gather_encoder;
+pub(crate) use self::files::Files;
 use crate::graph::Graph;
 use crate::program::Program;
 use crate::{Options, Result, Signature};
@@ -77,7 +80,7 @@ pub(crate) fn check_header(start: &[u8], file_bytes: u64, options: &Options) -> 
     }
 }
 
-/// The names of the [`SideFiles`] that [`import`] wants, as paths from the model's folder.
+/// The names of the [`SideFiles`] that a model file needs, as paths from the model's folder.
 pub(crate) fn side_files(bytes: &[u8]) -> Result<BTreeSet<&str>> {
     match Format::of(bytes)? {
         Format::Onnx => onnx::side_files(bytes),
@@ -85,7 +88,7 @@ pub(crate) fn side_files(bytes: &[u8]) -> Result<BTreeSet<&str>> {
     }
 }
 
-pub(crate) fn import(bytes: &[u8], side_files: &SideFiles, options: &Options) -> Result<Imported> {
+fn import(bytes: &[u8], side_files: &SideFiles, options: &Options) -> Result<Imported> {
     check_start(bytes, bytes.len() as u64)?;
     match Format::of(bytes)? {
         Format::Safetensors => safetensors::import(bytes, options),

@@ -59,7 +59,25 @@ fn malformed_arguments_are_refused() {
         let message = assert_error(ModelSpec::parse(text), ErrorKind::Options, phrase);
         assert!(message.starts_with(&format!("'{text}': ")), "{message}");
     }
-    assert_error(ModelSpec::parse("s3://bucket/m"), ErrorKind::Io, "cannot be read from s3:// addresses");
+}
+
+#[test]
+fn a_url_with_credentials_is_refused_without_them_being_shown() {
+    for url in [
+        "https://me:secret@host/m",
+        "https://secret@host:8080/m#output=sigmoid",
+        "s3://key:se/secret@bucket/m",
+        "https://me:se#secret@host/m",
+        "https://host/m?X-Amz-Signature=secret#nonsense",
+        " az://container/m?sig=secret",
+    ] {
+        let message = ModelSpec::parse(url).unwrap_err().to_string();
+        assert!(message.contains("/m': a model's URL cannot have a password"), "{message}");
+        assert!(!message.contains("secret"), "{message}");
+    }
+    for url in ["hf://owner/name@v1/m", "http://[::1]:80/a@b", "s3://bucket/a%3Fb#labels=yes?,no?"] {
+        assert!(ModelSpec::parse(url).unwrap().is_remote());
+    }
 }
 
 #[test]
