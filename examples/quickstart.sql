@@ -23,6 +23,12 @@ FROM 'models/data/iris.parquet'
 WHERE id IN (0, 70, 149)
 ORDER BY id;
 
+-- An XGBoost model knows its features' names, so it can find them in a table.
+SELECT id, round(predicted_value) AS predicted, target
+FROM predict_table('models/diabetes_xgboost.json', 'models/data/diabetes.parquet')
+ORDER BY predicted_value DESC NULLS LAST, id
+LIMIT 3;
+
 -- The three flowers nearest to a new one.
 SELECT id, features, round(l2_distance(features, [6.1, 2.8, 4.7, 1.25]), 3) AS distance
 FROM 'models/data/iris.parquet'

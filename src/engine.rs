@@ -1,6 +1,6 @@
 //! The state that outlives a query, and its installation in a session.
 
-use std::path::PathBuf;
+use std::fmt;
 use std::sync::Arc;
 
 use datafusion::catalog::TableFunction;
@@ -14,39 +14,39 @@ use datafusion_predict_runtime::{ModelCache, ModelSpec};
 
 use crate::devices::{Devices, off_thread};
 use crate::error::InFunction;
-use crate::functions::{self, ModelUdf, PredictTable, Reading};
-use crate::optimizer;
+use crate::functions::{self, ModelFactory, ModelUdf, PredictTable, Reading};
+use crate::remote::{Policy, Reach};
 use crate::settings::{DEFAULT_MODEL_CACHE_BYTES, PredictOptions};
+use crate::{EngineBuilder, optimizer};
 
 /// Owns the loaded models and the memory held on GPUs.
 ///
 /// Clones share one state, so contexts that are registered with the same engine load each model once. The state
 /// is freed when the last clone, and the last context and plan that use it, are dropped.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Engine {
-    state: Arc<State>,
-}
-
-#[derive(Debug)]
-struct State {
+    /// The models are shared. The stores that find them may be those of one context.
     cache: ModelCache,
-    devices: Devices,
+    reach: Arc<Reach>,
+    devices: Arc<Devices>,
 }
 
 impl Engine {
     /// An engine with nothing loaded. It touches no file and no GPU until a query needs one.
+    ///
+    /// It reads models from any path, and from the object stores that are registered with a context.
     pub fn new() -> Self {
-        Self::with_store(Store::in_user_cache())
+        Self::builder().with_policy(Policy::default())
     }
 
-    /// The same, with the machine's timings kept in the file at `path` instead of the user's cache folder.
-    pub fn with_profile_path(path: impl Into<PathBuf>) -> Self {
-        Self::with_store(Store::at(path))
+    /// Sets up an engine that reads models from more places, or from fewer.
+    pub fn builder() -> EngineBuilder {
+        EngineBuilder::default()
     }
 
-    fn with_store(store: Store) -> Self {
-        let (cache, devices) = (ModelCache::new(DEFAULT_MODEL_CACHE_BYTES), Devices::new(store));
-        Self { state: Arc::new(State { cache, devices }) }
+    pub(crate) fn from_parts(reach: Arc<Reach>, profiles: Store) -> Self {
+        let cache = ModelCache::new(DEFAULT_MODEL_CACHE_BYTES).through(reach.locator(None));
+        Self { cache, reach, devices: Arc::new(Devices::new(profiles)) }
     }
 
     /// Adds every function, setting and optimizer rule to `ctx`.
@@ -63,25 +63,29 @@ impl Engine {
 
     /// Adds every function, setting and optimizer rule to `builder`.
     ///
-    /// Call this after `with_config` and `with_default_features`, which would replace some of them.
+    /// Call this after `with_config`, `with_runtime_env`, `with_function_factory` and `with_default_features`,
+    /// which would replace some of them.
     pub fn install(&self, mut builder: SessionStateBuilder) -> SessionStateBuilder {
+        let stores = Arc::clone(&builder.runtime_env().get_or_insert_default().object_store_registry);
+        let engine = Self { cache: self.cache.through(self.reach.locator(Some(stores))), ..self.clone() };
         let extensions = &mut builder.config().get_or_insert_default().options_mut().extensions;
         if extensions.get::<PredictOptions>().is_none() {
             extensions.insert(PredictOptions::default());
         }
-        let scalar_functions = Reading::ALL.map(|reading| ModelUdf::unbound(reading, self.clone()));
+        let scalar_functions = Reading::ALL.map(|reading| ModelUdf::unbound(reading, engine.clone()));
         builder
             .scalar_functions()
             .get_or_insert_default()
             .extend(scalar_functions.into_iter().chain(distances()));
-        for (name, function) in functions::table_functions(self) {
+        for (name, function) in functions::table_functions(&engine) {
             let function = Arc::new(TableFunction::new(name.to_owned(), function));
             builder.table_functions().get_or_insert_default().insert(name.to_owned(), function);
         }
         // First, so that it is the one to answer if an earlier engine has been registered too.
-        builder.relation_planners().get_or_insert_default().insert(0, Arc::new(PredictTable(self.clone())));
-        optimizer::install(&mut builder, self);
-        builder
+        builder.relation_planners().get_or_insert_default().insert(0, Arc::new(PredictTable(engine.clone())));
+        optimizer::install(&mut builder, &engine);
+        let host = builder.function_factory().take();
+        builder.with_function_factory(Some(Arc::new(ModelFactory { engine, host })))
     }
 
     /// The bare scalar functions, for a host that can take no optimizer rules.
@@ -98,9 +102,18 @@ impl Engine {
 
     /// Loads a model now, so that the first query does not wait for it. `model` is written as in SQL.
     ///
+    /// Returns its version. A call with that `#version=` does not look at the file again while it is loaded.
     /// This blocks while the file is read.
-    pub fn preload(&self, model: &str) -> Result<()> {
-        ModelSpec::parse(model).and_then(|spec| self.cache().current(&spec)).map(drop).executing("preload")
+    pub fn preload(&self, model: &str) -> Result<String> {
+        let model = ModelSpec::parse(model).and_then(|spec| self.cache.current(&spec));
+        Ok(model.executing("preload")?.version().to_owned())
+    }
+
+    /// As [`preload`](Self::preload), without blocking the runtime, which a registered store may depend on.
+    pub async fn preload_async(&self, model: &str) -> Result<String> {
+        let (spec, cache) = (ModelSpec::parse(model), self.cache.clone());
+        let model = off_thread(move || cache.current(&spec?)).await;
+        Ok(model.executing("preload")?.version().to_owned())
     }
 
     /// Drops a model from the cache, and says whether it was there. A path without options drops the file under
@@ -131,11 +144,11 @@ impl Engine {
     }
 
     pub(crate) fn cache(&self) -> &ModelCache {
-        &self.state.cache
+        &self.cache
     }
 
     pub(crate) fn devices(&self) -> &Devices {
-        &self.state.devices
+        &self.devices
     }
 
     /// The GPU for one partition: the one that is wanted, or else each in turn.
@@ -164,13 +177,19 @@ impl Engine {
 
     /// The same for all clones of one engine.
     pub(crate) fn identity(&self) -> usize {
-        Arc::as_ptr(&self.state).addr()
+        Arc::as_ptr(&self.devices).addr()
     }
 }
 
 impl Default for Engine {
     fn default() -> Self {
         Self::new()
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engine").finish_non_exhaustive()
     }
 }
 

@@ -33,6 +33,11 @@ pub fn predict_label(engine: &Engine, model: &str, features: impl IntoIterator<I
     call(Reading::Label, engine, model, features)
 }
 
+/// `embed(model, text)`, on models that `engine` loads.
+pub fn embed(engine: &Engine, model: &str, text: Expr) -> Expr {
+    call(Reading::Embedding, engine, model, [text])
+}
+
 /// `l2_distance(a, b)`
 pub fn l2_distance(a: Expr, b: Expr) -> Expr {
     crate::l2_distance_udf().call(vec![a, b])

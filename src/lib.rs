@@ -18,6 +18,7 @@
 #![forbid(unsafe_code)]
 
 mod boundary;
+mod builder;
 mod devices;
 mod engine;
 mod error;
@@ -25,6 +26,7 @@ pub mod expr_fn;
 mod functions;
 mod optimizer;
 mod physical_plan;
+mod remote;
 mod settings;
 
 use std::sync::Arc;
@@ -34,8 +36,10 @@ use datafusion::logical_expr::ScalarUDF;
 use datafusion::prelude::SessionContext;
 use datafusion_predict_runtime::Metric;
 
+pub use builder::EngineBuilder;
 pub use engine::Engine;
 use functions::{DistanceUdf, ModelUdf, Reading};
+pub use remote::{Download, Stores};
 pub use settings::PredictOptions;
 
 /// Adds every function, setting and optimizer rule to `ctx`, on a new [`Engine`], which it returns.
@@ -58,6 +62,11 @@ pub fn predict_value_udf() -> Arc<ScalarUDF> {
 /// The bare `predict_label` function, with an engine of its own. See [`Engine::scalar_functions`].
 pub fn predict_label_udf() -> Arc<ScalarUDF> {
     ModelUdf::bare(Reading::Label, Engine::new())
+}
+
+/// The bare `embed` function, with an engine of its own. See [`Engine::scalar_functions`].
+pub fn embed_udf() -> Arc<ScalarUDF> {
+    ModelUdf::bare(Reading::Embedding, Engine::new())
 }
 
 /// The `l2_distance` function.

@@ -1,9 +1,12 @@
 //! The SQL functions.
 
+mod constants;
 mod distance;
+mod embed;
 mod live_table;
 mod model_info;
 mod model_udf;
+mod named_model;
 mod predict;
 mod predict_devices;
 mod predict_label;
@@ -20,8 +23,10 @@ use datafusion::error::Result;
 use datafusion::logical_expr::DocSection;
 use datafusion_predict_runtime::{Assumption, Model, ModelSpec};
 
+pub(crate) use self::constants::Constants;
 pub(crate) use self::distance::{DistanceUdf, metric_name};
 pub(crate) use self::model_udf::ModelUdf;
+pub(crate) use self::named_model::{ModelFactory, NamedModel};
 pub(crate) use self::predict_label::labels_of;
 pub(crate) use self::predict_table::PredictTable;
 pub(crate) use self::reading::Reading;
@@ -29,7 +34,7 @@ use crate::error::{Problem, refuse};
 use crate::{Engine, PredictOptions};
 
 const MODEL_FUNCTIONS: DocSection = DocSection { include: true, label: "Model functions", description: None };
-const MODEL_ARGUMENT: &str = "A string literal: the path of the model, with any options after `#`.";
+const MODEL_ARGUMENT: &str = "A string literal: the path or URL of the model, with any options after `#`.";
 const FEATURES_ARGUMENT: &str = "Lists and scalars, joined in order, or one struct, bound by its fields' names. \
                                  A NULL among them gives NULL, unless the model handles missing values.";
 

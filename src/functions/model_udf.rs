@@ -1,4 +1,4 @@
-//! What `predict`, `predict_value` and `predict_label` have in common: finding the model, and running it.
+//! What `predict`, `predict_value`, `predict_label` and `embed` have in common: finding the model, and running it.
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use datafusion::logical_expr::{
 };
 use datafusion_predict_runtime::{Device, Model, ModelSpec};
 
-use super::{Reading, check_assumptions, model_argument};
+use super::{Constants, Reading, check_assumptions, model_argument};
 use crate::boundary::{self, Argument};
 use crate::error::{InFunction, Problem, refuse};
 use crate::{Engine, PredictOptions};
@@ -32,7 +32,7 @@ enum Source {
     /// There may be no rule, so the version first loaded is kept.
     Bare(Engine),
     /// The version is chosen, and perhaps the device.
-    Bound(Arc<Model>, Option<Device>),
+    Bound(Arc<Model>, Option<Device>, Constants),
 }
 
 impl ModelUdf {
@@ -46,8 +46,8 @@ impl ModelUdf {
     }
 
     /// The same function on one version of a model.
-    pub fn bind(&self, model: Arc<Model>, device: Option<Device>) -> Arc<ScalarUDF> {
-        Self::build(self.reading, Source::Bound(model, device), Volatility::Immutable)
+    pub fn bind(&self, model: Arc<Model>, device: Option<Device>, constants: Constants) -> Arc<ScalarUDF> {
+        Self::build(self.reading, Source::Bound(model, device, constants), Volatility::Immutable)
     }
 
     fn build(reading: Reading, source: Source, volatility: Volatility) -> Arc<ScalarUDF> {
@@ -61,7 +61,7 @@ impl ModelUdf {
     /// The model, once the call is bound.
     pub fn model(&self) -> Option<&Arc<Model>> {
         match &self.source {
-            Source::Bound(model, _) => Some(model),
+            Source::Bound(model, ..) => Some(model),
             _ => None,
         }
     }
@@ -78,7 +78,7 @@ impl ModelUdf {
     /// The version that a query planned now should use.
     pub fn resolve(&self, spec: &ModelSpec, options: &PredictOptions) -> Result<Arc<Model>, Problem> {
         Ok(match &self.source {
-            Source::Bound(model, _) => Arc::clone(model),
+            Source::Bound(model, ..) => Arc::clone(model),
             Source::Bare(engine) => engine.cache().kept(spec)?,
             Source::Unbound(engine) => {
                 engine.apply(options);
@@ -89,14 +89,11 @@ impl ModelUdf {
 
     fn result_type(&self, arguments: &ReturnFieldArgs) -> Result<DataType, Problem> {
         let Some((path, features)) = arguments.arg_fields.split_first() else {
-            refuse!(
-                "it takes a model and its features, as in {}('model.safetensors', features)",
-                self.name()
-            );
+            refuse!("it takes a model first: {}", self.reading.documentation().syntax_example);
         };
         let literal = arguments.scalar_arguments.first().copied().flatten();
         let (name, signature) = match &self.source {
-            Source::Bound(model, _) => (model.name().to_owned(), Arc::clone(model.signature())),
+            Source::Bound(model, ..) => (model.name().to_owned(), Arc::clone(model.signature())),
             _ if literal.is_none() && path.name().starts_with('$') => match self.reading {
                 Reading::Value => return Ok(DataType::Float64),
                 _ => refuse!("the model cannot be a placeholder, because the result's type depends on it"),
@@ -115,8 +112,8 @@ impl ModelUdf {
             let names: Vec<&str> = features.iter().map(|feature| feature.name().as_str()).collect();
             boundary::check_order(&name, &signature, &names)?;
         }
-        boundary::check_features(&name, &signature, features)?;
-        self.reading.result_type(&name, &signature)
+        let result_type = self.reading.result_type(&name, &signature)?;
+        boundary::check_features(&name, &signature, features).map(|()| result_type)
     }
 
     /// The model of a call that no rule has bound.
@@ -140,7 +137,7 @@ impl ModelUdf {
 
     fn evaluate(&self, call: &ScalarFunctionArgs) -> Result<ColumnarValue, Problem> {
         let model = match &self.source {
-            Source::Bound(model, _) => Arc::clone(model),
+            Source::Bound(model, ..) => Arc::clone(model),
             Source::Unbound(engine) | Source::Bare(engine) => self.kept_model(engine, call)?,
         };
         let features = Argument::all(call, 1);
@@ -154,8 +151,12 @@ impl ModelUdf {
                  and predict.gpu_fallback is false; compute it in a subquery"
             );
         }
-        let outputs =
-            boundary::score(&model, model.whole(), &features, if constant { 1 } else { call.number_rows })?;
+        let score =
+            || boundary::score(&model, model.whole(), &features, if constant { 1 } else { call.number_rows });
+        let outputs = match (&self.source, &call.args[..]) {
+            (Source::Bound(.., known), [_, ColumnarValue::Scalar(text)]) => known.of(text, score)?,
+            _ => score()?,
+        };
         let result = self.reading.read(model.signature(), &outputs)?;
         Ok(if constant { ScalarValue::try_from_array(&result, 0)?.into() } else { result.into() })
     }
@@ -196,7 +197,7 @@ impl Source {
     fn identity(&self) -> (usize, Option<Device>) {
         match self {
             Self::Unbound(engine) | Self::Bare(engine) => (engine.identity(), None),
-            Self::Bound(model, device) => (Arc::as_ptr(model).addr(), *device),
+            Self::Bound(model, device, _) => (Arc::as_ptr(model).addr(), *device),
         }
     }
 }

@@ -35,6 +35,7 @@ pub(super) fn result_type(model: &str, signature: &Signature) -> Result<DataType
             "{model} is a regressor and has no classes; use predict_value, \
              or add the option output=sigmoid if its output is a logit"
         ),
+        (Meaning::Embedding, _) => refuse!("{model} embeds text and has no classes; use embed"),
         (_, Some(Labels::Text(_))) => Ok(DataType::Utf8),
         _ => Ok(DataType::Int64),
     }

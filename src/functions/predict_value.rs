@@ -29,6 +29,7 @@ pub(super) static DOCUMENTATION: LazyLock<Documentation> = LazyLock::new(|| {
 
 pub(super) fn result_type(model: &str, signature: &Signature) -> Result<DataType, Problem> {
     match (signature.outputs, signature.meaning) {
+        (_, Meaning::Embedding) => refuse!("{model} embeds text; use embed"),
         (1, _) | (2, Meaning::Probabilities) => Ok(DataType::Float64),
         (2, _) => refuse!(
             "{model} has 2 outputs that are not class probabilities; \

@@ -1,11 +1,11 @@
-//! The three ways to read a model's outputs.
+//! The ways to read a model's outputs.
 
 use datafusion::arrow::array::{ArrayRef, FixedSizeListArray};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::logical_expr::Documentation;
 use datafusion_predict_runtime::Signature;
 
-use super::{predict, predict_label, predict_value};
+use super::{embed, predict, predict_label, predict_value};
 use crate::error::Problem;
 
 /// Which of the model functions a call is.
@@ -14,16 +14,18 @@ pub(crate) enum Reading {
     Outputs,
     Value,
     Label,
+    Embedding,
 }
 
 impl Reading {
-    pub const ALL: [Self; 3] = [Self::Outputs, Self::Value, Self::Label];
+    pub const ALL: [Self; 4] = [Self::Outputs, Self::Value, Self::Label, Self::Embedding];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Outputs => "predict",
             Self::Value => "predict_value",
             Self::Label => "predict_label",
+            Self::Embedding => "embed",
         }
     }
 
@@ -32,6 +34,7 @@ impl Reading {
             Self::Outputs => &predict::DOCUMENTATION,
             Self::Value => &predict_value::DOCUMENTATION,
             Self::Label => &predict_label::DOCUMENTATION,
+            Self::Embedding => &embed::DOCUMENTATION,
         }
     }
 
@@ -41,12 +44,13 @@ impl Reading {
             Self::Outputs => Ok(predict::result_type(signature)),
             Self::Value => predict_value::result_type(model, signature),
             Self::Label => predict_label::result_type(model, signature),
+            Self::Embedding => embed::result_type(model, signature),
         }
     }
 
     pub fn read(self, signature: &Signature, outputs: &FixedSizeListArray) -> Result<ArrayRef, Problem> {
         match self {
-            Self::Outputs => Ok(predict::read(outputs)),
+            Self::Outputs | Self::Embedding => Ok(predict::read(outputs)),
             Self::Value => Ok(predict_value::read(outputs)),
             Self::Label => predict_label::read(signature, outputs),
         }

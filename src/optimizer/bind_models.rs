@@ -4,6 +4,7 @@
 //! statements are stored unbound and pass through here each time they run.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use datafusion::common::config::ConfigOptions;
@@ -13,12 +14,12 @@ use datafusion::functions::core::named_struct::NamedStructFunc;
 use datafusion::functions::expr_fn::named_struct;
 use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, ScalarUDFImpl, TryCast, lit};
 use datafusion::optimizer::AnalyzerRule;
-use datafusion_predict_runtime::{Model, ModelSpec};
+use datafusion_predict_runtime::{Model, ModelSpec, Options};
 
-use super::calls::{model_call, rewrite_calls};
+use super::calls::{model_call, named_call, rewrite_calls};
 use super::check_calls::check_arguments;
 use crate::error::{InFunction, Problem, refuse};
-use crate::functions::{ModelUdf, check_assumptions, model_argument};
+use crate::functions::{Constants, ModelUdf, check_assumptions, model_argument};
 use crate::{PredictOptions, boundary};
 
 #[derive(Debug)]
@@ -32,7 +33,8 @@ impl AnalyzerRule for BindModels {
     fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
         let mut binder = Binder { options: PredictOptions::of(config), models: HashMap::new() };
         plan.transform_up_with_subqueries(|node| {
-            let bound = rewrite_calls(node, |expr| model_call(expr).is_some(), |call| binder.bind(call))?;
+            let is_call = |expr: &Expr| model_call(expr).is_some() || named_call(expr).is_some();
+            let bound = rewrite_calls(node, is_call, |call| binder.bind(call))?;
             if bound.transformed {
                 check_result_types(&bound.data)?;
             }
@@ -45,32 +47,38 @@ impl AnalyzerRule for BindModels {
 
 struct Binder {
     options: PredictOptions,
-    /// By name and pinned version, so that all the calls of one query agree.
-    models: HashMap<(String, Option<String>), Arc<Model>>,
+    /// By location, options and pinned version, so that all the calls of one query agree.
+    models: HashMap<(String, Options, Option<String>), (Arc<Model>, Constants)>,
 }
 
 impl Binder {
     fn bind(&mut self, expr: Expr) -> Result<Transformed<Expr>> {
+        let expr = named_call(&expr).map(|(name, features)| name.expand(features)).unwrap_or(expr);
         let Some((udf, arguments)) = model_call(&expr).filter(|(udf, _)| udf.model().is_none()) else {
             return Ok(Transformed::no(expr));
         };
-        let (spec, model) = self.resolve(udf, arguments).planning(udf.name())?;
+        let (spec, model, constants) = self.resolve(udf, arguments).planning(udf.name())?;
         let features = features(&model, &arguments[1..]).planning(udf.name())?;
         let arguments = [lit(spec.to_string())].into_iter().chain(features);
-        Ok(Transformed::yes(udf.bind(model, spec.device).call(arguments.collect())))
+        Ok(Transformed::yes(udf.bind(model, spec.device, constants).call(arguments.collect())))
     }
 
-    fn resolve(&mut self, udf: &ModelUdf, arguments: &[Expr]) -> Result<(ModelSpec, Arc<Model>), Problem> {
+    fn resolve(
+        &mut self,
+        udf: &ModelUdf,
+        arguments: &[Expr],
+    ) -> Result<(ModelSpec, Arc<Model>, Constants), Problem> {
         let mut spec = model_argument(arguments.first().and_then(Expr::as_literal))?;
-        let key = (spec.name().to_owned(), spec.version.clone());
-        let model = match self.models.get(&key) {
-            Some(model) => Arc::clone(model),
-            None => udf.resolve(&spec, &self.options)?,
+        let key = (spec.location.clone(), spec.options.clone(), spec.version.clone());
+        let (model, constants) = match self.models.entry(key) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => {
+                new.insert((udf.resolve(&spec, &self.options)?, Constants::default())).clone()
+            }
         };
         check_assumptions(&model, &self.options)?;
-        self.models.insert(key, Arc::clone(&model));
         spec.version = Some(model.version().to_owned());
-        Ok((spec, model))
+        Ok((spec, model, constants))
     }
 }
 

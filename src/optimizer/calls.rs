@@ -5,13 +5,21 @@ use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use crate::functions::{DistanceUdf, ModelUdf};
+use crate::functions::{DistanceUdf, ModelUdf, NamedModel};
 
 /// The function and the arguments, if `expr` is a call of a model, perhaps under an alias.
 pub(super) fn model_call(expr: &Expr) -> Option<(&ModelUdf, &[Expr])> {
     match expr {
         Expr::ScalarFunction(call) => Some((call.func.inner().downcast_ref()?, &call.args)),
         Expr::Alias(alias) => model_call(&alias.expr),
+        _ => None,
+    }
+}
+
+/// The function and the features, if `expr` calls a model by a name from `CREATE FUNCTION`.
+pub(super) fn named_call(expr: &Expr) -> Option<(&NamedModel, &[Expr])> {
+    match expr {
+        Expr::ScalarFunction(call) => Some((call.func.inner().downcast_ref()?, &call.args)),
         _ => None,
     }
 }

@@ -3,23 +3,20 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use datafusion::arrow::compute::concat;
+use datafusion::arrow::array::{AsArray, RecordBatch};
 use datafusion::arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use datafusion::error::Result;
-use datafusion::logical_expr::ColumnarValue;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
 use datafusion_predict_runtime::{Device, Metric, Model, ModelPart};
 
 use super::pace::Pace;
+use super::slices::{Slices, useful_threads};
 use super::{ExprRef, listed};
 use crate::boundary::{self, Argument};
 use crate::error::InFunction;
 use crate::functions::{Reading, metric_name};
 
-/// The multiply-adds between two chances to yield: a few milliseconds of one core.
-const SLICE_MULTIPLY_ADDS: usize = 1 << 28;
 /// `EXPLAIN` cuts an argument to this many characters, because a query vector can fill pages.
 const SHOWN_CHARACTERS: usize = 60;
 
@@ -67,11 +64,21 @@ impl Call {
         Arc::new(Schema::new_with_metadata(fields.cloned().collect::<Vec<_>>(), input.metadata().clone()))
     }
 
-    /// The arena and the outputs that [`on_cpu`](Self::on_cpu) holds for `rows` rows.
-    pub fn cpu_bytes(&self, rows: usize) -> Result<usize> {
+    /// How many of `threads` [`on_cpu`](Self::on_cpu) can keep busy with `rows` rows.
+    pub fn cpu_threads(&self, rows: usize, threads: usize) -> Result<usize> {
         Ok(match &self.function {
             Function::Model(_, part) => {
-                part.cpu_needs().executing(self.name())?.arena_bytes
+                useful_threads(&part.cpu_needs().executing(self.name())?, rows, threads)
+            }
+            Function::Distance(_) => 1,
+        })
+    }
+
+    /// The arenas and the outputs that [`on_cpu`](Self::on_cpu) holds.
+    pub fn cpu_bytes(&self, rows: usize, threads: usize) -> Result<usize> {
+        Ok(match &self.function {
+            Function::Model(_, part) => {
+                threads * part.cpu_needs().executing(self.name())?.arena_bytes
                     + rows * part.output_width() * size_of::<f32>()
             }
             Function::Distance(_) => rows * size_of::<f64>(),
@@ -83,18 +90,23 @@ impl Call {
         &self,
         batch: RecordBatch,
         schema: SchemaRef,
+        threads: usize,
         pace: &mut Pace,
     ) -> Result<RecordBatch> {
-        let names: Vec<String> = self.arguments.iter().map(argument_name).collect();
-        let values = pace.timed(|| self.arguments.iter().map(|argument| argument.evaluate(&batch)).collect());
-        let values: Result<Vec<ColumnarValue>> = values;
-        let arguments: Vec<Argument> =
-            names.iter().zip(values?).map(|(name, value)| Argument { name, value }).collect();
+        let evaluate = |argument: &ExprRef| Ok((argument_name(argument), argument.evaluate(&batch)?));
+        let arguments = pace.timed(|| self.arguments.iter().map(evaluate).collect::<Result<Vec<_>>>())?;
 
         let (_, mut columns, rows) = batch.into_parts();
         match &self.function {
             Function::Model(model, part) => {
-                let outputs = self.score(model, part, &arguments, rows, pace).await?;
+                let slices = Slices {
+                    function: self.name(),
+                    model: Arc::clone(model),
+                    part: Arc::clone(part),
+                    arguments,
+                    rows,
+                };
+                let outputs = slices.score(threads, pace).await?;
                 for (reading, _) in &self.outputs {
                     let column = pace.timed(|| reading.read(model.signature(), outputs.as_fixed_size_list()));
                     columns.push(column.executing(reading.name())?);
@@ -102,34 +114,13 @@ impl Call {
             }
             &Function::Distance(metric) => {
                 pace.yield_if_due().await;
-                let distances =
-                    pace.timed(|| boundary::distances(metric, &arguments[0], &arguments[1], rows));
+                let [a, b] =
+                    [0, 1].map(|at| Argument { name: &arguments[at].0, value: arguments[at].1.clone() });
+                let distances = pace.timed(|| boundary::distances(metric, &a, &b, rows));
                 columns.push(Arc::new(distances.executing(self.name())?));
             }
         }
         Ok(RecordBatch::try_new(schema, columns)?)
-    }
-
-    /// Scores a slice at a time, so that a large model neither starves other tasks nor outlives its query.
-    async fn score(
-        &self,
-        model: &Model,
-        part: &ModelPart,
-        arguments: &[Argument<'_>],
-        rows: usize,
-        pace: &mut Pace,
-    ) -> Result<ArrayRef> {
-        let step = part.cpu_needs().executing(self.name())?.rows_within(SLICE_MULTIPLY_ADDS);
-        let mut slices: Vec<ArrayRef> = Vec::new();
-        for start in (0..rows.max(1)).step_by(step) {
-            pace.yield_if_due().await;
-            let rows = step.min(rows - start);
-            let arguments: Vec<Argument> = arguments.iter().map(|whole| whole.slice(start, rows)).collect();
-            let outputs = pace.timed(|| boundary::score(model, part, &arguments, rows));
-            slices.push(Arc::new(outputs.executing(self.name())?));
-        }
-        let slices: Vec<&dyn Array> = slices.iter().map(AsRef::as_ref).collect();
-        Ok(concat(&slices)?)
     }
 }
 

@@ -7,6 +7,7 @@ pub(crate) mod gpu;
 mod pace;
 mod predict;
 mod remarks;
+mod slices;
 
 use std::fmt;
 use std::sync::Arc;

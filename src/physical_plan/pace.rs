@@ -17,6 +17,10 @@ impl Pace {
         Self { compute: compute.clone(), since_yield: Duration::ZERO }
     }
 
+    pub(super) fn for_another_task(&self) -> Self {
+        Self::new(&self.compute)
+    }
+
     pub(super) fn timed<T>(&mut self, work: impl FnOnce() -> T) -> T {
         let started = Instant::now();
         let result = work();

@@ -27,6 +27,7 @@ use datafusion::physical_plan::{
     StatisticsArgs, apply_expression_roots,
 };
 use futures::TryStreamExt;
+use tokio::runtime::Handle;
 
 use super::gather::Gather;
 use super::pace::Pace;
@@ -187,11 +188,13 @@ impl ExecutionPlan for PredictExec {
             Fallbacks::new(&context, &self.metrics, partition, &self.warned).take(reason)?;
         }
         let baseline = BaselineMetrics::new(&self.metrics, partition);
+        let workers = Handle::try_current().map_or(1, |runtime| runtime.metrics().num_workers());
         let run = Run {
             call: Arc::clone(&self.call),
             schema: self.schema(),
             input: Gather::new(&self.input, partition, &context, ENOUGH_ROWS.min(self.call.wanted_rows))?,
             memory: MemoryConsumer::new(format!("PredictExec[{partition}]")).register(context.memory_pool()),
+            threads: workers.min(context.session_config().target_partitions()),
             pace: Pace::new(baseline.elapsed_compute()),
             cpu_rows: MetricBuilder::new(&self.metrics).counter("cpu_rows", partition),
             baseline,
@@ -209,6 +212,8 @@ struct Run {
     schema: SchemaRef,
     input: Gather,
     memory: MemoryReservation,
+    /// The most that a batch may be spread over.
+    threads: usize,
     pace: Pace,
     cpu_rows: Count,
     baseline: BaselineMetrics,
@@ -217,8 +222,13 @@ struct Run {
 impl Run {
     async fn next(mut self) -> Result<Option<(RecordBatch, Self)>> {
         let Some(batch) = self.input.try_next().await? else { return Ok(None) };
-        self.memory.try_resize(self.call.cpu_bytes(batch.num_rows())?)?;
-        let batch = self.call.on_cpu(batch, Arc::clone(&self.schema), &mut self.pace).await?;
+        let rows = batch.num_rows();
+        let mut threads = self.call.cpu_threads(rows, self.threads)?;
+        if self.memory.try_resize(self.call.cpu_bytes(rows, threads)?).is_err() {
+            threads = 1;
+            self.memory.try_resize(self.call.cpu_bytes(rows, threads)?)?;
+        }
+        let batch = self.call.on_cpu(batch, Arc::clone(&self.schema), threads, &mut self.pace).await?;
         self.cpu_rows.add(batch.num_rows());
         Ok(Some((batch.record_output(&self.baseline), self)))
     }

@@ -3,8 +3,15 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod categories;
+mod confinement;
+mod embed;
 mod embedding;
+mod hub;
+mod names;
 mod operator;
 mod reference;
+mod server;
 mod sql;
+mod stores;
 mod versions;

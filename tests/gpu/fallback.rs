@@ -161,3 +161,16 @@ fn the_next_query_uses_a_device_that_has_come_back() {
         assert_eq!(session.run(QUERY).await.metric("gpu_rows"), 3000);
     });
 }
+
+#[test]
+fn a_model_with_no_gpu_kernel_runs_on_the_cpu() {
+    on_any_gpu(async || {
+        let session = session().await;
+        let sql = "SELECT predict_value('models/trees/xgboost-3.2/stump.json', value) FROM range(2)";
+        session.assert_error(sql, FORBIDDEN).await;
+        session.set("predict.gpu_fallback", true).await;
+        let outcome = session.run(sql).await;
+        assert_eq!(outcome.rows(), ["10.0", "20.0"]);
+        assert_eq!(["cpu_rows", "gpu_rows"].map(|name| outcome.metric(name)), [2, 0]);
+    });
+}

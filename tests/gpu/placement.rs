@@ -87,12 +87,12 @@ fn a_profile_is_measured_when_it_is_first_needed_and_then_reused() {
         let (measured, saved) = (simulator.launches(), std::fs::read(&path).unwrap());
         assert!(measured > 0);
 
-        Engine::with_profile_path(&path).register(&session.ctx).unwrap();
+        Engine::builder().profile_path(&path).build().unwrap().register(&session.ctx).unwrap();
         assert_eq!(explain().await, plan);
         assert_eq!((simulator.launches(), &std::fs::read(&path).unwrap()), (measured, &saved));
 
         simulator.set_device_name("Another GPU");
-        Engine::with_profile_path(&path).register(&session.ctx).unwrap();
+        Engine::builder().profile_path(&path).build().unwrap().register(&session.ctx).unwrap();
         assert_eq!(session.rows(QUERY).await, ANSWER);
         assert!(simulator.launches() > measured);
         assert!(std::fs::read_to_string(&path).unwrap().contains("Another GPU"));

@@ -1,5 +1,6 @@
 //! A context with the extension, and ways to look at what a query did.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
@@ -7,7 +8,7 @@ use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::error::Result;
 use datafusion::physical_plan::{ExecutionPlan, collect, displayable};
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_predict::Engine;
+use datafusion_predict::{Engine, EngineBuilder};
 use tempfile::TempDir;
 
 use super::fixtures;
@@ -28,8 +29,16 @@ pub struct Outcome {
 impl Session {
     /// With two partitions whatever the machine, and a profile of its own.
     pub async fn on(device: &str) -> Self {
+        Self::with(device, |engine, _| engine).await
+    }
+
+    /// With an engine that `setup` changes, given the folder.
+    pub async fn with(device: &str, setup: impl FnOnce(EngineBuilder, &Path) -> EngineBuilder) -> Self {
         let folder = fixtures::models();
-        let engine = Engine::with_profile_path(folder.path().join("profile.json"));
+        let engine = setup(Engine::builder(), folder.path())
+            .profile_path(folder.path().join("profile.json"))
+            .build()
+            .unwrap();
         let config = SessionConfig::new().with_target_partitions(2).with_information_schema(true);
         let ctx = SessionContext::new_with_config(config).enable_url_table();
         engine.register(&ctx).unwrap();
@@ -68,8 +77,12 @@ impl Session {
         self.rows(sql).await[0].parse().unwrap()
     }
 
+    pub async fn error(&self, sql: &str) -> String {
+        self.try_run(sql).await.err().unwrap_or_else(|| panic!("{sql} succeeded")).to_string()
+    }
+
     pub async fn assert_error(&self, sql: &str, expected: &str) {
-        let message = self.try_run(sql).await.err().unwrap_or_else(|| panic!("{sql} succeeded")).to_string();
+        let message = self.error(sql).await;
         assert!(message.contains(expected), "{sql}\nexpected {expected:?} in: {message}");
     }
 }

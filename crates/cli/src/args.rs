@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::error::ErrorKind;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
-use datafusion_predict::Engine;
+use datafusion_predict::{Engine, EngineBuilder};
 
 use crate::format::{Format, MaxRows};
 use crate::script::Source;
@@ -32,8 +32,8 @@ pub enum Tool {
 }
 
 impl Cli {
-    pub fn engine(&self) -> Engine {
-        self.profile.as_ref().map_or_else(Engine::new, Engine::with_profile_path)
+    pub fn engine(&self) -> EngineBuilder {
+        self.profile.iter().fold(Engine::builder(), EngineBuilder::profile_path)
     }
 }
 
@@ -63,6 +63,14 @@ pub struct ShellArgs {
     /// Limit the memory pool of sorts, joins and aggregations, e.g. 512M or 4G
     #[arg(short, long, value_name = "SIZE", value_parser = parse_size)]
     pub memory_limit: Option<usize>,
+
+    /// Read models only from this folder or URL prefix; may be repeated
+    #[arg(long, value_name = "PREFIX")]
+    pub models_from: Vec<String>,
+
+    /// Ask the machine's metadata service for cloud credentials that the environment lacks
+    #[arg(long)]
+    pub instance_credentials: bool,
 }
 
 /// Parses the process's arguments. The sources are in the order in which they were given.

@@ -17,7 +17,7 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use datafusion_predict::Engine;
+use datafusion_predict::EngineBuilder;
 
 use crate::args::{ShellArgs, Tool};
 use crate::error::{Error, Result};
@@ -31,7 +31,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> ExitCode {
     let (cli, sources) = args::parse();
     let outcome = match cli.tool {
-        Some(Tool::Calibrate) => calibrate(&cli.engine()),
+        Some(Tool::Calibrate) => calibrate(cli.engine()),
         None => run_shell(&cli.shell, cli.engine(), sources),
     };
     match outcome {
@@ -43,12 +43,12 @@ fn main() -> ExitCode {
     }
 }
 
-fn calibrate(engine: &Engine) -> Result<()> {
+fn calibrate(engine: EngineBuilder) -> Result<()> {
     logger::install(Arc::new(Progress::new(false)));
-    writeln!(io::stdout(), "{}", engine.calibrate()?).map_err(Error::from_output)
+    writeln!(io::stdout(), "{}", engine.build()?.calibrate()?).map_err(Error::from_output)
 }
 
-fn run_shell(args: &ShellArgs, engine: Engine, mut sources: Vec<Source>) -> Result<()> {
+fn run_shell(args: &ShellArgs, engine: EngineBuilder, mut sources: Vec<Source>) -> Result<()> {
     let mut shell = Shell::new(args, engine)?;
     if sources.is_empty() {
         if io::stdin().is_terminal() {

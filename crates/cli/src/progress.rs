@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use datafusion::config::ConfigOptions;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
-use indicatif::{HumanCount, ProgressBar};
+use datafusion_predict::Download;
+use indicatif::{HumanBytes, HumanCount, ProgressBar};
 
 /// The line appears once nothing has been printed for this long.
 const DELAY: Duration = Duration::from_millis(500);
@@ -25,6 +26,8 @@ struct Statement {
     /// `None` while something is being printed.
     silent_since: Option<Instant>,
     plans: Vec<Arc<dyn ExecutionPlan>>,
+    /// How far the file of a model that is arriving has come.
+    download: Option<String>,
     spinner: Option<Spinner>,
 }
 
@@ -40,12 +43,28 @@ impl Progress {
 
     pub fn start(&self) {
         let started = Instant::now();
-        let statement = Statement { started, silent_since: Some(started), plans: Vec::new(), spinner: None };
+        let statement = Statement {
+            started,
+            silent_since: Some(started),
+            plans: Vec::new(),
+            download: None,
+            spinner: None,
+        };
         *self.statement() = self.enabled.then_some(statement);
     }
 
     pub fn stop(&self) {
         *self.statement() = None;
+    }
+
+    pub fn downloading(&self, Download { url, bytes, total_bytes, .. }: Download) {
+        if let Some(statement) = &mut *self.statement() {
+            let name = url.rsplit('/').next().unwrap_or(url);
+            let total = total_bytes.map(|total| format!(" of {}", HumanBytes(total))).unwrap_or_default();
+            let is_under_way = total_bytes != Some(bytes);
+            statement.download =
+                is_under_way.then(|| format!("downloading {name}: {}{total}", HumanBytes(bytes)));
+        }
     }
 
     pub fn tick(&self) {
@@ -54,9 +73,10 @@ impl Progress {
             return;
         }
         let seconds = statement.started.elapsed().as_secs_f64();
-        let message = match statement.plans.iter().map(rows_read).sum() {
-            0 => format!("{seconds:.1} s"),
-            rows => format!("{seconds:.1} s, {} rows read", HumanCount(rows)),
+        let message = match (statement.plans.iter().map(rows_read).sum(), &statement.download) {
+            (0, None) => format!("{seconds:.1} s"),
+            (0, Some(download)) => format!("{seconds:.1} s, {download}"),
+            (rows, _) => format!("{seconds:.1} s, {} rows read", HumanCount(rows)),
         };
         let spinner = statement.spinner.get_or_insert_with(|| Spinner(ProgressBar::new_spinner()));
         spinner.0.set_message(message);

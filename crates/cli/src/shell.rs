@@ -11,7 +11,7 @@ use std::{io, thread};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_predict::Engine;
+use datafusion_predict::{Engine, EngineBuilder, Stores};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::oneshot;
 use tokio::{signal, time};
@@ -42,13 +42,20 @@ pub struct Shell {
 }
 
 impl Shell {
-    pub fn new(args: &ShellArgs, engine: Engine) -> Result<Self> {
+    pub fn new(args: &ShellArgs, mut engine: EngineBuilder) -> Result<Self> {
         let progress = Arc::new(Progress::new(!args.quiet));
         logger::install(Arc::clone(&progress));
 
         let workers = Workers::start().map_err(cannot_start)?;
         let supervisor = Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
-        let context = new_context(args.memory_limit, &progress)?;
+        let stores = Stores::from_env().with_instance_credentials(args.instance_credentials);
+        let context = new_context(args.memory_limit, stores.clone(), &progress)?;
+        if !args.models_from.is_empty() {
+            engine = engine.confine_to(&args.models_from);
+        }
+        let watcher = Arc::clone(&progress);
+        let engine =
+            engine.stores(stores).on_download(move |download| watcher.downloading(download)).build()?;
         engine.register(&context)?;
 
         let options = PrintOptions { format: args.format, max_rows: args.maxrows, quiet: args.quiet };
@@ -86,8 +93,12 @@ impl Shell {
     }
 }
 
-fn new_context(memory_limit: Option<usize>, progress: &Arc<Progress>) -> Result<SessionContext> {
-    let mut environment = RuntimeEnvBuilder::new();
+fn new_context(
+    memory_limit: Option<usize>,
+    stores: Stores,
+    progress: &Arc<Progress>,
+) -> Result<SessionContext> {
+    let mut environment = RuntimeEnvBuilder::new().with_object_store_registry(Arc::new(stores));
     if let Some(bytes) = memory_limit {
         environment = environment.with_memory_limit(bytes, 1.0);
     }

@@ -1,4 +1,4 @@
-//! The expected values are PyTorch's, from `models/expected`, or worked out by hand.
+//! The expected values are the libraries' own, from `models/expected`, or worked out by hand.
 
 use crate::harness::{query, run};
 
@@ -17,21 +17,24 @@ fn assert_close(found: &str, expected: &str) {
 }
 
 #[test]
-fn the_quick_start_agrees_with_pytorch() {
+fn the_quick_start_agrees_with_the_libraries() {
     let run = run(&["-q", "--format", "csv", "-f", "examples/quickstart.sql"]);
     assert_eq!(run.stderr, "");
     let output = run.success();
     let (scores, rest) = output.split_at(output.find("id,features,distance").unwrap());
     let (neighbours, info) = rest.split_at(rest.find("format,").unwrap());
 
-    let pytorch = "
+    let expected = "
         SELECT id, outputs[1] AS risk FROM 'models/expected/scorer.parquet' ORDER BY risk DESC, id LIMIT 5;
         SELECT ['setosa', 'versicolor', 'virginica'][array_position(outputs, array_max(outputs))::BIGINT]
             AS species, count(*) AS flowers
         FROM 'models/expected/iris.parquet' GROUP BY species ORDER BY species;
         SELECT id, outputs AS probabilities
-        FROM 'models/expected/iris.parquet' WHERE id IN (0, 70, 149) ORDER BY id;";
-    assert_close(scores, &query("csv", pytorch));
+        FROM 'models/expected/iris.parquet' WHERE id IN (0, 70, 149) ORDER BY id;
+        SELECT id, round(outputs[1]) AS predicted, target
+        FROM 'models/expected/diabetes_xgboost.parquet' JOIN 'models/data/diabetes.parquet' USING (id)
+        ORDER BY outputs[1] DESC, id LIMIT 3;";
+    assert_close(scores, &query("csv", expected));
 
     // The square roots of 0.0025, 0.0325 and 0.0725.
     let nearest = "id,features,distance
@@ -60,4 +63,25 @@ fn an_assumed_activation_is_reported_once_even_when_quiet() {
 #[test]
 fn a_missing_model_is_named() {
     run(&["-c", "SELECT predict('missing.safetensors', 1.0)"]).assert_failure(1, "missing.safetensors");
+}
+
+#[test]
+fn models_can_be_confined_to_folders() {
+    let info = |model: &str| {
+        let sql = format!("SELECT format FROM model_info('models/{model}')");
+        run(&[
+            "-q",
+            "--format",
+            "csv",
+            "--models-from",
+            "models/trees",
+            "--models-from",
+            "models/onnx",
+            "-c",
+            &sql,
+        ])
+    };
+    assert_eq!(info("trees/lightgbm-4.7/stump.txt").success().to_lowercase(), "format\nlightgbm\n");
+    info("iris.safetensors").assert_failure(1, "confined");
+    run(&["--models-from", "nowhere", "-c", "SELECT 1"]).assert_failure(1, "nowhere is not a folder");
 }

@@ -28,7 +28,7 @@ impl Compiler {
         let width = part.output_width();
         for (reading, _) in &call.outputs {
             let (id, holds) = match reading {
-                Reading::Outputs => (outputs, Holds::List(width)),
+                Reading::Outputs | Reading::Embedding => (outputs, Holds::List(width)),
                 Reading::Value if width == 1 => (outputs, Holds::Number),
                 Reading::Value => {
                     (self.append(Stage::Pick { column: outputs, index: width - 1 }), Holds::Number)

@@ -111,9 +111,9 @@ impl Work {
         for step in &self.steps {
             batch = match step {
                 Step::Call(call) => {
-                    self.memory.try_resize(call.cpu_bytes(batch.num_rows())?)?;
+                    self.memory.try_resize(call.cpu_bytes(batch.num_rows(), 1)?)?;
                     let schema = call.output_schema(batch.schema_ref());
-                    call.on_cpu(batch, schema, pace).await?
+                    call.on_cpu(batch, schema, 1, pace).await?
                 }
                 Step::Filter(predicate) => pace.timed(|| batch_filter(&batch, predicate))?,
                 Step::TopK { .. } => batch,

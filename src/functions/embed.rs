@@ -1,0 +1,30 @@
+//! `embed`: the vector of a text.
+
+use std::sync::LazyLock;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::logical_expr::Documentation;
+use datafusion_predict_runtime::{Meaning, Signature};
+
+use super::{MODEL_FUNCTIONS, predict};
+use crate::error::{Problem, refuse};
+
+pub(super) static DOCUMENTATION: LazyLock<Documentation> = LazyLock::new(|| {
+    Documentation::builder(
+        MODEL_FUNCTIONS,
+        "Returns the vector that a sentence-transformers model gives a text, as a `FixedSizeList<Float32, n>`. \
+         A constant text is embedded once for a query.",
+        "embed(model, text)",
+    )
+    .with_argument("model", "A string literal: the model's folder, or its URL, such as `hf://owner/name`.")
+    .with_argument("text", "A string. NULL gives NULL.")
+    .with_sql_example("SELECT embed('models/tiny_encoder', 'refund policy')")
+    .build()
+});
+
+pub(super) fn result_type(model: &str, signature: &Signature) -> Result<DataType, Problem> {
+    if signature.meaning != Meaning::Embedding {
+        refuse!("{model} is not a sentence-transformers model; use predict");
+    }
+    Ok(predict::result_type(signature))
+}

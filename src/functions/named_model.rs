@@ -1,0 +1,143 @@
+//! `CREATE FUNCTION churn() LANGUAGE model AS 'url'`, after which `churn(...)` means `predict('url', ...)`.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::{ScalarValue, internal_err, plan_err};
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::execution::context::{FunctionFactory, RegisterFunction};
+use datafusion::logical_expr::{
+    ColumnarValue, CreateFunction, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
+    Signature, lit,
+};
+
+use super::{ModelUdf, Reading, model_argument};
+use crate::Engine;
+use crate::devices::off_thread;
+use crate::error::{InFunction, Problem, refuse};
+
+const LANGUAGE: &str = "model";
+const FORM: &str = "CREATE FUNCTION name() LANGUAGE model AS 'path or URL'";
+
+/// Creates the functions of the language `model`, and leaves the others to the host's own factory.
+#[derive(Debug)]
+pub(crate) struct ModelFactory {
+    pub engine: Engine,
+    pub host: Option<Arc<dyn FunctionFactory>>,
+}
+
+#[async_trait]
+impl FunctionFactory for ModelFactory {
+    async fn create(&self, state: &SessionState, statement: CreateFunction) -> Result<RegisterFunction> {
+        let language = statement.params.language.as_ref();
+        match (language.is_some_and(|language| language.value.eq_ignore_ascii_case(LANGUAGE)), &self.host) {
+            (true, _) => {
+                let function = self.named_model(state, &statement).await.planning("CREATE FUNCTION")?;
+                Ok(RegisterFunction::Scalar(Arc::new(ScalarUDF::new_from_impl(function))))
+            }
+            (false, Some(host)) => host.create(state, statement).await,
+            (false, None) => {
+                plan_err!("CREATE FUNCTION: only a model can be given a name here; write {FORM}")
+            }
+        }
+    }
+}
+
+impl ModelFactory {
+    async fn named_model(
+        &self,
+        state: &SessionState,
+        statement: &CreateFunction,
+    ) -> Result<NamedModel, Problem> {
+        if statement.args.as_ref().is_some_and(|declared| !declared.is_empty())
+            || statement.return_type.is_some()
+        {
+            refuse!("the model decides the arguments and the result, so leave them out: {FORM}");
+        }
+        let Some(model) = statement.params.function_body.as_ref().and_then(Expr::as_literal) else {
+            refuse!("the model must be a string literal: {FORM}");
+        };
+        // DataFusion folds the name in a call to lower case, but not in `CREATE` or `DROP`.
+        let mut names = vec![statement.name.to_ascii_lowercase(), statement.name.clone()];
+        names.dedup();
+        names.iter().try_for_each(|name| check_free(state, name, statement.or_replace))?;
+        let (spec, cache) = (model_argument(Some(model))?, self.engine.cache().clone());
+        off_thread(move || cache.current(&spec)).await?;
+        Ok(NamedModel {
+            names,
+            model: model.clone(),
+            predict: ModelUdf::unbound(Reading::Outputs, self.engine.clone()),
+        })
+    }
+}
+
+fn check_free(state: &SessionState, name: &str, may_replace: bool) -> Result<(), Problem> {
+    let scalar = state.scalar_functions().get(name);
+    if scalar.is_some_and(|function| function.inner().is::<NamedModel>()) {
+        if !may_replace {
+            refuse!("the function {name} exists already; write CREATE OR REPLACE FUNCTION");
+        }
+    } else if scalar.is_some()
+        || state.aggregate_functions().contains_key(name)
+        || state.window_functions().contains_key(name)
+        || state.higher_order_functions().contains_key(name)
+    {
+        refuse!("{name} is the name of a function that is not a model; choose another");
+    }
+    Ok(())
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct NamedModel {
+    names: Vec<String>,
+    model: ScalarValue,
+    predict: Arc<ScalarUDF>,
+}
+
+impl NamedModel {
+    /// The call that this one stands for.
+    pub fn expand(&self, features: &[Expr]) -> Expr {
+        self.predict.call([&[lit(self.model.clone())], features].concat())
+    }
+
+    fn fields(&self, features: &[FieldRef]) -> Vec<FieldRef> {
+        [&[Arc::new(Field::new(LANGUAGE, self.model.data_type(), false))], features].concat()
+    }
+}
+
+impl ScalarUDFImpl for NamedModel {
+    fn name(&self) -> &str {
+        &self.names[0]
+    }
+
+    /// With the name itself, so that `DROP FUNCTION` removes both spellings whichever it is given.
+    fn aliases(&self) -> &[String] {
+        &self.names
+    }
+
+    fn signature(&self) -> &Signature {
+        self.predict.signature()
+    }
+
+    fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
+        Ok(types.to_vec())
+    }
+
+    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
+        internal_err!("the type of {} depends on its model; use return_field_from_args", self.name())
+    }
+
+    fn return_field_from_args(&self, arguments: ReturnFieldArgs) -> Result<FieldRef> {
+        let arg_fields = &self.fields(arguments.arg_fields);
+        let scalar_arguments = &[&[Some(&self.model)], arguments.scalar_arguments].concat();
+        self.predict.return_field_from_args(ReturnFieldArgs { arg_fields, scalar_arguments })
+    }
+
+    fn invoke_with_args(&self, mut call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        call.args.insert(0, self.model.clone().into());
+        call.arg_fields = self.fields(&call.arg_fields);
+        self.predict.invoke_with_args(call)
+    }
+}

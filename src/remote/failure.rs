@@ -1,0 +1,42 @@
+//! Says why a request failed, without what a server may echo of its credentials.
+
+use std::fmt::Display;
+
+use datafusion_predict_runtime::{Error, ErrorKind};
+
+/// How object_store begins the description of a status that is not a success.
+const STATUS: &str = "Server returned non-2xx status code: ";
+
+pub(super) fn failed(message: impl Display) -> Error {
+    Error::new(ErrorKind::Io, message.to_string())
+}
+
+pub(super) fn of_store(error: &object_store::Error) -> Error {
+    use object_store::Error::{PermissionDenied, Unauthenticated};
+    let cause = root_cause(error);
+    // The body of an S3 refusal repeats the request that was signed, with its key and token.
+    let cause = match cause.strip_prefix(STATUS).map(|rest| rest.split_once(':').unwrap_or((rest, ""))) {
+        Some((status, body)) => match error_code(body) {
+            Some(code) => format!("the server answered {status} ({code})"),
+            None => format!("the server answered {status}"),
+        },
+        None => cause,
+    };
+    match error {
+        PermissionDenied { .. } | Unauthenticated { .. } => {
+            failed(format_args!("access was refused: {cause}; check the credentials"))
+        }
+        _ => failed(format_args!("the download failed: {cause}")),
+    }
+}
+
+/// The outer errors of a chain repeat the URL, which may be signed.
+pub(super) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}
+
+/// The code in the XML with which S3, Google Cloud Storage and Azure report an error.
+pub(super) fn error_code(body: &str) -> Option<&str> {
+    let code = body.split_once("<Code>")?.1.split_once("</Code>")?.0;
+    code.chars().all(|letter| letter.is_ascii_alphanumeric()).then_some(code)
+}

@@ -1,0 +1,195 @@
+//! The hub's one request: `ENDPOINT/owner/name/resolve/REVISION/PATH`.
+
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use datafusion_predict_runtime::limits::MAX_FILE_BYTES;
+use reqwest::header::HeaderMap;
+use reqwest::redirect::Policy;
+use reqwest::{Method, Response, StatusCode};
+use url::Url;
+
+use super::cache::is_commit;
+use crate::remote::failure::root_cause;
+use crate::remote::stores::{SILENCE, Variables};
+
+const ATTEMPTS: u32 = 3;
+/// No attempt starts later than this after the first.
+const RETRY_WINDOW: Duration = Duration::from_secs(20);
+const MAX_REDIRECTS: usize = 10;
+
+pub(super) struct Client {
+    endpoint: String,
+    token: Option<String>,
+    token_file: Option<PathBuf>,
+    silence: Duration,
+    http: OnceLock<Result<reqwest::Client, String>>,
+}
+
+pub(super) struct Answer {
+    pub commit: String,
+    pub etag: String,
+    /// Empty unless it was asked for.
+    pub content: Vec<u8>,
+}
+
+pub(super) enum Failure {
+    /// There is no such file; `for_good` if the hub itself says so, and not a mirror that may yet fetch it.
+    Absent {
+        for_good: bool,
+    },
+    /// Another try may succeed.
+    Unreachable(String),
+    Final(String),
+}
+
+fn cause_of(error: reqwest::Error) -> String {
+    root_cause(&error.without_url())
+}
+
+/// Is told the bytes that have arrived, and their total.
+type Report<'a> = &'a (dyn Fn(u64, Option<u64>) + Sync);
+
+impl Client {
+    pub fn new(variables: &Variables, token_file: Option<PathBuf>) -> Self {
+        let get = |name: &str| variables.get(name).cloned();
+        let seconds = get("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|text| text.parse::<u32>().ok());
+        Self {
+            endpoint: get("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".to_owned()),
+            token: get("HF_TOKEN").or(get("HUGGING_FACE_HUB_TOKEN")),
+            token_file,
+            silence: seconds.map_or(SILENCE, |seconds| Duration::from_secs(seconds.into())),
+            http: OnceLock::new(),
+        }
+    }
+
+    /// Looks a file up, and with a `download` to report to, reads it.
+    pub async fn fetch(&self, path: &[String], download: Option<Report<'_>>) -> Result<Answer, Failure> {
+        let started = Instant::now();
+        for attempt in 1..ATTEMPTS {
+            match self.attempt(path, download).await {
+                Err(Failure::Unreachable(_)) if started.elapsed() < RETRY_WINDOW => {
+                    tokio::time::sleep(Duration::from_millis(200) * attempt).await;
+                }
+                outcome => return outcome,
+            }
+        }
+        self.attempt(path, download).await
+    }
+
+    async fn attempt(&self, path: &[String], download: Option<Report<'_>>) -> Result<Answer, Failure> {
+        let unusable = || Failure::Final("HF_ENDPOINT is not a URL".to_owned());
+        let mut url = Url::parse(&self.endpoint).map_err(|_| unusable())?;
+        url.path_segments_mut().map_err(|()| unusable())?.pop_if_empty().extend(path);
+        let (hub, mut facts) = (url.origin(), None);
+        for _ in 0..MAX_REDIRECTS {
+            let mut request =
+                self.http()?.request(download.map_or(Method::HEAD, |_| Method::GET), url.clone());
+            // Large files are on other hosts, which must not get the token.
+            if let Some(token) = self.token().filter(|_| url.origin() == hub) {
+                request = request.bearer_auth(token.trim());
+            }
+            let response = request.send().await.map_err(|error| Failure::Unreachable(cause_of(error)))?;
+            facts = facts.or(Facts::of(response.headers()));
+            let moved = header(response.headers(), "location").filter(|_| response.status().is_redirection());
+            match (moved.and_then(|location| url.join(location).ok()), &facts) {
+                (Some(next), _) if facts.is_none() || download.is_some() => url = next,
+                (None, _) if !response.status().is_success() => return Err(refusal(&response)),
+                (_, None) => {
+                    return Err(Failure::Final("the server does not answer as the hub does".to_owned()));
+                }
+                (_, Some(Facts { commit, etag, size })) => {
+                    let content = match download {
+                        Some(report) => receive(response, *size, report).await?,
+                        None => Vec::new(),
+                    };
+                    return Ok(Answer { commit: commit.clone(), etag: etag.clone(), content });
+                }
+            }
+        }
+        Err(Failure::Final("the hub redirects in a circle".to_owned()))
+    }
+
+    fn http(&self) -> Result<&reqwest::Client, Failure> {
+        let build = || {
+            let builder = reqwest::Client::builder().redirect(Policy::none());
+            let builder = builder.user_agent(concat!("datafusion-predict/", env!("CARGO_PKG_VERSION")));
+            builder.connect_timeout(SILENCE).read_timeout(self.silence).build().map_err(cause_of)
+        };
+        self.http.get_or_init(build).as_ref().map_err(|cause| Failure::Final(cause.clone()))
+    }
+
+    fn token(&self) -> Option<String> {
+        let token = self.token.clone().or_else(|| std::fs::read_to_string(self.token_file.as_ref()?).ok());
+        token.filter(|token| !token.trim().is_empty())
+    }
+}
+
+/// What the hub says of a file, before it redirects to the content.
+struct Facts {
+    commit: String,
+    etag: String,
+    size: Option<u64>,
+}
+
+impl Facts {
+    fn of(headers: &HeaderMap) -> Option<Self> {
+        let commit = header(headers, "x-repo-commit").filter(|commit| is_commit(commit))?;
+        let etag = header(headers, "x-linked-etag").or(header(headers, "etag")).unwrap_or_default();
+        Some(Self {
+            commit: commit.to_owned(),
+            etag: etag.trim_start_matches("W/").trim_matches('"').to_owned(),
+            size: header(headers, "x-linked-size").and_then(|size| size.parse().ok()),
+        })
+    }
+}
+
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+fn refusal(response: &Response) -> Failure {
+    let status = response.status();
+    match (status, header(response.headers(), "x-error-code")) {
+        (_, Some("RevisionNotFound")) => {
+            Failure::Final("model not found: the hub has no such revision".to_owned())
+        }
+        (StatusCode::NOT_FOUND, code @ (None | Some("EntryNotFound"))) => {
+            Failure::Absent { for_good: code.is_some() }
+        }
+        (StatusCode::NOT_FOUND | StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => {
+            Failure::Final(format!(
+                "the hub answered {status}: the repository does not exist, or is private or gated and needs HF_TOKEN"
+            ))
+        }
+        _ if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
+            Failure::Unreachable(format!("the hub answered {status}"))
+        }
+        _ => Failure::Final(format!("the hub answered {status}")),
+    }
+}
+
+/// Into memory, where a model must fit anyway, so that the cache is written only once the file is whole.
+async fn receive(mut response: Response, size: Option<u64>, report: Report<'_>) -> Result<Vec<u8>, Failure> {
+    let size = size.or(response.content_length());
+    let mut content = Vec::new();
+    let cut = |cause: &str, content: &[u8]| {
+        Failure::Unreachable(format!("{cause} (after {} bytes)", content.len()))
+    };
+    loop {
+        let needed = size.unwrap_or_default().max(content.len() as u64);
+        if needed > MAX_FILE_BYTES || content.try_reserve_exact(needed as usize - content.len()).is_err() {
+            return Err(Failure::Final(format!(
+                "the file has {needed} bytes or more; the limit is {MAX_FILE_BYTES}, memory allowing"
+            )));
+        }
+        match response.chunk().await {
+            Ok(Some(piece)) => content.extend_from_slice(&piece),
+            Ok(None) if size.is_none_or(|size| size == content.len() as u64) => return Ok(content),
+            Ok(None) => return Err(cut("it was cut off", &content)),
+            Err(error) => return Err(cut(&cause_of(error), &content)),
+        }
+        report(content.len() as u64, size);
+    }
+}

@@ -1,0 +1,152 @@
+//! A model in an object store. It is read straight into memory, so nothing is left on disk.
+
+use std::io::{self, Cursor, Read};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use datafusion_predict_runtime::source::{Member, Opened, Source, Stamp};
+use datafusion_predict_runtime::{Error, Result};
+use futures::future::try_join_all;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use object_store::path::Path;
+use object_store::{GetOptions, GetResult, ObjectMeta, ObjectStore};
+
+use super::address::Address;
+use super::failure::{self, failed};
+use super::io::Io;
+
+/// HTTP gives times in whole seconds, so an object that is younger may change and keep its time.
+const SETTLED: Duration = Duration::from_secs(2);
+
+pub(super) struct ObjectSource {
+    address: Address,
+    store: Arc<dyn ObjectStore>,
+    io: Arc<Io>,
+}
+
+impl ObjectSource {
+    pub fn new(address: Address, store: Arc<dyn ObjectStore>, io: Arc<Io>) -> Self {
+        Self { address, store, io }
+    }
+
+    /// `None` if there is no such object.
+    fn get(&self, member: &Member, head: bool) -> impl Future<Output = Result<Option<GetResult>>> + use<> {
+        let (store, path) = (Arc::clone(&self.store), self.address.of(member).path.join("/"));
+        let may_exist = self.address.may_have(member);
+        async move {
+            let path = Path::parse(path).map_err(|cause| failed(format_args!("unusable key: {cause}")))?;
+            if !may_exist {
+                return Ok(None);
+            }
+            match store.get_opts(&path, GetOptions { head, ..GetOptions::default() }).await {
+                Ok(found) => Ok(Some(found)),
+                Err(object_store::Error::NotFound { .. }) => Ok(None),
+                Err(error) => Err(failure::of_store(&error)),
+            }
+        }
+    }
+
+    fn stamp(&self, meta: &ObjectMeta) -> Stamp {
+        let modified = SystemTime::from(meta.last_modified);
+        let is_old = modified > SystemTime::UNIX_EPOCH && modified.elapsed().is_ok_and(|age| age > SETTLED);
+        // Two contexts may have different stores under one URL.
+        let facts = (self.store.to_string(), &meta.e_tag, &meta.version, meta.size, modified);
+        Stamp::new(facts, meta.e_tag.is_some() || is_old)
+    }
+}
+
+impl Source for ObjectSource {
+    fn key(&self) -> std::ffi::OsString {
+        self.address.to_string().into()
+    }
+
+    fn stamps(&self, members: &[Member]) -> Result<Vec<Option<Stamp>>> {
+        let found = self.io.ask(|| try_join_all(members.iter().map(|member| self.get(member, true))))?;
+        Ok(found.iter().map(|found| found.as_ref().map(|found| self.stamp(&found.meta))).collect())
+    }
+
+    fn open(&self, member: &Member) -> Result<Option<Box<dyn Opened>>> {
+        let Some(found) = self.io.ask(|| self.get(member, false))? else { return Ok(None) };
+        Ok(Some(Box::new(Object {
+            url: self.address.of(member).to_string(),
+            stamp: self.stamp(&found.meta),
+            size: found.meta.size,
+            received: 0,
+            rest: Some(found.into_stream().map_ok(Vec::from).boxed()),
+            piece: Cursor::default(),
+            io: Arc::clone(&self.io),
+        })))
+    }
+
+    fn not_found(&self, member: &Member) -> Error {
+        match member {
+            Member::Itself => failed("model not found: the store has no such object or folder"),
+            _ => failed(format_args!("{} was not found; keep it beside the model", self.address.of(member))),
+        }
+    }
+}
+
+struct Object {
+    url: String,
+    stamp: Stamp,
+    size: u64,
+    received: u64,
+    rest: Option<BoxStream<'static, object_store::Result<Vec<u8>>>>,
+    piece: Cursor<Vec<u8>>,
+    io: Arc<Io>,
+}
+
+impl Object {
+    fn receive(&mut self) -> Result<()> {
+        let piece = self.next()?.ok_or_else(|| self.cut("the download was cut off"))?;
+        self.received += piece.len() as u64;
+        self.piece = Cursor::new(piece);
+        // object_store resumes with a range, and does not notice if the server starts from the beginning instead.
+        while self.received >= self.size {
+            match self.next()? {
+                None if self.received == self.size => break,
+                Some(more) if more.is_empty() => {}
+                _ => {
+                    return Err(failed(
+                        "the download failed: it was cut off, and the server cannot resume it",
+                    ));
+                }
+            }
+        }
+        self.io.report(&self.url, self.received, Some(self.size));
+        Ok(())
+    }
+
+    fn next(&mut self) -> Result<Option<Vec<u8>>> {
+        let mut rest = self.rest.take().ok_or_else(|| self.cut("the download failed"))?;
+        let next =
+            async move { Ok((rest.try_next().await.map_err(|error| failure::of_store(&error))?, rest)) };
+        let (piece, rest) = self.io.wait_bounded(next).map_err(|cause| self.cut(cause))?;
+        self.rest = Some(rest);
+        Ok(piece)
+    }
+
+    fn cut(&self, cause: impl std::fmt::Display) -> Error {
+        failed(format_args!("{cause} (after {} of {} bytes)", self.received, self.size))
+    }
+}
+
+impl Read for Object {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.piece.position() == self.piece.get_ref().len() as u64 && self.received < self.size {
+            self.receive().map_err(io::Error::other)?;
+        }
+        self.piece.read(buffer)
+    }
+}
+
+impl Opened for Object {
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn stamp(&self) -> Stamp {
+        self.stamp
+    }
+}
