@@ -97,8 +97,7 @@ class Nvrtc:
         if not functions:
             raise PtxError(f"NVRTC reported no kernel in {source}")
         return [
-            f"{name} spills registers on {architecture} "
-            f"({stores} bytes stored, {loads} loaded)"
+            f"{name} spills registers on {architecture} ({stores} bytes stored, {loads} loaded)"
             for name, stores, loads in functions
             if int(stores) or int(loads)
         ]
@@ -162,9 +161,7 @@ def process(nvrtc: Nvrtc, source: Path, check: bool) -> list[str]:
 def main() -> int:
     """Run the command and return its exit status."""
     parser = argparse.ArgumentParser(prog="scripts/ptx", description=__doc__)
-    parser.add_argument(
-        "--check", action="store_true", help="compare instead of writing"
-    )
+    parser.add_argument("--check", action="store_true", help="compare instead of writing")
     parser.add_argument(
         "sources",
         nargs="*",
