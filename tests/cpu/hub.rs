@@ -189,6 +189,8 @@ async fn an_encoder_comes_with_all_of_its_files() {
     hub.front.answer(|request| {
         let file = request.path.splitn(6, '/').last().unwrap();
         match fs::read(Path::new("models/tiny_encoder").join(file)) {
+            // As some mirrors answer.
+            Ok(content) if request.method == "GET" => Reply::file(content, "not a hash"),
             Ok(content) => Reply::file(content, "not a hash").with("x-repo-commit", &commit(1)),
             Err(_) => Reply::status(404).with("x-error-code", "EntryNotFound"),
         }

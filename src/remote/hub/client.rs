@@ -28,7 +28,8 @@ pub(super) struct Client {
 }
 
 pub(super) struct Answer {
-    pub commit: String,
+    /// A mirror may give it only in answer to `HEAD`.
+    pub commit: Option<String>,
     pub etag: String,
     /// Empty unless it was asked for.
     pub content: Vec<u8>,
@@ -91,20 +92,18 @@ impl Client {
                 request = request.bearer_auth(token.trim());
             }
             let response = request.send().await.map_err(|error| Failure::Unreachable(cause_of(error)))?;
-            facts = facts.or(Facts::of(response.headers()));
+            facts = facts.or(Some(Facts::of(response.headers())).filter(|facts| facts.commit.is_some()));
             let moved = header(response.headers(), "location").filter(|_| response.status().is_redirection());
-            match (moved.and_then(|location| url.join(location).ok()), &facts) {
-                (Some(next), _) if facts.is_none() || download.is_some() => url = next,
-                (None, _) if !response.status().is_success() => return Err(refusal(&response)),
-                (_, None) => {
-                    return Err(Failure::Final("the server does not answer as the hub does".to_owned()));
-                }
-                (_, Some(Facts { commit, etag, size })) => {
+            match moved.and_then(|location| url.join(location).ok()) {
+                Some(next) if facts.is_none() || download.is_some() => url = next,
+                None if !response.status().is_success() => return Err(refusal(&response)),
+                _ => {
+                    let Facts { commit, etag, size } = facts.unwrap_or_else(|| Facts::of(response.headers()));
                     let content = match download {
-                        Some(report) => receive(response, *size, report).await?,
+                        Some(report) => receive(response, size, report).await?,
                         None => Vec::new(),
                     };
-                    return Ok(Answer { commit: commit.clone(), etag: etag.clone(), content });
+                    return Ok(Answer { commit, etag, content });
                 }
             }
         }
@@ -128,20 +127,20 @@ impl Client {
 
 /// What the hub says of a file, before it redirects to the content.
 struct Facts {
-    commit: String,
+    commit: Option<String>,
     etag: String,
     size: Option<u64>,
 }
 
 impl Facts {
-    fn of(headers: &HeaderMap) -> Option<Self> {
-        let commit = header(headers, "x-repo-commit").filter(|commit| is_commit(commit))?;
+    fn of(headers: &HeaderMap) -> Self {
+        let commit = header(headers, "x-repo-commit").filter(|commit| is_commit(commit));
         let etag = header(headers, "x-linked-etag").or(header(headers, "etag")).unwrap_or_default();
-        Some(Self {
-            commit: commit.to_owned(),
+        Self {
+            commit: commit.map(str::to_owned),
             etag: etag.trim_start_matches("W/").trim_matches('"').to_owned(),
             size: header(headers, "x-linked-size").and_then(|size| size.parse().ok()),
-        })
+        }
     }
 }
 

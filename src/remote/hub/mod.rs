@@ -121,7 +121,8 @@ impl HubSource {
         for member in itself.into_iter().chain(LANDMARKS.map(|name| Member::Within(name.to_owned()))) {
             match self.request(revision, &member, false)? {
                 Err(Failure::Absent { .. }) => {}
-                Ok(Answer { commit, .. }) => return Ok(Commit { hash: commit, offline: false }),
+                Ok(Answer { commit: Some(hash), .. }) => return Ok(Commit { hash, offline: false }),
+                Ok(_) => return Err(failed("the server does not answer as the hub does")),
                 Err(Failure::Unreachable(cause)) => {
                     let commit =
                         cached().ok_or_else(|| failed(format_args!("the download failed: {cause}")))?;
