@@ -8,7 +8,7 @@ use pulp::{Simd, WithSimd};
 
 use super::Tile;
 use super::aligned::{Aligned, LINE};
-use super::isa::{Isa, prefetch};
+use super::isa::{Isa, prefetch, prefetch_near};
 use super::math::Math;
 use crate::graph::Linear;
 
@@ -18,6 +18,8 @@ pub(super) const ROW_MULTIPLE: usize = 24;
 /// Every row of a tile is run against a slab of weights before the next slab is read. This many f32 for each
 /// register make a slab half of a level 1 cache with 16 registers, and deep enough for the wider panels of 32.
 const SLAB_PER_REGISTER: usize = 256;
+/// Rows that are not in cache make every further slab dear, so they get one that nearly fills the level 1 cache.
+const STREAMED_SLAB: usize = 6 << 10;
 /// A layer with more weights than this is not in the level 2 cache, so its next slab is fetched ahead.
 const CACHED_WEIGHTS: usize = 64 << 10;
 /// The inputs that one turn of the inner loop takes.
@@ -85,6 +87,15 @@ impl Lookahead {
     }
 }
 
+/// Where the rows of a tile are expected to be.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Residence {
+    /// In the level 2 cache, from which the processor fetches them well enough.
+    Cached,
+    /// Further out, so each block of rows fetches the next.
+    Streamed,
+}
+
 pub(super) struct MatrixProduct<'a> {
     pub layer: &'a PackedLinear,
     pub input: Tile<'a>,
@@ -92,6 +103,7 @@ pub(super) struct MatrixProduct<'a> {
     pub output_stride: usize,
     /// ReLU is cheap enough to apply in registers.
     pub relu: bool,
+    pub residence: Residence,
     pub next_rows: &'a mut Lookahead,
 }
 
@@ -108,16 +120,18 @@ impl WithSimd for MatrixProduct<'_> {
             self.output_stride >= layer.bias.len() && self.output.len() >= input.rows * self.output_stride
         );
 
-        let mut column = 0;
+        let (mut column, is_streamed) = (0, self.residence == Residence::Streamed);
         for &vectors in &layer.panels {
             match (vectors, S::REGISTER_COUNT >= 32) {
-                (1, _) => self.panel::<S, 8, 1>(simd, column),
-                (2, false) => self.panel::<S, 6, 2>(simd, column),
+                (2, false) if is_streamed => self.panel::<S, 6, 2, true>(simd, column),
+                (4, true) if is_streamed => self.panel::<S, 6, 4, true>(simd, column),
+                (1, _) => self.panel::<S, 8, 1, false>(simd, column),
+                (2, false) => self.panel::<S, 6, 2, false>(simd, column),
                 // Four rows would need every register, and the compiler then spills.
-                (_, false) => self.panel::<S, 3, 3>(simd, column),
-                (2, true) => self.panel::<S, 8, 2>(simd, column),
-                (3, true) => self.panel::<S, 8, 3>(simd, column),
-                (_, true) => self.panel::<S, 6, 4>(simd, column),
+                (_, false) => self.panel::<S, 3, 3, false>(simd, column),
+                (2, true) => self.panel::<S, 8, 2, false>(simd, column),
+                (3, true) => self.panel::<S, 8, 3, false>(simd, column),
+                (_, true) => self.panel::<S, 6, 4, false>(simd, column),
             }
             column += vectors * S::F32_LANES;
         }
@@ -127,10 +141,15 @@ impl WithSimd for MatrixProduct<'_> {
 impl MatrixProduct<'_> {
     /// Computes `VECTORS` vectors of outputs from `column` on, for every row.
     #[inline(always)]
-    fn panel<S: Simd, const ROWS: usize, const VECTORS: usize>(&mut self, simd: S, column: usize) {
+    fn panel<S: Simd, const ROWS: usize, const VECTORS: usize, const STREAMED: bool>(
+        &mut self,
+        simd: S,
+        column: usize,
+    ) {
         let layer = self.layer;
         let width = VECTORS * S::F32_LANES;
         let slab_len = SLAB_PER_REGISTER * S::REGISTER_COUNT.max(16);
+        let slab_len = if STREAMED { slab_len.max(STREAMED_SLAB) } else { slab_len };
         let depth = layer.inputs.div_ceil(layer.inputs.div_ceil(slab_len / width));
         let blocks = self.input.rows / ROWS;
         for start in (0..layer.inputs).step_by(depth) {
@@ -156,11 +175,11 @@ impl MatrixProduct<'_> {
                 next_slab.fetch(lines);
                 next_rows.fetch(ROWS);
                 // SAFETY: the rows are in the tile, the slab ends within the inputs and the panel within the bias.
-                unsafe { pass.block::<ROWS>(simd, &mut operands, &mut results) };
+                unsafe { pass.block::<ROWS, STREAMED>(simd, &mut operands, &mut results) };
             }
             for _ in 0..self.input.rows % ROWS {
                 // SAFETY: as above.
-                unsafe { pass.block::<1>(simd, &mut operands, &mut results) };
+                unsafe { pass.block::<1, false>(simd, &mut operands, &mut results) };
             }
             *self.next_rows = next_rows;
         }
@@ -183,7 +202,12 @@ impl<S: Simd, const VECTORS: usize> Pass<'_, S, VECTORS> {
     /// # Safety
     /// Each row of `operands` must have a value for each weight, and each row of `results` room for `VECTORS`.
     #[inline(always)]
-    unsafe fn block<const ROWS: usize>(&self, simd: S, operands: &mut *const f32, results: &mut *mut f32) {
+    unsafe fn block<const ROWS: usize, const STREAMED: bool>(
+        &self,
+        simd: S,
+        operands: &mut *const f32,
+        results: &mut *mut f32,
+    ) {
         let (first_operand, first_result) = (*operands, *results);
         let result =
             |row: usize| first_result.wrapping_add(row * self.output_stride).cast::<[S::f32s; VECTORS]>();
@@ -192,6 +216,13 @@ impl<S: Simd, const VECTORS: usize> Pass<'_, S, VECTORS> {
             Some(bias) => sums = [*bias; ROWS],
             // SAFETY: the caller's promise.
             None => (0..ROWS).for_each(|row| sums[row] = unsafe { result(row).read_unaligned() }),
+        }
+        if STREAMED {
+            for row in ROWS..2 * ROWS {
+                for line in (0..VECTORS * S::F32_LANES).step_by(LINE) {
+                    prefetch_near(result(row).cast::<f32>().wrapping_add(line));
+                }
+            }
         }
         macro_rules! update {
             ($position:expr, $weights:expr) => {
@@ -207,6 +238,13 @@ impl<S: Simd, const VECTORS: usize> Pass<'_, S, VECTORS> {
         }
         let (turns, last) = self.weights.as_chunks::<UNROLL>();
         for (index, turn) in turns.iter().enumerate() {
+            if STREAMED {
+                // A line lasts for four turns, in which these two reach eight rows.
+                let next =
+                    first_operand.wrapping_add((ROWS + index % 4) * self.input_stride + UNROLL * index);
+                prefetch_near(next);
+                prefetch_near(next.wrapping_add(4 * self.input_stride));
+            }
             for (step, weights) in turn.iter().enumerate() {
                 update!(UNROLL * index + step, weights);
             }

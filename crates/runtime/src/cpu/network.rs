@@ -5,7 +5,7 @@ use parking_lot::Mutex;
 use super::aligned::{Aligned, LINE};
 use super::elementwise::OneNan;
 use super::isa::Isa;
-use super::linear::{Lookahead, ROW_MULTIPLE};
+use super::linear::{Lookahead, ROW_MULTIPLE, Residence};
 use super::step::{Place, Step, copy_rows, stride};
 use crate::arena::Request;
 use crate::backend::count_rows;
@@ -45,7 +45,8 @@ impl Network {
         let tile_rows = (multiples * ROW_MULTIPLE).clamp(ROW_MULTIPLE, MAX_TILE_ROWS);
         let plan = plan_for(tile_rows)?;
 
-        let steps = (0..graph.nodes().len()).filter_map(|value| Step::of(isa, graph, &plan, value));
+        let steps = (0..graph.nodes().len())
+            .filter_map(|value| Step::of(isa, graph, &plan, value, Residence::Cached));
         Ok(Self {
             isa,
             steps: steps.collect(),

@@ -8,7 +8,7 @@ use super::Tile;
 use super::aligned::{Aligned, LINE};
 use super::attention::{Attend, scratch_per_row};
 use super::isa::Isa;
-use super::linear::{Lookahead, ROW_MULTIPLE};
+use super::linear::{Lookahead, ROW_MULTIPLE, Residence};
 use super::step::{Place, Step, copy_rows, stride};
 use crate::Result;
 use crate::arena::Request;
@@ -19,7 +19,7 @@ use crate::limits::MAX_ENCODER_ARENA_BYTES;
 
 /// The rows in a block, unless one sequence may be longer. It takes this many to pay for reading the weights.
 const BLOCK_ROWS: usize = 20 * ROW_MULTIPLE;
-/// A step other than attention takes a block in tiles of about this many rows, to keep its operand in cache.
+/// A step other than attention takes a block in tiles of about this many rows, so that its activation finds them in cache.
 const TILE_ROWS: usize = 5 * ROW_MULTIPLE;
 
 /// A graph that is ready to run on sequences of rows, from any number of threads.
@@ -72,7 +72,7 @@ impl SequenceNetwork {
         let mut stages = Vec::new();
         for (value, node) in graph.nodes().iter().enumerate() {
             let (Op::Attention(attention), Some(per_row)) = (&node.op, scratch_of(node)) else {
-                stages.extend(Step::of(isa, graph, &plan, value).map(Stage::EachRow));
+                stages.extend(Step::of(isa, graph, &plan, value, Residence::Streamed).map(Stage::EachRow));
                 continue;
             };
             if attention.bias.as_ref().is_some_and(|bias| bias.reach + 1 < longest) {

@@ -6,7 +6,7 @@ use super::Tile;
 use super::aligned::LINE;
 use super::elementwise::{Activate, Combine, ScaleAndShift};
 use super::isa::Isa;
-use super::linear::{Lookahead, MatrixProduct, PackedLinear};
+use super::linear::{Lookahead, MatrixProduct, PackedLinear, Residence};
 use super::narrow::{self, DotProducts, NarrowLinear};
 use super::rowwise::{LayerNorm, Softmax};
 use crate::arena::Plan;
@@ -17,6 +17,7 @@ pub(super) struct Step {
     activation: Activation,
     operands: Vec<Place>,
     result: Place,
+    residence: Residence,
 }
 
 enum Kernel {
@@ -85,11 +86,11 @@ impl Kernel {
 }
 
 impl Step {
-    pub fn of(isa: Isa, graph: &Graph, plan: &Plan, value: ValueId) -> Option<Self> {
+    pub fn of(isa: Isa, graph: &Graph, plan: &Plan, value: ValueId, residence: Residence) -> Option<Self> {
         let node = &graph.nodes()[value];
         let (kernel, activation) = Kernel::of(isa, &node.op)?;
         let operands = node.inputs.iter().map(|&input| Place::of(graph, plan, input)).collect();
-        Some(Self { kernel, activation, operands, result: Place::of(graph, plan, value) })
+        Some(Self { kernel, activation, operands, result: Place::of(graph, plan, value), residence })
     }
 
     pub fn weight_bytes(&self) -> usize {
@@ -143,6 +144,7 @@ impl Step {
                     output: values,
                     output_stride: stride,
                     relu,
+                    residence: self.residence,
                     next_rows,
                 });
                 if relu {

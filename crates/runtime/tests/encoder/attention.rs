@@ -1,9 +1,9 @@
-//! The attention kernel on every instruction set, against f64 arithmetic.
+//! Graphs on sequences, on every instruction set. Attention is compared with f64 arithmetic.
 
 use std::sync::Arc;
 
 use datafusion_predict_runtime::cpu::Cpu;
-use datafusion_predict_runtime::graph::{Activation, Attention, Graph, Op, RelativeBias};
+use datafusion_predict_runtime::graph::{Activation, Attention, Graph, Linear, Op, RelativeBias};
 use datafusion_predict_runtime::{Backend, ErrorKind};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
@@ -78,6 +78,25 @@ fn it_matches_the_definition() {
                 );
             }
         }
+    }
+}
+
+/// A block has other tiles and slabs than a network's rows, which must not change a sum's order.
+#[test]
+fn wide_layers_give_what_they_do_in_a_network() {
+    let mut rng = StdRng::seed_from_u64(3);
+    let mut graph = Graph::new(401);
+    for (inputs, outputs, activation) in [(401, 128, Activation::Relu), (128, 70, Activation::Gelu)] {
+        let (weights, bias) = (random(&mut rng, inputs * outputs, 0.1), random(&mut rng, outputs, 1.0));
+        graph.then(Op::Linear(Linear { weights, bias, activation })).unwrap();
+    }
+    let count: usize = LENGTHS.iter().sum();
+    let (graph, rows) = (Arc::new(graph), random(&mut rng, count * 401, 1.0));
+    for cpu in Cpu::all() {
+        let (mut in_block, mut in_network) = (vec![f32::NAN; count * 70], vec![f32::NAN; count * 70]);
+        cpu.prepare_sequences(&graph, LONGEST).unwrap().run(&LENGTHS, &rows, &mut in_block).unwrap();
+        cpu.prepare(&graph).unwrap().run(&rows, &mut in_network).unwrap();
+        assert!(in_block == in_network, "{}", cpu.instruction_set());
     }
 }
 
