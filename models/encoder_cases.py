@@ -100,6 +100,14 @@ CASES: dict[str, tuple[str, dict[str, Any]]] = {
         "encoders/masked_lm",
         {TOKENIZER: {"strip_accents": False, "tokenize_chinese_chars": False}},
     ),
+    "added_token": (
+        "encoders/mpnet",
+        {TOKENIZER: {"added_tokens_decoder": {"29": {"content": "z", "normalized": True}}}},
+    ),
+    "early_special_tokens": (
+        "encoders/masked_lm",
+        {"special_tokens_map.json": {"cls_token": "[MASK]"}, "added_tokens.json": {"z": 30}},
+    ),
     "lower_cased_first": (ROBERTA, {MODULE: {"do_lower_case": True}}),
     "prefix_space": (ROBERTA, {TOKENIZER: {"add_prefix_space": True}}),
     "keeps_the_end": (XLM, {TOKENIZER: {"truncation_side": "left"}}),

@@ -79,11 +79,13 @@ pub(super) fn build(folder: &mut Folder, recipe: &Recipe, longest: usize) -> Res
     let normalizer = json!({"type": "Sequence", "normalizers": normalizers}).to_string();
     let splitter = json!({"type": "Sequence", "pretokenizers": splitters}).to_string();
     let splits_special = config.flag("split_special_tokens")?.unwrap_or(false);
+    let added = vocabulary::configured_tokens(config)?;
 
     let inner = contained(|| {
         let mut inner: tokenizers::Tokenizer = text.parse()?;
         inner.with_normalizer(Some(serde_json::from_str::<NormalizerWrapper>(&normalizer)?))?;
         inner.with_pre_tokenizer(Some(serde_json::from_str::<PreTokenizerWrapper>(&splitter)?));
+        inner.add_tokens(added)?;
         inner.set_encode_special_tokens(splits_special);
         Ok(inner)
     })?;

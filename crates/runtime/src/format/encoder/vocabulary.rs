@@ -1,6 +1,7 @@
 //! Finds a model's vocabulary: in `tokenizer.json`, or else in the `vocab.txt` of an early WordPiece model.
 
 use serde_json::{Map, Value, json};
+use tokenizers::AddedToken;
 
 use super::folder::{Folder, join};
 use super::recipe::Recipe;
@@ -75,13 +76,6 @@ impl Source {
         for token in &named {
             tokens.extend(ids.get(*token).map(|id| added_token(token, id, true)));
         }
-        for (id, token) in recipe.tokenizer.section("added_tokens_decoder")?.entries() {
-            let mut entry = added_token("", &json!(id.parse::<u32>().ok()), false);
-            for (key, value) in token.as_object().into_iter().flatten() {
-                entry[key] = value.clone();
-            }
-            tokens.push(entry);
-        }
         tokens.sort_by_key(|token| token["id"].as_u64());
         let post_processor =
             json!({"type": "BertProcessing", "cls": with_id(named[1])?, "sep": with_id(named[2])?});
@@ -94,6 +88,24 @@ impl Source {
         });
         Ok(json!({"added_tokens": tokens, "post_processor": post_processor, "model": model}).to_string())
     }
+}
+
+/// The added tokens that `tokenizer_config.json` lists, in the order of their ids. They overrule the other files.
+pub(super) fn configured_tokens(config: &Settings) -> Result<Vec<AddedToken>> {
+    let (listed, mut tokens) = (config.section("added_tokens_decoder")?, Vec::new());
+    for (id, _) in listed.entries() {
+        let entry = listed.section(id)?;
+        let content = entry.text("content")?.ok_or_else(|| entry.lacks("content for an added token"))?;
+        let is_special = entry.flag("special")?.unwrap_or(false);
+        let token = AddedToken::from(content, is_special)
+            .normalized(entry.flag("normalized")?.unwrap_or(!is_special))
+            .single_word(entry.flag("single_word")?.unwrap_or(false))
+            .lstrip(entry.flag("lstrip")?.unwrap_or(false))
+            .rstrip(entry.flag("rstrip")?.unwrap_or(false));
+        tokens.push((id.parse::<u64>().ok(), token));
+    }
+    tokens.sort_by_key(|&(id, _)| id);
+    Ok(tokens.into_iter().map(|(_, token)| token).collect())
 }
 
 fn added_token(content: &str, id: &Value, is_special: bool) -> Value {
