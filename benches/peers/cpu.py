@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from . import scoring, search, trees
+from . import scoring, search, text, trees
 from .workloads import LARGE, MEDIUM, SMALL, Network
 
 
@@ -35,6 +35,8 @@ def cases(program: Path, folder: Path, threads: int, rounds: int) -> dict[str, C
         "xgboost": lambda: grow(trees.xgboost_model, 7.0),
         "lightgbm": lambda: grow(trees.lightgbm_model, 10.0),
         "forest": lambda: grow(trees.forest_model, 1.5),
+        "embed": lambda: text.compare(program, folder, threads, (rounds + 1) // 2, 1.0),
+        "embed-memory": lambda: text.memory(program, folder, threads),
         "nearest": lambda: find(1_000_000, 128, "l2_distance"),
         "nearest-odd": lambda: find(1_000_000, 100, "l2_distance"),
         "nearest-wide": lambda: find(200_000, 768, "l2_distance"),
