@@ -106,6 +106,13 @@ fn weights_and_tokenizers_that_do_not_fit_are_refused() {
 }
 
 #[test]
+fn options_for_other_formats_are_refused() {
+    let error = Folder::of(BERT).load_with("output=sigmoid").err().unwrap();
+    assert_eq!(error.kind(), ErrorKind::Options);
+    assert!(error.to_string().contains("'output' does not apply"), "{error}");
+}
+
+#[test]
 fn a_token_without_an_embedding_is_an_error() {
     let folder = Folder::of(BERT);
     let mut model = read_json(&folder.file("tokenizer.json"))["model"].take();

@@ -2,8 +2,9 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use datafusion_predict_runtime::{FolderModel, Options, Result, Values};
+use datafusion_predict_runtime::{Model, ModelCache, ModelSpec, Result, Values};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -64,7 +65,12 @@ impl Folder {
     }
 
     pub fn load(&self) -> Result<Encoder> {
-        FolderModel::load(self.0.path(), &Options::default()).map(Encoder)
+        self.load_with("")
+    }
+
+    pub fn load_with(&self, options: &str) -> Result<Encoder> {
+        let spec = ModelSpec::parse(&format!("{}#{options}", self.0.path().display()))?;
+        ModelCache::new(usize::MAX).current(&spec).map(Encoder)
     }
 }
 
@@ -80,7 +86,7 @@ fn copy(from: &Path, to: &Path) {
     }
 }
 
-pub struct Encoder(pub FolderModel);
+pub struct Encoder(pub Arc<Model>);
 
 impl Encoder {
     pub fn embed(&self, texts: &[&str]) -> Result<Vec<f32>> {
