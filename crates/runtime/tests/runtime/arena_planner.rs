@@ -176,5 +176,9 @@ fn a_graph_is_planned_with_the_stride_of_its_backend() {
     let plan = graph.plan_arena(&Request { bounds: &[5], ..PLAIN }, stride).unwrap();
     assert_eq!(plan.offsets, [None, Some(0), Some(0), Some(0), Some(320)]);
     assert_eq!(sizes(&plan), [480, 800, 480]);
-    assert_error(graph.plan_arena(&PLAIN, stride), ErrorKind::Internal, "needs a bound on the row count");
+    assert_error(
+        graph.plan_arena(&PLAIN, stride),
+        ErrorKind::Internal,
+        "needs a bound on each of its symbols",
+    );
 }
