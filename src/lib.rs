@@ -25,6 +25,7 @@ mod error;
 pub mod expr_fn;
 mod functions;
 mod optimizer;
+mod parquet;
 mod physical_plan;
 mod remote;
 mod settings;

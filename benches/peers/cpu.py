@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from . import scoring, search, text, trees
+from . import parquet_search, scoring, search, text, trees
 from .workloads import LARGE, MEDIUM, SMALL, Network
 
 
@@ -41,6 +41,7 @@ def cases(program: Path, folder: Path, threads: int, rounds: int) -> dict[str, C
         "nearest-odd": lambda: find(1_000_000, 100, "l2_distance"),
         "nearest-wide": lambda: find(200_000, 768, "l2_distance"),
         "nearest-cosine": lambda: find(200_000, 768, "cosine_distance"),
+        "nearest-parquet": lambda: parquet_search.nearest(program, folder, threads, rounds),
         "memory": lambda: scoring.memory(program, folder, threads, Network(SMALL.widths, 10**6)),
     }
 

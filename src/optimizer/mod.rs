@@ -3,6 +3,7 @@
 mod bind_models;
 mod calls;
 mod check_calls;
+mod decode_vectors;
 mod fold_vectors;
 mod lift_calls;
 mod place;
@@ -18,6 +19,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 
 use self::bind_models::BindModels;
+use self::decode_vectors::DecodeVectors;
 use self::fold_vectors::FoldVectors;
 use self::lift_calls::LiftCalls;
 use self::place::PlaceOperators;
@@ -36,11 +38,13 @@ pub(crate) fn install(builder: &mut SessionStateBuilder, engine: &Engine) {
 
     let place = PlaceOperators(engine.clone());
     let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
-    rules.retain(|rule| ![LiftCalls.name(), place.name()].contains(&rule.name()));
+    rules.retain(|rule| ![LiftCalls.name(), DecodeVectors.name(), place.name()].contains(&rule.name()));
     rules.insert(0, Arc::new(LiftCalls));
     // After every rule that moves operators, and before the one that checks their requirements.
     let check = rules.iter().position(|rule| rule.name() == SanityCheckPlan::new().name());
-    rules.insert(check.unwrap_or(rules.len()), Arc::new(place));
+    let last = check.unwrap_or(rules.len());
+    rules.insert(last, Arc::new(DecodeVectors));
+    rules.insert(last + 1, Arc::new(place));
 
     let host = builder.query_planner().take();
     *builder.query_planner() = Some(Arc::new(Planner { host }));

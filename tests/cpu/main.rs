@@ -10,6 +10,7 @@ mod embedding;
 mod hub;
 mod names;
 mod operator;
+mod parquet_vectors;
 mod reference;
 mod server;
 mod sql;
