@@ -25,6 +25,8 @@ pub(super) struct ColumnReader {
     chunk: Option<Chunk>,
     /// The mean length of the last batch's lists, which sizes the next batch.
     width: usize,
+    /// The most elements in a batch so far. It caps that size, lest one long list be taken for the rule.
+    most: usize,
 }
 
 /// A position in one row group, always at the start of a row.
@@ -42,12 +44,13 @@ struct Chunk {
 impl ColumnReader {
     pub fn new(file: File, file_size: u64, metadata: Arc<ParquetMetaData>, leaf: Leaf) -> Result<Self> {
         let group_starts = group_starts(&metadata)?;
-        Ok(Self { file, file_size, metadata, group_starts, leaf, chunk: None, width: 0 })
+        Ok(Self { file, file_size, metadata, group_starts, leaf, chunk: None, width: 0, most: 0 })
     }
 
     /// The vectors of the rows with these numbers in the file.
     pub async fn read(&mut self, rows: &[i64]) -> Result<ArrayRef> {
-        let mut lists = Lists::with_capacity(self.leaf.list.clone(), rows.len(), rows.len() * self.width);
+        let elements = self.most.min(rows.len().saturating_mul(self.width));
+        let mut lists = Lists::with_capacity(self.leaf.list.clone(), rows.len(), elements);
         for run in rows.chunk_by(|&row, &next| row.checked_add(1) == Some(next)) {
             let (mut row, mut left) = (usize::try_from(run[0])?, run.len());
             while left > 0 {
@@ -59,6 +62,7 @@ impl ColumnReader {
             }
         }
         self.width = lists.elements() / rows.len().max(1);
+        self.most = self.most.max(lists.elements());
         lists.finish()
     }
 
