@@ -25,6 +25,7 @@ pub mod placement;
 mod program;
 mod signature;
 pub mod source;
+mod specialize;
 pub mod trees;
 mod typed;
 
@@ -37,3 +38,4 @@ pub use model::Model;
 pub use model_part::{CpuNeeds, ModelPart};
 pub use options::{ModelSpec, Options};
 pub use signature::{Assumption, InputSpec, Labels, Layout, Meaning, Signature, ValueType, Values};
+pub use specialize::{Domain, Specialized, Usage};

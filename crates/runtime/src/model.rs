@@ -6,10 +6,12 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use crate::error::bail;
 use crate::format::{Body, Files, Imported};
 use crate::graph::{Graph, Section};
 use crate::model_part::{CpuNeeds, ModelPart, Parts};
-use crate::{InputSpec, Layout, ModelSpec, Result, Signature, ValueType, Values};
+use crate::specialize::Specializations;
+use crate::{InputSpec, Layout, ModelSpec, Result, Signature, Specialized, Usage, ValueType, Values};
 
 /// A model that is ready to run. It never changes, so whoever holds one keeps that version.
 pub struct Model {
@@ -22,6 +24,8 @@ pub struct Model {
     needs: CpuNeeds,
     /// Shared by all the versions of this model.
     rows_scored: Arc<AtomicU64>,
+    specializations: Specializations,
+    specialized_to: Option<String>,
 }
 
 impl Model {
@@ -39,7 +43,48 @@ impl Model {
         };
         let needs = parts.whole().cpu_needs()?;
         let (name, signature) = (spec.name().to_owned(), Arc::new(signature));
-        Ok(Self { name, version, format, parameters, signature, parts, needs, rows_scored })
+        Ok(Self {
+            name,
+            version,
+            format,
+            parameters,
+            signature,
+            parts,
+            needs,
+            rows_scored,
+            specializations: Specializations::default(),
+            specialized_to: None,
+        })
+    }
+
+    /// A model that does less for a query that uses this one so; `None` if nothing can be left out.
+    pub fn specialize(&self, usage: Usage) -> Result<Option<Specialized>> {
+        let (features, outputs) = (self.signature.features(), usage.outputs.as_deref().unwrap_or(&[0]));
+        let has_outputs = outputs.is_sorted_by(|a, b| a < b)
+            && outputs.last().is_some_and(|&last| last < self.signature.outputs);
+        if [usage.domains.len(), usage.droppable.len()] != [features; 2] || !has_outputs {
+            bail!(Internal, "the usage does not fit the model");
+        }
+        self.specializations.get(self, usage)
+    }
+
+    pub(crate) fn reduced(&self, signature: Signature, parts: Parts, summary: String) -> Result<Self> {
+        Ok(Self {
+            name: self.name.clone(),
+            version: self.version.clone(),
+            signature: Arc::new(signature),
+            needs: parts.whole().cpu_needs()?,
+            parts,
+            rows_scored: Arc::clone(&self.rows_scored),
+            specializations: Specializations::default(),
+            specialized_to: Some(summary),
+            ..*self
+        })
+    }
+
+    /// If it came from [`specialize`](Self::specialize), what it has kept, as in `3 of 20 features`.
+    pub fn specialized_to(&self) -> Option<&str> {
+        self.specialized_to.as_deref()
     }
 
     /// Scores rows on the CPU. `inputs` has the runs of values that the [`Signature`] asks for, in order.

@@ -27,7 +27,7 @@ pub struct ModelPart {
 enum Body {
     /// Prepared for the CPU on first use, because a part that runs on a GPU never needs that.
     Graph(Arc<Graph>, OnceLock<Result<Box<dyn Executable>>>),
-    Program(Box<dyn Program>),
+    Program(Arc<dyn Program>),
 }
 
 impl ModelPart {
@@ -45,6 +45,13 @@ impl ModelPart {
         match &self.body {
             Body::Graph(graph, _) => Some(graph),
             Body::Program(_) => None,
+        }
+    }
+
+    pub(crate) fn program(&self) -> Option<&Arc<dyn Program>> {
+        match &self.body {
+            Body::Graph(..) => None,
+            Body::Program(program) => Some(program),
         }
     }
 
@@ -155,7 +162,7 @@ impl Parts {
 
     /// A program has no sections: it runs whole.
     pub fn of_program(program: Box<dyn Program>, output_width: usize) -> Self {
-        let whole = Arc::new(ModelPart { sections: 0..0, output_width, body: Body::Program(program) });
+        let whole = Arc::new(ModelPart { sections: 0..0, output_width, body: Body::Program(program.into()) });
         Self { sections: Vec::new(), whole, made: Mutex::default() }
     }
 

@@ -7,7 +7,8 @@ use percent_encoding::percent_decode_str;
 use crate::error::{bail, error};
 use crate::{Device, Result};
 
-const OPTION_NAMES: &str = "activation, output, layers, result, labels, missing, device and version";
+const OPTION_NAMES: &str =
+    "activation, output, layers, result, labels, missing, categories, device and version";
 
 /// A parsed model argument.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -39,6 +40,28 @@ pub struct Options {
     pub labels: Option<Vec<String>>,
     /// The number that stands for a missing feature.
     pub missing: Option<String>,
+    /// The features that were pandas columns of categories.
+    pub categories: Option<Vec<String>>,
+}
+
+impl Options {
+    /// Refuses any other than the `allowed` ones, for a model that `what` describes.
+    pub(crate) fn allow_only(&self, allowed: &[&str], what: &str) -> Result<()> {
+        let Self { activation, output, layers, result, labels, missing, categories } = self;
+        let given = [
+            ("activation", activation.is_some()),
+            ("output", output.is_some()),
+            ("layers", layers.is_some()),
+            ("result", result.is_some()),
+            ("labels", labels.is_some()),
+            ("missing", missing.is_some()),
+            ("categories", categories.is_some()),
+        ];
+        match given.into_iter().find(|(name, is_given)| *is_given && !allowed.contains(name)) {
+            Some((name, _)) => bail!(Options, "the option '{name}' does not apply to {what}"),
+            None => Ok(()),
+        }
+    }
 }
 
 impl ModelSpec {
@@ -87,6 +110,7 @@ impl ModelSpec {
                 "result" => spec.options.result = one()?,
                 "labels" => spec.options.labels = list()?,
                 "missing" => spec.options.missing = one()?,
+                "categories" => spec.options.categories = list()?,
                 "device" => spec.device = Some(decode(key, value)?.parse()?),
                 "version" => spec.version = one()?,
                 _ => bail!(Options, "unknown option '{key}'; the options are {OPTION_NAMES}"),

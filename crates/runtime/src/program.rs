@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Result, Values};
+use crate::{Domain, Result, Values};
 
 /// A model that runs on the CPU from the typed inputs of its [`Signature`](crate::Signature). `Display` lists
 /// its steps.
@@ -23,4 +23,20 @@ pub(crate) trait Program: fmt::Display + Send + Sync {
 
     /// About how many multiply-adds of a network take as long as one of its rows.
     fn work_per_row(&self) -> usize;
+
+    /// For each of its `features`, whether a result or an error can depend on it.
+    fn used_features(&self, features: usize) -> Vec<bool> {
+        vec![true; features]
+    }
+
+    /// A program that does less, and gives the same `outputs` for features within `domains`. It has the same
+    /// signature; its other outputs mean nothing.
+    fn specialize(&self, _domains: &[Domain], _outputs: Option<&[usize]>) -> Option<Box<dyn Program>> {
+        None
+    }
+
+    /// The number of splits in its trees.
+    fn splits(&self) -> usize {
+        0
+    }
 }

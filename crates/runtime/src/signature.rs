@@ -1,6 +1,7 @@
 //! What a model takes and gives, and the form in which rows are handed to it.
 
 use std::fmt;
+use std::ops::Range;
 
 /// Everything that planning a query needs to know of a model. It holds no weights.
 #[derive(Clone, Debug, PartialEq)]
@@ -68,6 +69,27 @@ pub enum Values<'a> {
     Text(&'a [Option<&'a str>]),
 }
 
+impl Values<'_> {
+    /// Their type and their number.
+    pub(crate) fn shape(self) -> (ValueType, usize) {
+        match self {
+            Self::F32(values) => (ValueType::F32, values.len()),
+            Self::F64(values) => (ValueType::F64, values.len()),
+            Self::I64(values) => (ValueType::I64, values.len()),
+            Self::Text(values) => (ValueType::Text, values.len()),
+        }
+    }
+
+    pub(crate) fn slice(self, range: Range<usize>) -> Self {
+        match self {
+            Self::F32(values) => Self::F32(&values[range]),
+            Self::F64(values) => Self::F64(&values[range]),
+            Self::I64(values) => Self::I64(&values[range]),
+            Self::Text(values) => Self::Text(&values[range]),
+        }
+    }
+}
+
 /// What a model's outputs mean.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Meaning {
@@ -111,6 +133,8 @@ pub enum Assumption {
     Epsilon,
     /// The training library's default for something that its files leave out, in words that follow "assumed".
     Default(String),
+    /// The likelier of two readings of a file, in the same words.
+    Doubtful(String),
 }
 
 impl Assumption {
@@ -133,7 +157,7 @@ impl fmt::Display for Assumption {
             Self::Order(layers) => {
                 write!(f, "assumed the order {layers} (to choose, add the option #layers=)")
             }
-            Self::Default(what) => write!(f, "assumed {what}"),
+            Self::Default(what) | Self::Doubtful(what) => write!(f, "assumed {what}"),
             Self::Epsilon => f.write_str("assumed eps=1e-5 in normalisation layers"),
         }
     }

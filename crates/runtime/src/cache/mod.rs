@@ -116,6 +116,11 @@ impl ModelCache {
         })
     }
 
+    /// What the spellings of one location have in common.
+    pub fn place(&self, spec: &ModelSpec) -> Result<OsString> {
+        self.at(spec, |_, key| Ok(key.place.clone()))
+    }
+
     /// The models held, by name.
     pub fn models(&self) -> Vec<CachedModel> {
         let mut models = self.state.lock().models();

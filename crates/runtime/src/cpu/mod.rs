@@ -14,6 +14,7 @@ mod math;
 mod narrow;
 mod network;
 mod rowwise;
+mod screen;
 mod sequences;
 mod step;
 mod tail;
@@ -23,10 +24,14 @@ use std::sync::Arc;
 
 pub use distance::{Float, Vectors};
 use isa::Isa;
+pub use screen::{Rows, Screen, ScreenScratch};
 pub use sequences::SequenceNetwork;
 
 use crate::graph::Graph;
 use crate::{Backend, Executable, Result};
+
+/// A linear layer with fewer outputs gets a kernel of its own.
+pub(crate) const FEWEST_WIDE_OUTPUTS: usize = narrow::MAX_OUTPUTS + 1;
 
 /// The processor, with one of the instruction sets that it supports.
 #[derive(Clone, Copy, Debug)]

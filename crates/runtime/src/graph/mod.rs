@@ -8,6 +8,7 @@ mod activation;
 mod attention;
 mod layout;
 mod op;
+mod outputs;
 mod passes;
 mod sections;
 

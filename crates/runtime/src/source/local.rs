@@ -52,13 +52,17 @@ impl Locate for LocalFiles {
         let path =
             std::path::absolute(&spec.location).map_err(|cause| error!(Io, "unusable path: {cause}"))?;
         self.allow(&path)?;
-        Ok(Box::new(LocalSource { path, files: self.clone() }))
+        let looks_like_hub_name = spec.location.split_once('/').is_some_and(|(owner, name)| {
+            !owner.is_empty() && !name.contains(['/', '.']) && !owner.contains('.')
+        });
+        Ok(Box::new(LocalSource { path, files: self.clone(), looks_like_hub_name }))
     }
 }
 
 struct LocalSource {
     path: PathBuf,
     files: LocalFiles,
+    looks_like_hub_name: bool,
 }
 
 impl LocalSource {
@@ -125,7 +129,14 @@ impl Source for LocalSource {
                     "this is a folder, and not that of a sentence-transformers model; give the path of a model file"
                 )
             }
-            Member::Itself => error!(Io, "model file not found (looked for {})", self.path.display()),
+            Member::Itself => {
+                let hint = if self.looks_like_hub_name {
+                    "; for a model on the hub, write hf:// before its name"
+                } else {
+                    ""
+                };
+                error!(Io, "model file not found (looked for {}){hint}", self.path.display())
+            }
             Member::Beside(name) => keep(name, self.folder()),
             Member::Within(name) => keep(name, &self.path),
         }

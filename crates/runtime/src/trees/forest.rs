@@ -2,21 +2,48 @@
 
 use std::fmt;
 
-use super::tree::Shape;
+use super::tree::{Shape, Tree};
 use super::{Aggregate, Column, Kernel};
 use crate::Result;
+use crate::cpu::Cpu;
 use crate::cpu::trees::Kernels;
 use crate::error::bail;
+use crate::specialize::Possible;
 
 /// Trees that turn columns of features into raw scores. `Display` describes it in one line.
 pub struct Forest {
     pub(super) shape: Shape,
     pub(super) base: Vec<f64>,
     pub(super) parameters: usize,
+    /// What an average divides by.
+    pub(super) count: usize,
+    pub(super) splits: usize,
+    /// The trees that the kernels were prepared from, if it can be [cut](Self::cut).
+    pub(super) source: Option<Vec<Tree>>,
     pub(super) kernels: Kernels,
 }
 
 impl Forest {
+    /// Cutting prepares the kernels again, which for a larger forest could take longer than the query.
+    pub(super) const MOST_PARAMETERS_TO_CUT: usize = 1 << 20;
+
+    /// Without the branches that rows within `columns` cannot take, and the trees of other `outputs` than these.
+    /// `None` if there are none.
+    pub(crate) fn cut(&self, columns: &[Possible], outputs: Option<&[usize]>) -> Option<Self> {
+        let is_read = |tree: &&Tree| tree.output.zip(outputs).is_none_or(|(own, read)| read.contains(&own));
+        let trees = self.source.as_ref()?.iter().filter(is_read);
+        let trees: Vec<Tree> = trees.map(|tree| tree.cut(columns, self.shape.precision)).collect();
+        let splits = trees.iter().map(|tree| tree.splits.len()).sum();
+        (splits < self.splits).then(|| {
+            let kernels = Kernels::new(Cpu::detect(), self.shape, trees, None);
+            Self { base: self.base.clone(), splits, source: None, kernels, ..*self }
+        })
+    }
+
+    pub(crate) fn splits(&self) -> usize {
+        self.splits
+    }
+
     /// Fills `scores` with whole rows of outputs: the combined leaves plus the base values. There is a column for
     /// each feature; one that the forest does not [use](Self::uses) may be empty.
     ///
@@ -37,7 +64,7 @@ impl Forest {
             bail!(Input, "feature {feature} has {} values for {rows} rows", columns[feature].len());
         }
         self.kernels.run(columns, scores);
-        let trees = self.trees().max(1) as f64;
+        let trees = self.count.max(1) as f64;
         for (score, base) in scores.iter_mut().zip(self.base.iter().cycle()) {
             *score = match aggregate {
                 Aggregate::Average => *score / trees + base,
@@ -80,7 +107,9 @@ impl Forest {
 
     /// The memory that it holds.
     pub fn bytes(&self) -> usize {
-        self.kernels.bytes() + size_of_val(&self.base[..])
+        self.kernels.bytes()
+            + size_of_val(&self.base[..])
+            + self.source.iter().flatten().map(Tree::bytes).sum::<usize>()
     }
 
     /// The further memory that one call of [`run`](Self::run) uses, however many rows it scores.

@@ -18,7 +18,7 @@ pub(crate) fn of_f64(value: f64) -> i64 {
 
 impl Precision {
     /// The key of the value nearest to `number`, and that value.
-    fn nearest(self, number: f64) -> (i64, f64) {
+    pub(super) fn nearest(self, number: f64) -> (i64, f64) {
         match self {
             Self::F32 => (of_f32(number as f32).into(), (number as f32).into()),
             Self::F64 => (of_f64(number), number),

@@ -4,6 +4,7 @@
 //! columns of features into raw scores, to which the importer applies its link function.
 
 mod builder;
+mod cut;
 mod forest;
 pub(crate) mod key;
 mod node;

@@ -14,6 +14,7 @@ pub(crate) struct Shape {
     pub aggregate: Aggregate,
 }
 
+#[derive(Clone)]
 pub(crate) struct Tree {
     /// In pre-order, with the left subtree first. A tree of one leaf has none.
     pub splits: Vec<Split>,
@@ -25,6 +26,7 @@ pub(crate) struct Tree {
     pub total_depth: u64,
 }
 
+#[derive(Clone)]
 pub(crate) struct Split {
     pub feature: u32,
     pub missing_goes_left: bool,
@@ -33,7 +35,7 @@ pub(crate) struct Split {
     pub children: [Child; 2],
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Rule {
     AtMost(i64),
     /// In ascending order.
@@ -97,6 +99,11 @@ impl Tree {
 
     pub fn leaves(&self) -> usize {
         self.splits.len() + 1
+    }
+
+    pub fn bytes(&self) -> usize {
+        let members: usize = self.splits.iter().map(|split| size_of_val(split.rule.keys())).sum();
+        size_of::<Self>() + size_of_val(&*self.splits) + size_of_val(&*self.values) + members
     }
 
     /// The splits on the way to a leaf, on average over the leaves.

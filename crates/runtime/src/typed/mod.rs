@@ -11,11 +11,14 @@ pub(crate) mod missing;
 mod moves;
 pub(crate) mod network;
 mod op;
+mod specialize;
 mod trees;
 mod words;
 
+use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
+use std::sync::Arc;
 
 pub(crate) use self::data::{Data, Kind, Positions};
 pub(crate) use self::kernels::{Operand, evaluate};
@@ -24,7 +27,8 @@ pub(crate) use self::op::{Node, Op};
 pub(crate) use self::words::{Vocabulary, Words};
 use crate::error::bail;
 use crate::program::Program;
-use crate::{Result, Values};
+use crate::trees::Forest;
+use crate::{Domain, Result, Values};
 
 /// The memory to aim for in the values of one tile.
 const TILE_BYTES: usize = 4 << 20;
@@ -33,11 +37,13 @@ const TILE_ROWS: usize = 1024;
 
 pub(crate) struct TypedProgram {
     /// The inputs come first, and the result is last.
-    nodes: Vec<Node>,
+    nodes: Arc<[Node]>,
+    /// What runs instead of the forests at these nodes.
+    cut: HashMap<usize, Forest>,
     inputs: usize,
     /// For each node, the last one that reads it.
     last_readers: Vec<usize>,
-    vocabulary: Vocabulary,
+    vocabulary: Arc<Vocabulary>,
     row_bytes: usize,
 }
 
@@ -70,7 +76,19 @@ impl TypedProgram {
         let widths = nodes.iter().filter(|node| node.constant().is_none()).map(|node| node.width);
         // A step may also hold its operands and its result as f64.
         let row_bytes = size_of::<f64>() * (widths.clone().sum::<usize>() + 3 * widths.max().unwrap_or(1));
-        Ok(Self { nodes, inputs, last_readers, vocabulary, row_bytes })
+        Ok(Self {
+            nodes: nodes.into(),
+            cut: HashMap::new(),
+            inputs,
+            last_readers,
+            vocabulary: vocabulary.into(),
+            row_bytes,
+        })
+    }
+
+    fn forest(&self, id: usize) -> Option<&Forest> {
+        let Op::Trees(whole) = &self.nodes[id].op else { return None };
+        Some(self.cut.get(&id).unwrap_or(whole))
     }
 
     fn check(&self, inputs: &[Values], rows: usize) -> Result<()> {
@@ -110,7 +128,10 @@ impl TypedProgram {
                 },
                 _ => {
                     let operands: Vec<_> = node.inputs.iter().map(|&id| self.operand(&values, id)).collect();
-                    evaluate(node, &operands, rows.len(), &words)?
+                    match self.cut.get(&id) {
+                        Some(forest) => trees::score(forest, operands[0], rows.len(), node.kind)?,
+                        None => evaluate(node, &operands, rows.len(), &words)?,
+                    }
                 }
             };
             values.push(value);
@@ -174,6 +195,20 @@ impl Program for TypedProgram {
 
     fn work_per_row(&self) -> usize {
         self.nodes.iter().map(Node::work).sum()
+    }
+
+    fn used_features(&self, _: usize) -> Vec<bool> {
+        self.live_features()
+    }
+
+    fn specialize(&self, domains: &[Domain], _: Option<&[usize]>) -> Option<Box<dyn Program>> {
+        let cut = (self.splits() > 0).then(|| self.cut_forests(domains)).filter(|cut| !cut.is_empty())?;
+        let (nodes, vocabulary) = (Arc::clone(&self.nodes), Arc::clone(&self.vocabulary));
+        Some(Box::new(Self { nodes, cut, last_readers: self.last_readers.clone(), vocabulary, ..*self }))
+    }
+
+    fn splits(&self) -> usize {
+        (0..self.nodes.len()).filter_map(|id| self.forest(id)).map(Forest::splits).sum()
     }
 }
 

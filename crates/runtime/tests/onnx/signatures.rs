@@ -57,10 +57,10 @@ fn labels_can_be_given_or_replaced() {
 #[test]
 fn options_that_do_not_fit_are_errors() {
     let cases = [
-        ("mlp_script", "activation=tanh", "activation= does not apply"),
-        ("mlp_script", "output=sigmoid", "output= does not apply"),
-        ("mlp_script", "layers=a", "layers= does not apply"),
-        ("xgboost_value", "missing=0", "missing= does not apply"),
+        ("mlp_script", "activation=tanh", "the option 'activation' does not apply"),
+        ("mlp_script", "output=sigmoid", "the option 'output' does not apply"),
+        ("mlp_script", "layers=a", "the option 'layers' does not apply"),
+        ("xgboost_value", "missing=0", "the option 'missing' does not apply"),
         ("ridge", "labels=a,b", "does not apply to a regressor"),
         ("forest_classes", "labels=a,b", "names 2 classes, but the model has 3"),
         ("forest_classes", "result=p", "no output 'p'; its outputs are output_label, output_probability"),

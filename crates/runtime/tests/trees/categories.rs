@@ -1,7 +1,7 @@
 //! Categories that are given by name.
 
 use datafusion_predict_runtime::ErrorKind::{Format, Input};
-use datafusion_predict_runtime::{Model, Result};
+use datafusion_predict_runtime::{Assumption, ErrorKind, Model, Result, Values};
 
 use crate::fixtures::{Case, Feature, assumed, edited, load, numbers, run, texts};
 use crate::support::assert_error;
@@ -63,7 +63,36 @@ fn lightgbm_says_when_it_had_to_find_the_owners_of_its_lists() {
     for file in ["lightgbm-4.7/ordered.txt", "lightgbm-4.7/declared.txt"] {
         assert!(assumed(&load(file, "").unwrap()).contains("with categories were town, shop"), "{file}");
     }
-    assert_error(load("lightgbm-4.7/refused/unclear.txt", ""), Format, "does not show which features");
+}
+
+#[test]
+fn the_owners_of_lightgbms_lists_can_be_named() {
+    // An ordered column of four numbers, beside a flag whose values could be its codes too.
+    let with = |options| load("lightgbm-4.7/unclear.txt", options);
+    let guessed = with("").unwrap();
+    assert!(assumed(&guessed).contains("were town, shop (to choose"));
+    assert!(matches!(guessed.signature().assumptions[..], [Assumption::Doubtful(_)]));
+
+    // The file's list gives the shops 30 and -7 the codes 0 and 1, which as plain numbers they are not.
+    let score = |options, shop: f64, flag: f64| {
+        let inputs =
+            [Values::F64(&[0.0]), Values::Text(&[Some("Bern")]), Values::F64(&[shop]), Values::F64(&[flag])];
+        let mut output = [0.0];
+        with(options).unwrap().run(&inputs, &mut output).map(|()| output[0]).unwrap()
+    };
+    for (flag, as_shop) in [(0.0, 30.0), (1.0, -7.0)] {
+        assert_eq!(score("categories=shop,town", -7.0, flag), score("", -7.0, flag));
+        assert_eq!(score("categories=town,flag", 1.0, as_shop), score("", -7.0, flag));
+    }
+    assert_ne!(score("", -7.0, 0.0), score("", -7.0, 1.0));
+    assert_eq!(assumed(&with("categories=town,shop").unwrap()), "");
+    for (options, cause) in [
+        ("categories=town", "names 1 of the features, but the file has lists for 2"),
+        ("categories=town,city", "'city', which is not a feature"),
+        ("categories=Age in years,town", "'Age_in_years' was not trained on the codes"),
+    ] {
+        assert_error(with(options), ErrorKind::Options, cause);
+    }
 }
 
 #[test]

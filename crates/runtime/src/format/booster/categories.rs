@@ -10,12 +10,14 @@ use crate::{Error, Result, Values};
 /// Up to here, no two integers are the same f64.
 const EXACT_INTEGERS: f64 = (1u64 << 53) as f64;
 
+#[derive(Clone)]
 pub(in crate::format) struct Categories {
     pub names: Names,
     pub unseen: Unseen,
 }
 
 /// The code of each category.
+#[derive(Clone)]
 pub(in crate::format) enum Names {
     Text(HashMap<String, u32>),
     /// By [key](key::of_f64).

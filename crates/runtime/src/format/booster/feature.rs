@@ -1,11 +1,12 @@
 //! A booster's features, and the ways in which splits read them.
 
-use super::{Categories, Names};
+use super::{Categories, Names, Unseen};
 use crate::error::bail;
 use crate::limits::MAX_BOOSTER_FEATURES;
 use crate::trees::Precision;
 use crate::{InputSpec, Layout, Result, ValueType};
 
+#[derive(Clone)]
 pub(in crate::format) struct Feature {
     pub name: String,
     /// Without these, a categorical feature is given as codes.
@@ -19,6 +20,10 @@ impl Feature {
             (None, Precision::F32) => ValueType::F32,
             _ => ValueType::F64,
         }
+    }
+
+    pub(super) fn can_refuse(&self) -> bool {
+        matches!(self.categories, Some(Categories { unseen: Unseen::Refused(_), .. }))
     }
 
     pub(super) fn input(&self, precision: Precision) -> InputSpec {

@@ -6,6 +6,7 @@ mod document;
 mod feature;
 mod link;
 mod program;
+mod specialize;
 
 pub(super) use categories::{Categories, Names, Unseen};
 pub(super) use document::Value;
@@ -29,20 +30,6 @@ pub(super) fn contains(bytes: &[u8], part: &[u8]) -> bool {
 /// The start of some text from a file, to be shown in an error.
 pub(super) fn excerpt(text: &str) -> String {
     text.chars().take(60).flat_map(char::escape_debug).collect()
-}
-
-/// Refuses the options that only apply to other kinds of model.
-pub(super) fn check_options(options: &Options, library: &str) -> Result<()> {
-    let given = [
-        ("activation", options.activation.is_some()),
-        ("output", options.output.is_some()),
-        ("layers", options.layers.is_some()),
-        ("result", options.result.is_some()),
-    ];
-    if let Some((name, _)) = given.iter().find(|(_, given)| *given) {
-        bail!(Options, "the option '{name}' does not apply to a model from {library}");
-    }
-    Ok(())
 }
 
 /// Refuses a model with one error that names all its `unsupported` parts.

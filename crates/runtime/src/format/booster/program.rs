@@ -1,13 +1,12 @@
 //! Scores rows with a booster, a tile at a time.
 
 use std::fmt;
-use std::ops::Range;
 
 use super::{Feature, Link, Reading};
 use crate::error::bail;
 use crate::program::Program;
 use crate::trees::{Column, Forest, Precision};
-use crate::{Result, ValueType, Values};
+use crate::{Domain, Result, Values};
 
 /// The most memory for the columns of a tile that are computed from its inputs.
 const COMPUTED_BYTES: usize = 1 << 24;
@@ -34,12 +33,7 @@ impl Booster {
         }
         for (feature, values) in self.features.iter().zip(inputs) {
             let wanted = feature.value_type(self.precision);
-            let (given, count) = match values {
-                Values::F32(values) => (ValueType::F32, values.len()),
-                Values::F64(values) => (ValueType::F64, values.len()),
-                Values::I64(values) => (ValueType::I64, values.len()),
-                Values::Text(values) => (ValueType::Text, values.len()),
-            };
+            let (given, count) = values.shape();
             if (given, count) != (wanted, rows) {
                 let name = &feature.name;
                 bail!(
@@ -68,7 +62,7 @@ impl Booster {
     }
 
     /// Appends the numbers that `values` stand for.
-    fn read(&self, feature: &Feature, values: Values, numbers: &mut Vec<f64>) -> Result<()> {
+    pub(super) fn read(&self, feature: &Feature, values: Values, numbers: &mut Vec<f64>) -> Result<()> {
         match (&feature.categories, values) {
             (Some(categories), _) => {
                 let start = numbers.len();
@@ -104,10 +98,10 @@ impl Program for Booster {
             numbers.clear();
             for &(_, feature, reading) in &computed {
                 let start = numbers.len();
-                self.read(&self.features[feature], slice(inputs[feature], rows.clone()), &mut numbers)?;
+                self.read(&self.features[feature], inputs[feature].slice(rows.clone()), &mut numbers)?;
                 reading.apply(&mut numbers[start..]);
             }
-            let borrowed = inputs.iter().map(|&values| match slice(values, rows.clone()) {
+            let borrowed = inputs.iter().map(|&values| match values.slice(rows.clone()) {
                 Values::F32(values) => Column::F32(values),
                 Values::F64(values) => Column::F64(values),
                 _ => Column::F64(&[]),
@@ -147,14 +141,17 @@ impl Program for Booster {
     fn work_per_row(&self) -> usize {
         self.forest.work_per_row()
     }
-}
 
-fn slice(values: Values, rows: Range<usize>) -> Values {
-    match values {
-        Values::F32(values) => Values::F32(&values[rows]),
-        Values::F64(values) => Values::F64(&values[rows]),
-        Values::I64(values) => Values::I64(&values[rows]),
-        Values::Text(values) => Values::Text(&values[rows]),
+    fn used_features(&self, features: usize) -> Vec<bool> {
+        (0..features).map(|feature| self.uses(feature)).collect()
+    }
+
+    fn specialize(&self, domains: &[Domain], outputs: Option<&[usize]>) -> Option<Box<dyn Program>> {
+        Some(Box::new(self.cut(domains, outputs)?))
+    }
+
+    fn splits(&self) -> usize {
+        self.forest.splits()
     }
 }
 

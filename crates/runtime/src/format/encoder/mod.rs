@@ -43,7 +43,7 @@ pub(crate) fn gather(read: Reader) -> Result<BTreeMap<String, Vec<u8>>> {
 
 /// Builds the model from what [`gather`] returned.
 pub(crate) fn import(files: BTreeMap<String, Vec<u8>>, options: &Options) -> Result<Imported> {
-    refuse_options(options)?;
+    options.allow_only(&[], "a sentence-transformers model")?;
     let mut nothing_more = |_: &str| Ok(None);
     let mut folder = Folder::new(files, &mut nothing_more);
     let mut recipe = Recipe::read(&mut folder)?;
@@ -107,22 +107,4 @@ fn check_dimension(dimension: usize) -> Result<()> {
         bail!(Limit, "the model's vectors have {dimension} values; the limit is {MAX_OUTPUTS}");
     }
     Ok(())
-}
-
-fn refuse_options(options: &Options) -> Result<()> {
-    let Options { activation, output, layers, result, labels, missing } = options;
-    let given = [
-        ("activation", activation.is_some()),
-        ("output", output.is_some()),
-        ("layers", layers.is_some()),
-        ("result", result.is_some()),
-        ("labels", labels.is_some()),
-        ("missing", missing.is_some()),
-    ];
-    match given.into_iter().find(|&(_, is_given)| is_given) {
-        Some((name, _)) => {
-            bail!(Options, "the option '{name}' does not apply to a sentence-transformers model")
-        }
-        None => Ok(()),
-    }
 }

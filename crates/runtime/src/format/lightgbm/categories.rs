@@ -19,10 +19,14 @@ struct Evidence {
     categories: Option<usize>,
 }
 
-/// Gives `features` their categories.
-pub(super) fn read(file: &File, features: &mut [Feature]) -> Result<Vec<Assumption>> {
+/// Gives `features` their categories. `named` are the owners of the lists, if the user has said.
+pub(super) fn read(
+    file: &File,
+    named: Option<&[String]>,
+    features: &mut [Feature],
+) -> Result<Vec<Assumption>> {
     let lists = read_lists(file.pandas_categorical.unwrap_or("null"))?;
-    if lists.is_empty() {
+    if lists.is_empty() && named.is_none() {
         return Ok(Vec::new());
     }
     let mut evidence: Vec<_> =
@@ -35,17 +39,78 @@ pub(super) fn read(file: &File, features: &mut [Feature]) -> Result<Vec<Assumpti
             feature.is_categorical = true;
         }
     }
-    let owners = owners(&lists.iter().map(Names::len).collect::<Vec<_>>(), &evidence)?;
-    let mut assumptions = Vec::new();
-    if !owners.iter().copied().eq((0..features.len()).filter(|&index| evidence[index].is_categorical)) {
-        let names: Vec<_> = owners.iter().map(|&owner| features[owner].name.as_str()).collect();
-        let what = format!("that the pandas columns with categories were {}", names.join(", "));
-        assumptions.push(Assumption::Default(what));
-    }
+    let (owners, assumption) = match named {
+        Some(named) => (named_owners(named, &lists, features, &evidence)?, None),
+        None => {
+            let owners = owners(&lists.iter().map(Names::len).collect::<Vec<_>>(), &evidence)?;
+            let assumption = assumption(&lists, &owners, features, &evidence);
+            (owners, assumption)
+        }
+    };
     for (names, owner) in lists.into_iter().zip(owners) {
         features[owner].categories = Some(Categories { names, unseen: Unseen::Missing });
     }
-    Ok(assumptions)
+    Ok(Vec::from_iter(assumption))
+}
+
+fn named_owners(
+    named: &[String],
+    lists: &[Names],
+    features: &[Feature],
+    evidence: &[Evidence],
+) -> Result<Vec<usize>> {
+    let position = |name: &String| {
+        let saved = name.replace(' ', "_");
+        let found = features.iter().position(|feature| feature.name == saved);
+        found
+            .ok_or_else(|| error!(Options, "categories= names '{name}', which is not a feature of the model"))
+    };
+    let mut owners: Vec<usize> = named.iter().map(position).collect::<Result<_>>()?;
+    owners.sort_unstable();
+    owners.dedup();
+    if owners.len() != lists.len() {
+        bail!(
+            Options,
+            "categories= names {} of the features, but the file has lists for {}",
+            owners.len(),
+            lists.len()
+        );
+    }
+    match owners.iter().zip(lists).find(|&(&owner, list)| !evidence[owner].has_room_in(list.len())) {
+        Some((&owner, _)) => {
+            bail!(Options, "'{}' was not trained on the codes of its list", features[owner].name)
+        }
+        None => Ok(owners),
+    }
+}
+
+/// A list of strings with the wrong feature is a type error. One of numbers would give wrong results.
+fn assumption(
+    lists: &[Names],
+    owners: &[usize],
+    features: &[Feature],
+    evidence: &[Evidence],
+) -> Option<Assumption> {
+    let others = || {
+        (0..).zip(evidence).filter(|(index, _)| owners.binary_search(index).is_err()).map(|(_, other)| other)
+    };
+    let has_rival = |(list, &owner): (&Names, &usize)| {
+        let is_rival = |other: &Evidence| {
+            other.has_room_in(list.len()) && (other.fit(list.len()) > 0 || !evidence[owner].is_categorical)
+        };
+        matches!(list, Names::Numbers(_)) && others().any(is_rival)
+    };
+    let names: Vec<_> = owners.iter().map(|&owner| features[owner].name.as_str()).collect();
+    let what = format!(
+        "that the pandas columns with categories were {} (to choose, add the option #categories=)",
+        names.join(", ")
+    );
+    if lists.iter().zip(owners).any(has_rival) {
+        return Some(Assumption::Doubtful(what));
+    }
+    let are_categorical =
+        owners.iter().copied().eq((0..features.len()).filter(|&index| evidence[index].is_categorical));
+    (!are_categorical).then_some(Assumption::Default(what))
 }
 
 fn read_lists(json: &str) -> Result<Vec<Names>> {
@@ -78,23 +143,32 @@ impl Evidence {
             .try_fold(0, |most: usize, code| Some(most.max(code.parse::<usize>().ok()?.checked_add(1)?)));
         Self { is_categorical: range.is_none(), categories }
     }
+
+    fn has_room_in(&self, size: usize) -> bool {
+        self.categories.is_some_and(|fewest| fewest <= size)
+    }
+
+    /// Being categorical outweighs any number of features whose highest code is a list's last.
+    fn fit(&self, size: usize) -> u64 {
+        u64::from(self.is_categorical) << 32 | u64::from(self.categories == Some(size))
+    }
 }
 
 /// The best ways of matching some lists with some features.
 #[derive(Clone, Copy, Default)]
 struct Best {
-    /// The categorical features that get a list.
-    covered: u32,
+    /// The sum of [`Evidence::fit`].
+    covered: u64,
     ways: u8,
 }
 
-/// The feature of each list, given their `sizes`: the one match, in order, that covers most categorical features.
+/// The feature of each list, given their `sizes`: the one match, in order, that fits best.
 fn owners(sizes: &[usize], features: &[Evidence]) -> Result<Vec<usize>> {
     let unclear = || {
         error!(
             Format,
-            "the file does not show which features its {} lists of pandas categories belong to; train the model \
-             with exactly the columns of type category as its categorical_feature",
+            "the file does not show which features were pandas columns of type category (it has lists for {}); \
+             name them with the option #categories=a,b",
             sizes.len()
         )
     };
@@ -109,8 +183,8 @@ fn owners(sizes: &[usize], features: &[Evidence]) -> Result<Vec<usize>> {
     for (list, &size) in sizes.iter().enumerate() {
         let mut without = Best::default();
         for (feature, best) in features[list..].iter().zip(&mut best) {
-            let fits = best.ways > 0 && feature.categories.is_some_and(|fewest| fewest <= size);
-            let covered = best.covered + u32::from(feature.is_categorical);
+            let fits = best.ways > 0 && feature.has_room_in(size);
+            let covered = best.covered + feature.fit(size);
             let is_better = fits && (without.ways == 0 || covered > without.covered);
             if is_better {
                 without = Best { covered, ways: best.ways };

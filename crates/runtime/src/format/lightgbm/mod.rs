@@ -29,13 +29,13 @@ pub(super) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {
     if bytes.starts_with(b"{") {
         bail!(Format, "the file is from LightGBM's dump_model; save the model with save_model('model.txt')");
     }
-    booster::check_options(options, LIBRARY)?;
     if options.missing.is_some() {
         bail!(
             Options,
             "the option 'missing' does not apply to a model from LightGBM, which saves what is missing"
         );
     }
+    options.allow_only(&["labels", "categories"], "a model from LightGBM")?;
     let text = str::from_utf8(bytes).map_err(|cause| {
         error!(Format, "the file is cut short or is not UTF-8 after byte {}", cause.valid_up_to())
     })?;
@@ -55,7 +55,7 @@ pub(super) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {
     booster::check_supported(&unsupported, LIBRARY)?;
 
     let mut features = read_features(file.header)?;
-    let assumptions = categories::read(&file, &mut features)?;
+    let assumptions = categories::read(&file, options.categories.as_deref(), &mut features)?;
     let mut forest =
         ForestBuilder::new(features.len() * Reading::ALL.len(), outputs, Precision::F64, Aggregate::Sum)?;
     add_trees(&file, features.len(), outputs, &mut forest)?;

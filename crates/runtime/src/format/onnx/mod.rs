@@ -36,7 +36,7 @@ pub(super) fn side_files(bytes: &[u8]) -> Result<BTreeSet<&str>> {
 }
 
 pub(super) fn import(bytes: &[u8], files: &SideFiles, options: &Options) -> Result<Imported> {
-    check_options(options)?;
+    options.allow_only(&["result", "labels"], "an ONNX model")?;
     let model = Model::parse(bytes)?;
     let steps = operators(order::sorted(&model)?)?;
     let mut builder = Builder::new(model.opset, bytes.len(), files);
@@ -86,22 +86,6 @@ pub(super) fn import(bytes: &[u8], files: &SideFiles, options: &Options) -> Resu
         assumptions: Vec::new(),
     };
     Ok(Imported { format: "onnx", body, signature, parameters })
-}
-
-fn check_options(options: &Options) -> Result<()> {
-    let Options { activation, output, layers, missing, result: _, labels: _ } = options;
-    let given = [
-        ("activation", activation.is_some()),
-        ("output", output.is_some()),
-        ("layers", layers.is_some()),
-        ("missing", missing.is_some()),
-    ];
-    match given.iter().find(|option| option.1) {
-        Some((name, _)) => {
-            bail!(Options, "{name}= does not apply to an ONNX model, whose file has all its steps")
-        }
-        None => Ok(()),
-    }
 }
 
 /// Pairs each node with its operator, or names all the operators that there are none for.

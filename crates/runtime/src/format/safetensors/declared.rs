@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 
 use super::list;
-use crate::error::{bail, error};
+use crate::error::error;
 use crate::graph::Activation;
 use crate::{Error, Options, Result};
 
@@ -44,11 +44,7 @@ pub(super) enum Function {
 
 impl Declared {
     pub fn new(options: &Options, metadata: &HashMap<String, String>) -> Result<Self> {
-        for (name, value) in [("result", &options.result), ("missing", &options.missing)] {
-            if value.is_some() {
-                bail!(Options, "the option '{name}' does not apply to a safetensors model");
-            }
-        }
+        options.allow_only(&["activation", "output", "layers", "labels"], "a safetensors model")?;
         let stored = |key: &str| metadata.get(key).map(|text| text.trim()).filter(|text| !text.is_empty());
         let list = |option: &Option<Vec<String>>, key: &'static str| match (option, stored(key)) {
             (Some(items), _) => Ok((Some(items.clone()), Source::Option)),

@@ -62,7 +62,7 @@ pub(super) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {
         ),
         Some(Kind::Json) | None => Value::document(text_start(bytes), false, "the model")?,
     };
-    booster::check_options(options, LIBRARY)?;
+    options.allow_only(&["labels", "missing"], "a model from XGBoost")?;
     let [learner, version] = document.fields(["learner", "version"])?;
     let Some(learner) = learner.value else {
         bail!(

@@ -1,0 +1,60 @@
+//! Cuts the branches that no row of a query can take.
+
+use super::Precision;
+use super::tree::{Child, Rule, Split, Tree};
+use crate::specialize::Possible;
+
+impl Tree {
+    /// The tree for rows whose features are within `columns`.
+    pub(super) fn cut(&self, columns: &[Possible], precision: Precision) -> Self {
+        let width = self.values.len() / self.leaves();
+        let mut tree = Self { splits: Vec::new(), values: Vec::new(), output: self.output, total_depth: 0 };
+        let root = if self.splits.is_empty() { Child::Leaf(0) } else { Child::Split(0) };
+        let mut pending = vec![(root, None::<(usize, usize)>, 0)];
+        while let Some((node, parent, depth)) = pending.pop() {
+            let kept = match node {
+                Child::Split(index) => {
+                    let split = &self.splits[index as usize];
+                    if let Some(side) = split.only_side(&columns[split.feature as usize], precision) {
+                        pending.push((split.children[side], parent, depth));
+                        continue;
+                    }
+                    let own = tree.splits.len();
+                    pending.extend([1, 0].map(|side| (split.children[side], Some((own, side)), depth + 1)));
+                    tree.splits.push(split.clone());
+                    Child::Split(own as u32)
+                }
+                Child::Leaf(index) => {
+                    tree.values.extend(&self.values[index as usize * width..][..width]);
+                    tree.total_depth += depth;
+                    Child::Leaf((tree.values.len() / width - 1) as u32)
+                }
+            };
+            if let Some((parent, side)) = parent {
+                tree.splits[parent].children[side] = kept;
+            }
+        }
+        tree
+    }
+}
+
+impl Split {
+    /// The side that all the `possible` values go to, if they agree.
+    fn only_side(&self, possible: &Possible, precision: Precision) -> Option<usize> {
+        let mut left = possible.missing && self.missing_goes_left;
+        let mut right = possible.missing && !self.missing_goes_left;
+        for span in &possible.spans {
+            let [low, high] = span.map(|end| precision.nearest(end).0);
+            let (some, all) = match &self.rule {
+                &Rule::AtMost(bound) => (low <= bound, high <= bound),
+                Rule::OneOf(members) => {
+                    let next = members.get(members.partition_point(|&member| member < low));
+                    let some = next.is_some_and(|&member| member <= high);
+                    (some, some && low == high)
+                }
+            };
+            (left, right) = (left || some, right || !all);
+        }
+        (!(left && right)).then_some(usize::from(right))
+    }
+}
