@@ -68,6 +68,8 @@ impl Engine {
     pub fn install(&self, mut builder: SessionStateBuilder) -> SessionStateBuilder {
         let stores = Arc::clone(&builder.runtime_env().get_or_insert_default().object_store_registry);
         let engine = Self { cache: self.cache.through(self.reach.locator(Some(stores))), ..self.clone() };
+        let is_installed =
+            builder.table_functions().iter().any(|known| known.contains_key(PredictTable::NAME));
         let extensions = &mut builder.config().get_or_insert_default().options_mut().extensions;
         if extensions.get::<PredictOptions>().is_none() {
             extensions.insert(PredictOptions::default());
@@ -81,11 +83,14 @@ impl Engine {
             let function = Arc::new(TableFunction::new(name.to_owned(), function));
             builder.table_functions().get_or_insert_default().insert(name.to_owned(), function);
         }
-        // First, so that it is the one to answer if an earlier engine has been registered too.
-        builder.relation_planners().get_or_insert_default().insert(0, Arc::new(PredictTable(engine.clone())));
         optimizer::install(&mut builder, &engine);
+        if is_installed {
+            return builder;
+        }
+        // These two cannot be taken out again, and serve whichever engine is the session's.
+        builder.relation_planners().get_or_insert_default().push(Arc::new(PredictTable));
         let host = builder.function_factory().take();
-        builder.with_function_factory(Some(Arc::new(ModelFactory { engine, host })))
+        builder.with_function_factory(Some(Arc::new(ModelFactory { host })))
     }
 
     /// The bare scalar functions, for a host that can take no optimizer rules.

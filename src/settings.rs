@@ -126,7 +126,7 @@ impl ExtensionOptions for PredictOptions {
             entry(
                 "optimize",
                 &self.optimize,
-                "Whether calls with the same model and features share one run.",
+                "Whether queries and models are rewritten together, and searches get their own operators.",
             ),
             entry(
                 "assume_relu",

@@ -148,6 +148,11 @@ pub(crate) fn downloaded_numbers(column: HostColumn) -> Float64Array {
     Float64Array::new(values, nulls(column))
 }
 
+/// A downloaded scalar F32 column.
+pub(crate) fn downloaded_singles(column: HostColumn) -> Float32Array {
+    Float32Array::new(copied(column), nulls(column))
+}
+
 /// A downloaded scalar I64 column.
 pub(crate) fn downloaded_classes(column: HostColumn) -> Int64Array {
     Int64Array::new(copied(column), nulls(column))

@@ -10,6 +10,7 @@ mod features;
 mod gather;
 mod names;
 mod outputs;
+mod search;
 #[cfg(test)]
 mod tests;
 mod types;
@@ -19,10 +20,11 @@ use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs};
 
 pub(crate) use self::device::{
     Form, Staged, constant_term, constant_vector, downloaded_classes, downloaded_lists, downloaded_numbers,
-    native_element,
+    downloaded_singles, native_element,
 };
 pub(crate) use self::names::{bind, check_order};
-pub(crate) use self::outputs::{output_field, output_rows, score};
+pub(crate) use self::outputs::{output_field, output_rows, score, score_or_null};
+pub(crate) use self::search::VectorColumn;
 pub(crate) use self::types::{check_features, check_vectors, element_type, known_width};
 pub(crate) use self::vectors::{distances, holds_f32, narrows_safely};
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use datafusion_predict_runtime::Signature;
+use datafusion_predict_runtime::{InputSpec, Signature};
 
 use crate::error::{Problem, refuse};
 
@@ -20,8 +20,13 @@ pub(crate) fn bind(
     let inputs = || signature.inputs.iter().map(|input| input.name.as_str()).zip(&candidates);
     let missing: Vec<&str> = inputs().filter(|(_, found)| found.is_empty()).map(|(name, _)| name).collect();
     if !missing.is_empty() {
+        let wide = signature.inputs.iter().find(|input| input.width > 1 && input.name == missing[0]);
+        let as_list = wide.map(|InputSpec { name, width, .. }| {
+            format!("; {name} is a list of {width}, so build it in a subquery: [a, b, ...] AS \"{name}\"")
+        });
         let advice = match names {
             ["c0", ..] => "; struct(a, b) names its fields c0 and c1, so write {a: a, b: b}",
+            _ if as_list.is_some() => as_list.as_deref().unwrap_or_default(),
             _ if missing.len() == candidates.len() => {
                 "; rename them, or pass the features in order to predict"
             }
@@ -61,10 +66,9 @@ pub(crate) fn check_order(model: &str, signature: &Signature, names: &[&str]) ->
         let order: Vec<&str> = signature.inputs.iter().map(|input| input.name.as_str()).collect();
         refuse!(
             "{model} takes its features in the order {}, but was given {}; \
-             reorder them, or pass a struct such as {{{2}: {2}, ...}} to bind them by name",
+             reorder them, or pass a struct such as {{a: a, b: b}} to bind them by name",
             order.join(", "),
-            some_of(names),
-            order[0]
+            some_of(names)
         );
     }
     Ok(())
@@ -95,8 +99,9 @@ fn candidates(signature: &Signature, names: &[&str]) -> Vec<Vec<usize>> {
     signature.inputs.iter().map(|input| of(&input.name)).collect()
 }
 
-/// SQL folds `Age` to `age`, and LightGBM and skl2onnx save `a b` as `a_b`.
+/// SQL folds `Age` to `age`, and LightGBM and skl2onnx save `a b` as `a_b`. skl2onnx saves `1st` as `_1st`.
 fn plain(name: &str) -> String {
+    let name = name.strip_prefix('_').filter(|rest| rest.starts_with(char::is_numeric)).unwrap_or(name);
     name.to_lowercase().replace(|letter: char| !letter.is_alphanumeric(), "_")
 }
 

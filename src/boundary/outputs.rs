@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, FixedSizeListArray, Float32Array};
+use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Float32Type};
 use datafusion_predict_runtime::{Model, ModelPart};
 
@@ -43,6 +44,29 @@ pub(crate) fn score(
     }
     let values = Arc::new(Float32Array::from(outputs));
     Ok(FixedSizeListArray::try_new(output_field(), width as i32, values, features.nulls)?)
+}
+
+/// As [`score`], except that a row that cannot be scored gets NULL. Such rows are found by halving.
+pub(crate) fn score_or_null(
+    model: &Model,
+    part: &ModelPart,
+    arguments: &[Argument],
+    rows: usize,
+) -> Result<FixedSizeListArray, Problem> {
+    match score(model, part, arguments, rows) {
+        Err(_) if rows > 1 => {
+            let half = |start, rows| {
+                let arguments: Vec<Argument> =
+                    arguments.iter().map(|whole| whole.slice(start, rows)).collect();
+                score_or_null(model, part, &arguments, rows)
+            };
+            Ok(concat(&[&half(0, rows / 2)?, &half(rows / 2, rows - rows / 2)?])?
+                .as_fixed_size_list()
+                .clone())
+        }
+        Err(_) => Ok(FixedSizeListArray::new_null(output_field(), part.output_width() as i32, rows)),
+        scored => scored,
+    }
 }
 
 /// Each row of a result of [`score`], NULL rows included.

@@ -20,7 +20,7 @@ use std::sync::Arc;
 use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl};
 use datafusion::common::{ScalarValue, plan_err};
 use datafusion::error::Result;
-use datafusion::logical_expr::DocSection;
+use datafusion::logical_expr::{DocSection, ScalarUDF};
 use datafusion_predict_runtime::{Assumption, Model, ModelSpec};
 
 pub(crate) use self::constants::Constants;
@@ -45,6 +45,15 @@ pub(crate) fn table_functions(engine: &Engine) -> Vec<(&'static str, Arc<dyn Tab
         (predict_table::NAME, Arc::new(predict_table::FindTable)),
         (predict_devices::NAME, Arc::new(predict_devices::PredictDevices(engine.clone()))),
     ]
+}
+
+/// The engine of a session's `predict`. What cannot be taken out of a session again holds no engine itself, so that
+/// registering another frees the first.
+fn engine_of(predict: Option<Arc<ScalarUDF>>) -> Result<Engine, Problem> {
+    match predict.as_ref().and_then(|udf| udf.inner().downcast_ref::<ModelUdf>()?.engine()) {
+        Some(engine) => Ok(engine.clone()),
+        None => refuse!("it needs the function predict, which this session no longer has"),
+    }
 }
 
 fn no_arguments(function: &str, call: &TableFunctionArgs) -> Result<()> {

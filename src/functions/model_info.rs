@@ -6,6 +6,7 @@ use datafusion::arrow::array::StringArray;
 use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::common::plan_err;
 use datafusion::error::Result;
+use datafusion_predict_runtime::InputSpec;
 
 use super::live_table::{LiveTable, counts, text};
 use super::model_argument;
@@ -30,6 +31,7 @@ impl TableFunctionImpl for ModelInfo {
             let signature = model.signature();
             let assumed: Vec<String> = signature.assumptions.iter().map(ToString::to_string).collect();
             let assumed = (!assumed.is_empty()).then(|| assumed.join("; "));
+            let features: Vec<String> = signature.inputs.iter().map(describe).collect();
             Ok(vec![
                 ("model", text([spec.name()])),
                 ("version", text([model.version()])),
@@ -40,7 +42,14 @@ impl TableFunctionImpl for ModelInfo {
                 ("parameters", counts([model.parameters()])),
                 ("arena_bytes", counts([model.arena_bytes()])),
                 ("assumed", Arc::new(StringArray::from(vec![assumed]))),
+                ("features", text([features.join(", ")])),
             ])
         })
     }
+}
+
+/// As in `age f32` or `embedding f32[16]`.
+fn describe(InputSpec { name, value_type, width, .. }: &InputSpec) -> String {
+    let width = if *width == 1 { String::new() } else { format!("[{width}]") };
+    format!("{name} {}{width}", format!("{value_type:?}").to_lowercase())
 }

@@ -1,5 +1,6 @@
 //! What `predict`, `predict_value`, `predict_label` and `embed` have in common: finding the model, and running it.
 
+use std::ffi::OsString;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
@@ -20,6 +21,8 @@ use crate::{Engine, PredictOptions};
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct ModelUdf {
     reading: Reading,
+    /// With the index of an element, so that two of them have different names in a plan.
+    name: String,
     source: Source,
     signature: Signature,
 }
@@ -31,8 +34,17 @@ enum Source {
     Unbound(Engine),
     /// There may be no rule, so the version first loaded is kept.
     Bare(Engine),
-    /// The version is chosen, and perhaps the device.
-    Bound(Arc<Model>, Option<Device>, Constants),
+    Bound(Binding),
+}
+
+/// A call whose version is chosen.
+#[derive(Clone, Debug)]
+struct Binding {
+    model: Arc<Model>,
+    device: Option<Device>,
+    constants: Constants,
+    /// Whether a row that cannot be scored gets NULL, and not an error.
+    is_lenient: bool,
 }
 
 impl ModelUdf {
@@ -47,12 +59,29 @@ impl ModelUdf {
 
     /// The same function on one version of a model.
     pub fn bind(&self, model: Arc<Model>, device: Option<Device>, constants: Constants) -> Arc<ScalarUDF> {
-        Self::build(self.reading, Source::Bound(model, device, constants), Volatility::Immutable)
+        let binding = Binding { model, device, constants, is_lenient: false };
+        Self::build(self.reading, Source::Bound(binding), Volatility::Immutable)
+    }
+
+    /// A bound call with another reading or another model.
+    pub fn rebind(&self, reading: Reading, model: Arc<Model>) -> Arc<ScalarUDF> {
+        let is_same = self.model().is_some_and(|own| Arc::ptr_eq(own, &model));
+        let constants =
+            self.binding().filter(|_| is_same).map(|own| own.constants.clone()).unwrap_or_default();
+        let binding = Binding { model, device: self.device(), constants, is_lenient: self.is_lenient() };
+        Self::build(reading, Source::Bound(binding), Volatility::Immutable)
+    }
+
+    /// If it is bound, the same call, except that it gives NULL for a row that it cannot score.
+    pub fn lenient(&self) -> Option<Arc<ScalarUDF>> {
+        let binding = Binding { is_lenient: true, ..self.binding()?.clone() };
+        Some(Self::build(self.reading, Source::Bound(binding), Volatility::Immutable))
     }
 
     fn build(reading: Reading, source: Source, volatility: Volatility) -> Arc<ScalarUDF> {
         Arc::new(ScalarUDF::new_from_impl(Self {
             reading,
+            name: reading.to_string(),
             source,
             signature: Signature::user_defined(volatility),
         }))
@@ -60,25 +89,48 @@ impl ModelUdf {
 
     /// The model, once the call is bound.
     pub fn model(&self) -> Option<&Arc<Model>> {
+        self.binding().map(|binding| &binding.model)
+    }
+
+    /// The engine, until the call is bound.
+    pub fn engine(&self) -> Option<&Engine> {
         match &self.source {
-            Source::Bound(model, ..) => Some(model),
+            Source::Bare(engine) | Source::Unbound(engine) => Some(engine),
+            Source::Bound(_) => None,
+        }
+    }
+
+    pub fn is_lenient(&self) -> bool {
+        self.binding().is_some_and(|binding| binding.is_lenient)
+    }
+
+    fn binding(&self) -> Option<&Binding> {
+        match &self.source {
+            Source::Bound(binding) => Some(binding),
             _ => None,
         }
     }
 
     /// The call's own `#device=`, once it is bound.
     pub fn device(&self) -> Option<Device> {
-        self.source.identity().1
+        self.binding()?.device
     }
 
     pub fn reading(&self) -> Reading {
         self.reading
     }
 
+    /// What the spellings of the model's location have in common.
+    pub fn place(&self, spec: &ModelSpec) -> Result<OsString, Problem> {
+        Ok(self
+            .engine()
+            .map_or_else(|| Ok(spec.location.clone().into()), |engine| engine.cache().place(spec))?)
+    }
+
     /// The version that a query planned now should use.
     pub fn resolve(&self, spec: &ModelSpec, options: &PredictOptions) -> Result<Arc<Model>, Problem> {
         Ok(match &self.source {
-            Source::Bound(model, ..) => Arc::clone(model),
+            Source::Bound(Binding { model, .. }) => Arc::clone(model),
             Source::Bare(engine) => engine.cache().kept(spec)?,
             Source::Unbound(engine) => {
                 engine.apply(options);
@@ -93,7 +145,7 @@ impl ModelUdf {
         };
         let literal = arguments.scalar_arguments.first().copied().flatten();
         let (name, signature) = match &self.source {
-            Source::Bound(model, ..) => (model.name().to_owned(), Arc::clone(model.signature())),
+            Source::Bound(Binding { model, .. }) => (model.name().to_owned(), Arc::clone(model.signature())),
             _ if literal.is_none() && path.name().starts_with('$') => match self.reading {
                 Reading::Value => return Ok(DataType::Float64),
                 _ => refuse!("the model cannot be a placeholder, because the result's type depends on it"),
@@ -137,7 +189,7 @@ impl ModelUdf {
 
     fn evaluate(&self, call: &ScalarFunctionArgs) -> Result<ColumnarValue, Problem> {
         let model = match &self.source {
-            Source::Bound(model, ..) => Arc::clone(model),
+            Source::Bound(Binding { model, .. }) => Arc::clone(model),
             Source::Unbound(engine) | Source::Bare(engine) => self.kept_model(engine, call)?,
         };
         let features = Argument::all(call, 1);
@@ -151,10 +203,12 @@ impl ModelUdf {
                  and predict.gpu_fallback is false; compute it in a subquery"
             );
         }
-        let score =
-            || boundary::score(&model, model.whole(), &features, if constant { 1 } else { call.number_rows });
+        let run = if self.is_lenient() { boundary::score_or_null } else { boundary::score };
+        let score = || run(&model, model.whole(), &features, if constant { 1 } else { call.number_rows });
         let outputs = match (&self.source, &call.args[..]) {
-            (Source::Bound(.., known), [_, ColumnarValue::Scalar(text)]) => known.of(text, score)?,
+            (Source::Bound(binding), [_, ColumnarValue::Scalar(text)]) => {
+                binding.constants.of(text, score)?
+            }
             _ => score()?,
         };
         let result = self.reading.read(model.signature(), &outputs)?;
@@ -164,7 +218,7 @@ impl ModelUdf {
 
 impl ScalarUDFImpl for ModelUdf {
     fn name(&self) -> &str {
-        self.reading.name()
+        &self.name
     }
 
     fn signature(&self) -> &Signature {
@@ -181,11 +235,15 @@ impl ScalarUDFImpl for ModelUdf {
     }
 
     fn return_field_from_args(&self, arguments: ReturnFieldArgs) -> Result<FieldRef> {
-        Ok(Arc::new(Field::new(self.name(), self.result_type(&arguments).planning(self.name())?, true)))
+        Ok(Arc::new(Field::new(
+            self.name(),
+            self.result_type(&arguments).planning(self.reading.name())?,
+            true,
+        )))
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        self.evaluate(&call).executing(self.name())
+        self.evaluate(&call).executing(self.reading.name())
     }
 
     fn documentation(&self) -> Option<&Documentation> {
@@ -194,10 +252,10 @@ impl ScalarUDFImpl for ModelUdf {
 }
 
 impl Source {
-    fn identity(&self) -> (usize, Option<Device>) {
+    fn identity(&self) -> (usize, Option<Device>, bool) {
         match self {
-            Self::Unbound(engine) | Self::Bare(engine) => (engine.identity(), None),
-            Self::Bound(model, device, _) => (Arc::as_ptr(model).addr(), *device),
+            Self::Unbound(engine) | Self::Bare(engine) => (engine.identity(), None, false),
+            Self::Bound(own) => (Arc::as_ptr(&own.model).addr(), own.device, own.is_lenient),
         }
     }
 }

@@ -13,8 +13,7 @@ use datafusion::logical_expr::{
     Signature, lit,
 };
 
-use super::{ModelUdf, Reading, model_argument};
-use crate::Engine;
+use super::{ModelUdf, Reading, engine_of, model_argument};
 use crate::devices::off_thread;
 use crate::error::{InFunction, Problem, refuse};
 
@@ -24,7 +23,6 @@ const FORM: &str = "CREATE FUNCTION name() LANGUAGE model AS 'path or URL'";
 /// Creates the functions of the language `model`, and leaves the others to the host's own factory.
 #[derive(Debug)]
 pub(crate) struct ModelFactory {
-    pub engine: Engine,
     pub host: Option<Arc<dyn FunctionFactory>>,
 }
 
@@ -61,15 +59,15 @@ impl ModelFactory {
         };
         // DataFusion folds the name in a call to lower case, but not in `CREATE` or `DROP`.
         let mut names = vec![statement.name.to_ascii_lowercase(), statement.name.clone()];
-        names.dedup();
         names.iter().try_for_each(|name| check_free(state, name, statement.or_replace))?;
-        let (spec, cache) = (model_argument(Some(model))?, self.engine.cache().clone());
+        // The function that is replaced may have been spelled otherwise.
+        names.extend(state.scalar_functions().get(&names[0]).iter().flat_map(|old| old.aliases()).cloned());
+        names[1..].sort_unstable();
+        names.dedup();
+        let engine = engine_of(state.scalar_functions().get(Reading::Outputs.name()).cloned())?;
+        let (spec, cache) = (model_argument(Some(model))?, engine.cache().clone());
         off_thread(move || cache.current(&spec)).await?;
-        Ok(NamedModel {
-            names,
-            model: model.clone(),
-            predict: ModelUdf::unbound(Reading::Outputs, self.engine.clone()),
-        })
+        Ok(NamedModel { names, model: model.clone(), predict: ModelUdf::unbound(Reading::Outputs, engine) })
     }
 }
 

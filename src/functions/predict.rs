@@ -2,13 +2,13 @@
 
 use std::sync::{Arc, LazyLock};
 
-use datafusion::arrow::array::{ArrayRef, FixedSizeListArray};
+use datafusion::arrow::array::{Array, ArrayRef, FixedSizeListArray, Float32Array};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::logical_expr::Documentation;
 use datafusion_predict_runtime::Signature;
 
 use super::{FEATURES_ARGUMENT, MODEL_ARGUMENT, MODEL_FUNCTIONS};
-use crate::boundary::output_field;
+use crate::boundary::{output_field, output_rows};
 
 pub(super) static DOCUMENTATION: LazyLock<Documentation> = LazyLock::new(|| {
     Documentation::builder(
@@ -29,4 +29,11 @@ pub(super) fn result_type(signature: &Signature) -> DataType {
 
 pub(super) fn read(outputs: &FixedSizeListArray) -> ArrayRef {
     Arc::new(outputs.clone())
+}
+
+pub(super) fn read_element(outputs: &FixedSizeListArray, index: usize) -> ArrayRef {
+    Arc::new(Float32Array::new(
+        output_rows(outputs).map(|row| row[index]).collect(),
+        outputs.nulls().cloned(),
+    ))
 }

@@ -33,7 +33,7 @@ pub(super) fn result_type(model: &str, signature: &Signature) -> Result<DataType
     match (signature.meaning, &signature.labels) {
         (Meaning::Values, _) => refuse!(
             "{model} is a regressor and has no classes; use predict_value, \
-             or add the option output=sigmoid if its output is a logit"
+             or for a safetensors network that gives a logit, add the option output=sigmoid"
         ),
         (Meaning::Embedding, _) => refuse!("{model} embeds text and has no classes; use embed"),
         (_, Some(Labels::Text(_))) => Ok(DataType::Utf8),

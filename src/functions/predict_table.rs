@@ -15,7 +15,7 @@ use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, Ident,
 use futures::FutureExt;
 use tokio::runtime::{Handle, RuntimeFlavor};
 
-use super::{ModelUdf, Reading, model_argument};
+use super::{ModelUdf, Reading, engine_of, model_argument};
 use crate::error::{InFunction, Problem, refuse};
 use crate::{Engine, boundary};
 
@@ -27,7 +27,11 @@ const RESULTS: [(Reading, &str); 3] = [
 ];
 
 #[derive(Debug)]
-pub(crate) struct PredictTable(pub Engine);
+pub(crate) struct PredictTable;
+
+impl PredictTable {
+    pub const NAME: &str = NAME;
+}
 
 impl RelationPlanner for PredictTable {
     fn plan_relation(
@@ -49,34 +53,32 @@ impl RelationPlanner for PredictTable {
         };
         let model = context.sql_to_expr(model, &DFSchema::empty()).ok();
         let input = plan_input(input, context)?;
-        let columns = self.columns(model, input.schema()).planning(NAME)?;
+        let engine = engine_of(context.context_provider().get_function_meta(Reading::Outputs.name()));
+        let columns = engine.and_then(|engine| columns(&engine, model, input.schema())).planning(NAME)?;
         let plan = LogicalPlanBuilder::from(input).project(columns)?.build()?;
         Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias))))
     }
 }
 
-impl PredictTable {
-    fn columns(&self, model: Option<Expr>, input: &DFSchema) -> Result<Vec<Expr>, Problem> {
-        let spec = model_argument(model.as_ref().and_then(Expr::as_literal))?;
-        let signature = self.0.cache().current_signature(&spec)?;
-        let mut columns: Vec<Expr> = input.columns().into_iter().map(Expr::Column).collect();
-        let names: Vec<&str> = input.fields().iter().map(|field| field.name().as_str()).collect();
-        let bound = boundary::bind(spec.name(), &signature, "the table", &names)?;
-        let features =
-            named_struct(bound.iter().flat_map(|&at| [lit(names[at]), columns[at].clone()]).collect());
+fn columns(engine: &Engine, model: Option<Expr>, input: &DFSchema) -> Result<Vec<Expr>, Problem> {
+    let spec = model_argument(model.as_ref().and_then(Expr::as_literal))?;
+    let signature = engine.cache().current_signature(&spec)?;
+    let mut columns: Vec<Expr> = input.columns().into_iter().map(Expr::Column).collect();
+    let names: Vec<&str> = input.fields().iter().map(|field| field.name().as_str()).collect();
+    let bound = boundary::bind(spec.name(), &signature, "the table", &names)?;
+    let features = named_struct(bound.iter().flat_map(|&at| [lit(names[at]), columns[at].clone()]).collect());
 
-        for (reading, name) in RESULTS {
-            if reading.result_type(spec.name(), &signature).is_err() {
-                continue;
-            }
-            if names.contains(&name) {
-                refuse!("the table already has a column called {name}; rename it in a subquery");
-            }
-            let arguments = model.iter().cloned().chain([features.clone()]).collect();
-            columns.push(ModelUdf::unbound(reading, self.0.clone()).call(arguments).alias(name));
+    for (reading, name) in RESULTS {
+        if reading.result_type(spec.name(), &signature).is_err() {
+            continue;
         }
-        Ok(columns)
+        if names.contains(&name) {
+            refuse!("the table already has a column called {name}; rename it in a subquery");
+        }
+        let arguments = model.iter().cloned().chain([features.clone()]).collect();
+        columns.push(ModelUdf::unbound(reading, engine.clone()).call(arguments).alias(name));
     }
+    Ok(columns)
 }
 
 fn plan_input(input: ast::Expr, context: &mut dyn RelationPlannerContext) -> Result<LogicalPlan> {

@@ -33,7 +33,7 @@ pub(super) fn result_type(model: &str, signature: &Signature) -> Result<DataType
         (1, _) | (2, Meaning::Probabilities) => Ok(DataType::Float64),
         (2, _) => refuse!(
             "{model} has 2 outputs that are not class probabilities; \
-             add the option output=softmax if they are logits, or take one with predict(...)[i]"
+             take one with predict(...)[i], or for a safetensors network that gives logits, add the option output=softmax"
         ),
         (outputs, _) => {
             refuse!(

@@ -1,5 +1,7 @@
 //! The ways to read a model's outputs.
 
+use std::fmt;
+
 use datafusion::arrow::array::{ArrayRef, FixedSizeListArray};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::logical_expr::Documentation;
@@ -15,14 +17,17 @@ pub(crate) enum Reading {
     Value,
     Label,
     Embedding,
+    /// `predict(...)[i]`, counted from 0. It builds no list.
+    Element(usize),
 }
 
 impl Reading {
+    /// Those that are SQL functions.
     pub const ALL: [Self; 4] = [Self::Outputs, Self::Value, Self::Label, Self::Embedding];
 
     pub fn name(self) -> &'static str {
         match self {
-            Self::Outputs => "predict",
+            Self::Outputs | Self::Element(_) => "predict",
             Self::Value => "predict_value",
             Self::Label => "predict_label",
             Self::Embedding => "embed",
@@ -31,7 +36,7 @@ impl Reading {
 
     pub fn documentation(self) -> &'static Documentation {
         match self {
-            Self::Outputs => &predict::DOCUMENTATION,
+            Self::Outputs | Self::Element(_) => &predict::DOCUMENTATION,
             Self::Value => &predict_value::DOCUMENTATION,
             Self::Label => &predict_label::DOCUMENTATION,
             Self::Embedding => &embed::DOCUMENTATION,
@@ -45,14 +50,25 @@ impl Reading {
             Self::Value => predict_value::result_type(model, signature),
             Self::Label => predict_label::result_type(model, signature),
             Self::Embedding => embed::result_type(model, signature),
+            Self::Element(_) => Ok(DataType::Float32),
         }
     }
 
     pub fn read(self, signature: &Signature, outputs: &FixedSizeListArray) -> Result<ArrayRef, Problem> {
         match self {
             Self::Outputs | Self::Embedding => Ok(predict::read(outputs)),
+            Self::Element(index) => Ok(predict::read_element(outputs, index)),
             Self::Value => Ok(predict_value::read(outputs)),
             Self::Label => predict_label::read(signature, outputs),
+        }
+    }
+}
+
+impl fmt::Display for Reading {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Element(index) => write!(f, "{}[{}]", self.name(), index + 1),
+            _ => f.write_str(self.name()),
         }
     }
 }

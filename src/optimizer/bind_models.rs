@@ -5,13 +5,16 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::ffi::OsString;
 use std::sync::Arc;
 
+use datafusion::common::ScalarValue;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::error::Result;
 use datafusion::functions::core::named_struct::NamedStructFunc;
 use datafusion::functions::expr_fn::named_struct;
+use datafusion::functions_nested::extract::ArrayElement;
 use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, ScalarUDFImpl, TryCast, lit};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion_predict_runtime::{Model, ModelSpec, Options};
@@ -19,7 +22,7 @@ use datafusion_predict_runtime::{Model, ModelSpec, Options};
 use super::calls::{model_call, named_call, rewrite_calls};
 use super::check_calls::check_arguments;
 use crate::error::{InFunction, Problem, refuse};
-use crate::functions::{Constants, ModelUdf, check_assumptions, model_argument};
+use crate::functions::{Constants, ModelUdf, Reading, check_assumptions, model_argument};
 use crate::{PredictOptions, boundary};
 
 #[derive(Debug)]
@@ -31,10 +34,17 @@ impl AnalyzerRule for BindModels {
     }
 
     fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
-        let mut binder = Binder { options: PredictOptions::of(config), models: HashMap::new() };
+        let mut binder =
+            Binder { options: PredictOptions::of(config), models: HashMap::new(), versions: HashMap::new() };
         plan.transform_up_with_subqueries(|node| {
             let is_call = |expr: &Expr| model_call(expr).is_some() || named_call(expr).is_some();
             let bound = rewrite_calls(node, is_call, |call| binder.bind(call))?;
+            let bound = match binder.options.optimize {
+                true => bound.transform_data(|node| {
+                    rewrite_calls(node, |expr| element(expr).is_some(), read_element)
+                })?,
+                false => bound,
+            };
             if bound.transformed {
                 check_result_types(&bound.data)?;
             }
@@ -45,10 +55,14 @@ impl AnalyzerRule for BindModels {
     }
 }
 
+type Key = (OsString, Options, Option<String>);
+
 struct Binder {
     options: PredictOptions,
-    /// By location, options and pinned version, so that all the calls of one query agree.
-    models: HashMap<(String, Options, Option<String>), (Arc<Model>, Constants)>,
+    /// By place, options and pinned version, so that all the calls of one query agree.
+    models: HashMap<Key, (Arc<Model>, Constants)>,
+    /// Of each place.
+    versions: HashMap<OsString, String>,
 }
 
 impl Binder {
@@ -69,13 +83,20 @@ impl Binder {
         arguments: &[Expr],
     ) -> Result<(ModelSpec, Arc<Model>, Constants), Problem> {
         let mut spec = model_argument(arguments.first().and_then(Expr::as_literal))?;
-        let key = (spec.location.clone(), spec.options.clone(), spec.version.clone());
-        let (model, constants) = match self.models.entry(key) {
-            Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(new) => {
-                new.insert((udf.resolve(&spec, &self.options)?, Constants::default())).clone()
-            }
-        };
+        let (place, is_pinned) = (udf.place(&spec)?, spec.version.is_some());
+        let (model, constants) =
+            match self.models.entry((place.clone(), spec.options.clone(), spec.version.clone())) {
+                Entry::Occupied(known) => known.get().clone(),
+                Entry::Vacant(new) => {
+                    new.insert((udf.resolve(&spec, &self.options)?, Constants::default())).clone()
+                }
+            };
+        // With other options, the file is read again.
+        if !is_pinned
+            && self.versions.entry(place).or_insert_with(|| model.version().to_owned()) != model.version()
+        {
+            refuse!("{} changed while this query was being planned; run it again", spec.location);
+        }
         check_assumptions(&model, &self.options)?;
         spec.version = Some(model.version().to_owned());
         Ok((spec, model, constants))
@@ -89,7 +110,7 @@ fn features(model: &Model, arguments: &[Expr]) -> Result<Vec<Expr>, Problem> {
     let fields = match arguments {
         [Expr::ScalarFunction(call)] if call.func.inner().is::<NamedStructFunc>() => call.args.as_chunks().0,
         _ => {
-            let names = arguments.iter().map(|argument| column_name(argument).unwrap_or_default());
+            let names = arguments.iter().map(|argument| column_name(argument).unwrap_or("an expression"));
             boundary::check_order(model.name(), signature, &names.collect::<Vec<_>>())?;
             return Ok(arguments.to_vec());
         }
@@ -103,6 +124,25 @@ fn features(model: &Model, arguments: &[Expr]) -> Result<Vec<Expr>, Problem> {
             vec![named_struct(bound.iter().flat_map(|&position| fields[position].clone()).collect())]
         }
     })
+}
+
+/// The call and the output's position, if `expr` is `predict(...)[i]` with a constant `i` that is in range.
+fn element(expr: &Expr) -> Option<(&ModelUdf, &[Expr], usize)> {
+    let Expr::ScalarFunction(access) = expr else { return None };
+    let [list, Expr::Literal(ScalarValue::Int64(Some(position)), _)] = &access.args[..] else { return None };
+    let (udf, arguments) = model_call(list).filter(|_| access.func.inner().is::<ArrayElement>())?;
+    let outputs = udf.model().filter(|_| udf.reading() == Reading::Outputs)?.signature().outputs;
+    let from_one = if *position < 0 { position + outputs as i64 + 1 } else { *position };
+    let index = usize::try_from(from_one).ok()?.checked_sub(1).filter(|&index| index < outputs)?;
+    Some((udf, arguments, index))
+}
+
+/// Here, because DataFusion will cast the list, and may then move it to a projection of its own.
+fn read_element(expr: Expr) -> Result<Transformed<Expr>> {
+    let call = element(&expr).and_then(|(udf, arguments, index)| {
+        Some(udf.rebind(Reading::Element(index), Arc::clone(udf.model()?)).call(arguments.to_vec()))
+    });
+    Ok(call.map_or(Transformed::no(expr), Transformed::yes))
 }
 
 fn column_name(expr: &Expr) -> Option<&str> {

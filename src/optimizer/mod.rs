@@ -5,11 +5,14 @@ mod calls;
 mod check_calls;
 mod decode_vectors;
 mod fold_vectors;
+mod knn_join;
 mod lift_calls;
 mod place;
 mod planner;
+mod rewrite;
 mod search;
 
+use std::any::Any;
 use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
@@ -21,6 +24,7 @@ use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 use self::bind_models::BindModels;
 use self::decode_vectors::DecodeVectors;
 use self::fold_vectors::FoldVectors;
+use self::knn_join::PlanKnnJoins;
 use self::lift_calls::LiftCalls;
 use self::place::PlaceOperators;
 use self::planner::Planner;
@@ -38,14 +42,22 @@ pub(crate) fn install(builder: &mut SessionStateBuilder, engine: &Engine) {
 
     let place = PlaceOperators(engine.clone());
     let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
-    rules.retain(|rule| ![LiftCalls.name(), DecodeVectors.name(), place.name()].contains(&rule.name()));
-    rules.insert(0, Arc::new(LiftCalls));
+    rules.retain(|rule| {
+        ![PlanKnnJoins.name(), LiftCalls.name(), DecodeVectors.name(), place.name()].contains(&rule.name())
+    });
+    rules.insert(0, Arc::new(PlanKnnJoins));
+    rules.insert(1, Arc::new(LiftCalls));
     // After every rule that moves operators, and before the one that checks their requirements.
     let check = rules.iter().position(|rule| rule.name() == SanityCheckPlan::new().name());
     let last = check.unwrap_or(rules.len());
     rules.insert(last, Arc::new(DecodeVectors));
     rules.insert(last + 1, Arc::new(place));
 
-    let host = builder.query_planner().take();
+    let host = builder.query_planner().take().and_then(|planner| {
+        match (planner.as_ref() as &dyn Any).downcast_ref() {
+            Some(Planner { host }) => host.clone(),
+            None => Some(planner),
+        }
+    });
     *builder.query_planner() = Some(Arc::new(Planner { host }));
 }

@@ -9,12 +9,13 @@ use datafusion::catalog::Session;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::execution::context::QueryPlanner;
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion_predict_runtime::Device;
 
 use super::calls::{is_distance, model_call};
 use super::place::PlaceOperators;
+use super::rewrite::rewrite;
 use crate::devices::off_thread;
 use crate::physical_plan::Plan;
 use crate::{Engine, PredictOptions};
@@ -42,6 +43,11 @@ impl QueryPlanner for Planner {
         {
             ready_devices(engine, &calls, &options).await;
         }
+        let rewritten = match options.optimize && has_model_to_rewrite(plan)? {
+            true => Some(rewrite(plan, session).await?),
+            false => None,
+        };
+        let plan = rewritten.as_ref().unwrap_or(plan);
         match &self.host {
             Some(host) => host.create_physical_plan(plan, session).await,
             None => DefaultPhysicalPlanner::default().create_physical_plan(plan, session).await,
@@ -69,17 +75,30 @@ async fn ready_devices(engine: &Engine, calls: &[Device], options: &PredictOptio
     }
 }
 
+/// As for the physical rules, a plan with a lambda is left as it is.
+fn has_model_to_rewrite(plan: &LogicalPlan) -> Result<bool> {
+    let (mut has_model, mut has_lambda) = (false, false);
+    for_each_expr(plan, |expr| {
+        has_model |= model_call(expr).is_some();
+        has_lambda |= matches!(expr, Expr::Lambda(_));
+    })?;
+    Ok(has_model && !has_lambda)
+}
+
 /// The device that each call in the plan asks for.
 fn devices_of_calls(plan: &LogicalPlan, setting: Device) -> Result<Vec<Device>> {
     let mut devices = Vec::new();
-    plan.apply_with_subqueries(|node| {
-        node.apply_expressions(|expr| {
-            expr.apply(|expr| {
-                devices.extend(model_call(expr).map(|(udf, _)| udf.device().unwrap_or(setting)));
-                devices.extend(is_distance(expr).then_some(setting));
-                Ok(TreeNodeRecursion::Continue)
-            })
-        })
+    for_each_expr(plan, |expr| {
+        devices.extend(model_call(expr).map(|(udf, _)| udf.device().unwrap_or(setting)));
+        devices.extend(is_distance(expr).then_some(setting));
     })?;
     Ok(devices)
+}
+
+fn for_each_expr(plan: &LogicalPlan, mut visit: impl FnMut(&Expr)) -> Result<()> {
+    let mut visit = |expr: &Expr| {
+        visit(expr);
+        Ok(TreeNodeRecursion::Continue)
+    };
+    plan.apply_with_subqueries(|node| node.apply_expressions(|expr| expr.apply(&mut visit))).map(drop)
 }

@@ -1,8 +1,9 @@
-//! Looks for a kind of expression in a physical plan.
+//! Questions about a physical plan.
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::physical_expr::expressions::LambdaVariable;
+use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
 
 use crate::physical_plan::{ExprRef, Plan};
 
@@ -20,4 +21,8 @@ pub(super) fn plan_contains(plan: &Plan, test: impl Fn(&ExprRef) -> bool) -> Res
 /// a plan that has one is left as it is.
 pub(super) fn has_lambda(plan: &Plan) -> Result<bool> {
     plan_contains(plan, |part| part.is::<LambdaVariable>())
+}
+
+pub(super) fn estimated_rows(plan: &Plan) -> Result<Option<usize>> {
+    Ok(StatisticsContext::new().compute(plan.as_ref(), &StatisticsArgs::new())?.num_rows.get_value().copied())
 }

@@ -31,6 +31,8 @@ pub(crate) struct Call {
     pub device: Device,
     /// A `LIMIT` above may be met by this many rows, so the call does not wait for more.
     pub wanted_rows: usize,
+    /// Whether a row that a model cannot score gets NULL, and not an error.
+    pub is_lenient: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -105,6 +107,7 @@ impl Call {
                     part: Arc::clone(part),
                     arguments,
                     rows,
+                    is_lenient: self.is_lenient,
                 };
                 let outputs = slices.score(threads, pace).await?;
                 for (reading, _) in &self.outputs {
@@ -149,11 +152,13 @@ impl fmt::Display for Call {
             return write!(f, "distance={}({arguments}) as {}", self.name(), self.outputs[0].1.name());
         };
         write!(f, "model={}", model.name())?;
+        if let Some(kept) = model.specialized_to() {
+            write!(f, ", specialized=[{kept}]")?;
+        }
         if !Arc::ptr_eq(part, model.whole()) {
             write!(f, ", steps=[{part}]")?;
         }
-        let outputs =
-            self.outputs.iter().map(|(reading, field)| format!("{} as {}", reading.name(), field.name()));
+        let outputs = self.outputs.iter().map(|(reading, field)| format!("{reading} as {}", field.name()));
         write!(f, ", features=[{arguments}], outputs=[{}]", listed(outputs))
     }
 }

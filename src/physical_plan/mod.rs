@@ -4,6 +4,7 @@ mod call;
 mod columns;
 mod gather;
 pub(crate) mod gpu;
+mod knn;
 mod pace;
 mod predict;
 mod remarks;
@@ -18,6 +19,7 @@ use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, PhysicalExpr};
 
 pub(crate) use self::call::{Call, Function};
 pub(crate) use self::columns::{Subset, columns_of, substitute};
+pub(crate) use self::knn::{Knn, KnnJoinExec};
 pub(crate) use self::predict::PredictExec;
 pub(crate) use self::remarks::{Estimates, Remarks};
 

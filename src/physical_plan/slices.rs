@@ -35,6 +35,7 @@ pub(super) struct Slices {
     pub part: Arc<ModelPart>,
     pub arguments: Vec<(String, ColumnarValue)>,
     pub rows: usize,
+    pub is_lenient: bool,
 }
 
 impl Slices {
@@ -62,6 +63,7 @@ impl Slices {
         pace: &mut Pace,
     ) -> Result<Vec<(usize, FixedSizeListArray)>> {
         let step = self.part.cpu_needs().executing(self.function)?.rows_within(SLICE_MULTIPLY_ADDS);
+        let score = if self.is_lenient { boundary::score_or_null } else { boundary::score };
         let mut slices = Vec::new();
         loop {
             let start = next.fetch_add(step, Ordering::Relaxed);
@@ -72,7 +74,7 @@ impl Slices {
             let rows = step.min(self.rows - start);
             let whole = self.arguments.iter().map(|(name, value)| Argument { name, value: value.clone() });
             let arguments: Vec<Argument> = whole.map(|argument| argument.slice(start, rows)).collect();
-            let outputs = pace.timed(|| boundary::score(&self.model, &self.part, &arguments, rows));
+            let outputs = pace.timed(|| score(&self.model, &self.part, &arguments, rows));
             slices.push((start, outputs.executing(self.function)?));
         }
     }

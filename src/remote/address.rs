@@ -52,6 +52,10 @@ impl Address {
             .ok_or_else(|| failed(format_args!("'{}' is not the name of a bucket or a server", self.host)))
     }
 
+    pub fn revision(&self) -> &str {
+        self.revision.as_deref().unwrap_or("main")
+    }
+
     /// Whether there can be such a file.
     pub fn may_have(&self, member: &Member) -> bool {
         *member != Member::Itself || !self.is_folder
@@ -73,7 +77,7 @@ impl Address {
         self.scheme == prefix.scheme
             && (self.host == prefix.host || (prefix.host.is_empty() && prefix.path.is_empty()))
             && self.path.starts_with(&prefix.path)
-            && (prefix.revision.is_none() || self.revision == prefix.revision)
+            && (prefix.revision.is_none() || prefix.revision.as_deref() == Some(self.revision()))
     }
 }
 

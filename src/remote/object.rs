@@ -81,6 +81,7 @@ impl Source for ObjectSource {
 
     fn not_found(&self, member: &Member) -> Error {
         match member {
+            Member::Itself if self.address.is_folder => failed("model not found: as a folder, this has none"),
             Member::Itself => failed("model not found: the store has no such object or folder"),
             _ => failed(format_args!("{} was not found; keep it beside the model", self.address.of(member))),
         }

@@ -24,7 +24,8 @@ fn commit(number: u32) -> String {
 }
 
 fn blob(number: u32) -> String {
-    format!("{number:064x}")
+    let hash = ring::digest::digest(&ring::digest::SHA256, &scaling_model(number as f32, 1));
+    hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 impl Hub {
@@ -138,6 +139,9 @@ async fn a_broken_download_leaves_the_cache_as_it_was() {
         assert!(message.contains(cause), "{message}");
         assert_eq!(files_under(hub.home.path()), before);
     }
+    hub.files.answer(|_| Reply::file(scaling_model(7.0, 1), "other"));
+    session.assert_error(QUERY, "does not match its checksum").await;
+    assert_eq!(files_under(hub.home.path()), before);
     assert_eq!(hub.session(&[("HF_HUB_OFFLINE", "1")]).await.rows(QUERY).await, ["6.0"]);
     hub.publish(5, None);
     assert_eq!(session.rows(QUERY).await, ["15.0"]);

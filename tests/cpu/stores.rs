@@ -148,8 +148,10 @@ async fn one_query_has_one_version_of_an_object_that_keeps_changing() {
     });
     let sql = "SELECT count(DISTINCT p) FROM (
                  SELECT predict_value('s3://bucket/m', value) / value AS p FROM range(1, 20000)
-                 UNION ALL SELECT predict('s3://bucket/m#device=cpu', 1)[1])";
+                 UNION ALL SELECT predict('s3://bucket//m#device=cpu', 1)[1])";
     assert_eq!(session.number(sql).await, 1);
+    let twice = "SELECT predict('s3://bucket/m', 1), predict('s3://bucket/m#output=exp', 1)";
+    session.assert_error(twice, "changed while this query was being planned").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

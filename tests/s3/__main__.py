@@ -108,7 +108,8 @@ class Shell(unittest.TestCase):
             self.assertIn(f"{url}: model not found", self.error(info.format(url)))
         sql = info.format(self.put("models/iris.safetensors", "iris"))
         self.assertIn("confined", self.error(sql, "--models-from", "s3://team/other"))
-        self.assertIn("set AWS_ALLOW_HTTP=true", self.error(sql, AWS_ALLOW_HTTP="false"))
+        for query in [sql, "SELECT * FROM 's3://team/t.parquet'"]:
+            self.assertIn("set AWS_ALLOW_HTTP=true", self.error(query, AWS_ALLOW_HTTP="false"))
 
 
 unittest.main()

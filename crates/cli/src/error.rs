@@ -58,7 +58,9 @@ impl Error {
 
 impl From<DataFusionError> for Error {
     fn from(error: DataFusionError) -> Self {
-        Self::Failed(error.strip_backtrace())
+        let message = error.strip_backtrace();
+        // The rule that found the fault is no help to the reader.
+        Self::Failed(message.strip_prefix("bind_models\ncaused by\n").unwrap_or(&message).to_owned())
     }
 }
 

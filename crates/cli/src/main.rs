@@ -7,6 +7,7 @@ mod format;
 mod history;
 mod logger;
 mod progress;
+mod remote_table;
 mod repl;
 mod script;
 mod session;

@@ -12,6 +12,7 @@ use crate::cancel::Cancellation;
 use crate::error::{Error, Result, say};
 use crate::format::PrintOptions;
 use crate::progress::Progress;
+use crate::remote_table::with_cause;
 
 /// Output is written in pieces of this size, so that Ctrl-C stops it on a slow terminal.
 const WRITE_BYTES: usize = 64 << 10;
@@ -43,7 +44,10 @@ impl Session {
 
     async fn run_and_print(&self, sql: &str) -> Result<()> {
         // Planning can block without yielding, so each stage checks that it is still wanted.
-        let plan = self.context.state().create_logical_plan(sql).await?;
+        let plan = match self.context.state().create_logical_plan(sql).await {
+            Ok(plan) => plan,
+            Err(error) => return Err(with_cause(error, &self.context).await),
+        };
         self.cancellation.check()?;
         let frame = self.context.execute_logical_plan(plan).await?;
         self.cancellation.check()?;

@@ -8,7 +8,8 @@ use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFuncti
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateInputMode, PhysicalGroupBy};
 
-use super::chain::{Chain, place_columns};
+use super::chain::Chain;
+use super::stage::place_columns;
 use crate::physical_plan::{ExprRef, Plan};
 
 /// `aggregate` above `chain`, or `None` if it is best left as it is.

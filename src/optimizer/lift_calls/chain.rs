@@ -1,31 +1,30 @@
-//! A run of filters, sorts and limits, and the calls that are put between them.
+//! A run of filters, sorts, limits and projections, and the calls that are put between them.
 //!
-//! Calls only append columns, so the original columns keep their positions all the way up, and a later operator
-//! can read what was computed for an earlier one.
+//! Calls only append columns, and a projection appends those that are needed above it. So the original columns keep
+//! their positions all the way up, and a later operator can read what was computed for an earlier one.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{Field, Schema};
-use datafusion::common::internal_datafusion_err;
+use datafusion::arrow::datatypes::{Field, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr, conjunction, split_conjunction};
+use datafusion::physical_expr::{PhysicalSortExpr, conjunction, split_conjunction};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
-use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
 
 use super::find::{Found, Operands, as_call, contains_call, operands};
+use super::stage::{Stage, UNPLACED};
 use crate::PredictOptions;
-use crate::physical_plan::{Call, ExprRef, Plan, PredictExec, Remarks, columns_of};
+use crate::physical_plan::{Call, ExprRef, Plan, columns_of, substitute};
 
 const PREFIX: &str = "__predict_";
-/// The index of a call's output until the chain is built: a call may gain outputs, which moves later ones.
-const UNPLACED: usize = usize::MAX;
 
 /// Names for appended columns. DataFusion pushes filters down by name, so each is unique in the whole plan.
 pub(super) struct Names(Cell<u64>);
@@ -52,19 +51,14 @@ impl Names {
 pub(super) struct Chain<'a> {
     input: Plan,
     stages: Vec<Stage>,
+    /// What each column above the last projection is, in the columns of `input`. A column that has no such
+    /// expression, being volatile, has a new name.
+    origins: Vec<ExprRef>,
+    schema: SchemaRef,
     /// The rows that a limit above the stages being added may be content with.
     wanted_rows: usize,
     options: &'a PredictOptions,
     names: &'a Names,
-}
-
-enum Stage {
-    Call(Call),
-    /// A link with no call in it.
-    Kept(Plan),
-    /// Some of a filter's conjuncts.
-    Filter(FilterExec, ExprRef),
-    Sort(SortExec, Vec<PhysicalSortExpr>),
 }
 
 impl<'a> Chain<'a> {
@@ -77,10 +71,16 @@ impl<'a> Chain<'a> {
             nodes.push((input, wanted_rows));
             input = input.children()[0];
         }
+        let origins = columns_of(&input.schema()).into_iter().map(|column| column.expr).collect();
+        let (input, schema) = (Arc::clone(input), top.schema());
         let mut chain =
-            Self { input: Arc::clone(input), stages: Vec::new(), wanted_rows: usize::MAX, options, names };
+            Self { input, stages: Vec::new(), origins, schema, wanted_rows: usize::MAX, options, names };
         for (node, wanted_rows) in nodes.into_iter().rev() {
             chain.wanted_rows = wanted_rows;
+            if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
+                chain.projection(projection.expr(), node.schema())?;
+                continue;
+            }
             match (node.downcast_ref::<FilterExec>(), node.downcast_ref::<SortExec>()) {
                 (Some(filter), _) if contains_call(filter.predicate()) => chain.filter(filter)?,
                 (_, Some(sort)) if sort.expr().iter().any(|key| contains_call(&key.expr)) => {
@@ -118,7 +118,27 @@ impl<'a> Chain<'a> {
         Ok(())
     }
 
-    /// Replaces the calls in one operator's expressions by columns, which [`place_columns`] later numbers. Each
+    fn projection(&mut self, columns: &[ProjectionExpr], schema: SchemaRef) -> Result<()> {
+        let lifted = self.lift(columns.iter().map(|column| (Arc::clone(&column.expr), true)).collect())?;
+        let origin = |expr: &ExprRef| match is_volatile(expr) {
+            true => Ok(Arc::new(Column::new(&self.names.next(), UNPLACED)) as ExprRef),
+            false => self.origin(expr),
+        };
+        self.origins = lifted.iter().map(origin).collect::<Result<_>>()?;
+        let columns =
+            lifted.into_iter().zip(columns).map(|(expr, column)| ProjectionExpr::new(expr, &column.alias));
+        self.stages.push(Stage::Project(columns.collect(), schema, BTreeSet::new()));
+        Ok(())
+    }
+
+    fn origin(&self, expr: &ExprRef) -> Result<ExprRef> {
+        substitute(expr, |column| match column.index() {
+            UNPLACED => Some(Arc::new(column.clone())),
+            index => self.origins.get(index).cloned(),
+        })
+    }
+
+    /// Replaces the calls in one operator's expressions by columns, which are numbered when it is built. Each
     /// comes with whether it is evaluated for every row.
     ///
     /// A call that only some rows reach stays where it is, since it could fail on the others, unless it is
@@ -152,63 +172,67 @@ impl<'a> Chain<'a> {
     }
 
     fn column_for(&mut self, found: Found, may_add: bool) -> Option<ExprRef> {
-        let Found { function, reading, arguments, device, expr } = found;
+        let Found { function, reading, arguments, device, is_lenient, expr } = found;
+        let origins: Vec<ExprRef> =
+            arguments.iter().map(|argument| self.origin(argument)).collect::<Result<_>>().ok()?;
         let device = device.unwrap_or(self.options.device);
         let may_share = self.options.optimize && !arguments.iter().any(is_volatile);
         let is_same = |stage: &Stage| {
-            matches!(stage, Stage::Call(call)
-                if may_share && call.function == function && call.device == device && call.arguments == arguments)
+            matches!(stage, Stage::Call(call, others) if may_share
+                && (&call.function, call.device, others) == (&function, device, &origins)
+                && (is_lenient || !call.is_lenient))
         };
         let position = self.stages.iter().position(is_same).or(may_add.then_some(self.stages.len()))?;
         if position == self.stages.len() {
             let (arguments, outputs) = (arguments.to_vec(), Vec::new());
-            self.stages.push(Stage::Call(Call {
-                function,
-                arguments,
-                outputs,
-                device,
-                wanted_rows: self.wanted_rows,
-            }));
+            self.stages.push(Stage::Call(
+                Call { function, arguments, outputs, device, wanted_rows: self.wanted_rows, is_lenient },
+                origins,
+            ));
         }
-        let Stage::Call(Call { outputs, .. }) = &mut self.stages[position] else { return None };
+        let Stage::Call(Call { outputs, .. }, _) = &mut self.stages[position] else { return None };
         let output = outputs.iter().position(|(other, _)| *other == reading).unwrap_or(outputs.len());
         if output == outputs.len() {
             outputs
                 .push((reading, Arc::new(Field::new(self.names.next(), expr.return_type().clone(), true))));
         }
-        Some(Arc::new(Column::new(outputs[output].1.name(), UNPLACED)))
+        let name = outputs[output].1.name().clone();
+        for stage in &mut self.stages[position..] {
+            if let Stage::Project(.., carried) = stage {
+                carried.insert(name.clone());
+            }
+        }
+        Some(Arc::new(Column::new(&name, UNPLACED)))
     }
 
     /// The operators, or `None` if no call was lifted.
     pub fn build(self) -> Result<Option<Plan>> {
-        if !self.stages.iter().any(|stage| matches!(stage, Stage::Call(_))) {
+        if !self.stages.iter().any(|stage| matches!(stage, Stage::Call(..))) {
             return Ok(None);
         }
         self.stages.into_iter().try_fold(self.input, |input, stage| stage.above(input)).map(Some)
     }
 
-    /// The operators under a projection of `exprs`, which has `schema`.
-    pub fn project(mut self, exprs: &[ProjectionExpr], schema: &Schema) -> Result<Option<Plan>> {
-        let lifted = self.lift(exprs.iter().map(|column| (Arc::clone(&column.expr), true)).collect())?;
-        let Some(input) = self.build()? else { return Ok(None) };
-        let columns = lifted.into_iter().zip(exprs).map(|(expr, column)| {
-            Ok(ProjectionExpr::new(place_columns(expr, &input.schema())?, column.alias.clone()))
-        });
-        let columns: Vec<ProjectionExpr> = columns.collect::<Result<_>>()?;
-        Ok(Some(Arc::new(ProjectionExec::try_new_with_schema_metadata(columns, input, schema)?)))
-    }
-
     /// The operators, with the appended columns dropped again.
-    pub fn close(self) -> Result<Option<Plan>> {
-        let schema = self.input.schema();
-        self.project(&columns_of(&schema), &schema)
+    pub fn close(mut self) -> Result<Option<Plan>> {
+        if !matches!(self.stages.last(), Some(Stage::Project(..))) {
+            self.stages.push(Stage::Project(
+                columns_of(&self.schema),
+                Arc::clone(&self.schema),
+                BTreeSet::new(),
+            ));
+        }
+        self.build()
     }
 }
 
-/// Whether the operator passes on some of its input's rows, with all of their columns.
+/// Whether the operator passes on some of its input's rows, each by itself.
 pub(super) fn is_link(node: &Plan) -> bool {
     let is_plain = |filter: &FilterExec| filter.projection().is_none() && filter.fetch().is_none();
-    node.is::<SortExec>() || node.downcast_ref().is_some_and(is_plain) || limit_of(node).is_some()
+    node.is::<ProjectionExec>()
+        || node.is::<SortExec>()
+        || node.downcast_ref().is_some_and(is_plain)
+        || limit_of(node).is_some()
 }
 
 /// The rows after which a limit stops reading.
@@ -216,44 +240,4 @@ fn limit_of(node: &Plan) -> Option<usize> {
     let global =
         node.downcast_ref::<GlobalLimitExec>().and_then(|limit| limit.fetch()?.checked_add(limit.skip()));
     global.or(node.downcast_ref::<LocalLimitExec>().map(LocalLimitExec::fetch))
-}
-
-impl Stage {
-    fn above(self, input: Plan) -> Result<Plan> {
-        let schema = input.schema();
-        let place = |expr| place_columns(expr, &schema);
-        Ok(match self {
-            Self::Kept(node) => replace_children_if_necessary(node, vec![input])?,
-            Self::Call(mut call) => {
-                call.arguments = call.arguments.into_iter().map(place).collect::<Result<_>>()?;
-                PredictExec::plan(Arc::new(call), Remarks::default(), input)?
-            }
-            Self::Filter(filter, predicate) => Arc::new(
-                FilterExecBuilder::from(&filter)
-                    .with_input(input)
-                    .with_predicate(place(predicate)?)
-                    .build()?,
-            ),
-            Self::Sort(sort, keys) => {
-                let keys =
-                    keys.into_iter().map(|key| Ok(PhysicalSortExpr::new(place(key.expr)?, key.options)));
-                let ordering = LexOrdering::new(keys.collect::<Result<Vec<_>>>()?);
-                let ordering = ordering.ok_or_else(|| internal_datafusion_err!("a sort has no keys"))?;
-                let new =
-                    SortExec::new(ordering, input).with_preserve_partitioning(sort.preserve_partitioning());
-                Arc::new(new.with_fetch(sort.fetch()))
-            }
-        })
-    }
-}
-
-/// Gives the columns that [`Chain::lift`] made their positions in `schema`.
-pub(super) fn place_columns(expr: ExprRef, schema: &Schema) -> Result<ExprRef> {
-    expr.transform_up(|expr| match expr.downcast_ref::<Column>() {
-        Some(column) if column.index() == UNPLACED => {
-            Ok(Transformed::yes(Arc::new(Column::new_with_schema(column.name(), schema)?) as ExprRef))
-        }
-        _ => Ok(Transformed::no(expr)),
-    })
-    .data()
 }

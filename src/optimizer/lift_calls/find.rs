@@ -20,6 +20,7 @@ pub(super) struct Found<'a> {
     pub reading: Reading,
     pub arguments: &'a [ExprRef],
     pub device: Option<Device>,
+    pub is_lenient: bool,
     pub expr: &'a ScalarFunctionExpr,
 }
 
@@ -36,12 +37,20 @@ pub(super) fn as_call(expr: &ExprRef) -> Option<Found<'_>> {
                 reading: udf.reading(),
                 arguments: expr.args().get(1..)?,
                 device: udf.device(),
+                is_lenient: udf.is_lenient(),
                 expr,
             }
         }
         None => {
             let function = Function::Distance(udf.downcast_ref::<DistanceUdf>()?.metric);
-            Found { function, reading: Reading::Value, arguments: expr.args(), device: None, expr }
+            Found {
+                function,
+                reading: Reading::Value,
+                arguments: expr.args(),
+                device: None,
+                is_lenient: false,
+                expr,
+            }
         }
     };
     let varies = |argument: &ExprRef| is_volatile(argument) || contains(argument, |part| part.is::<Column>());

@@ -1,12 +1,13 @@
 //! Lifts model and distance calls out of projections, filters, sorts and aggregates, into operators of their own.
 //!
-//! This is the first physical rule. Later ones fold projections and filters into a Parquet scan, where no call
+//! It runs before DataFusion's physical rules. Those fold projections and filters into a Parquet scan, where no call
 //! could be found; and they add the exchanges, orderings and limits that the new operators need, so this rule
 //! has none to preserve.
 
 mod aggregate;
 mod chain;
 mod find;
+mod stage;
 
 use std::sync::Arc;
 
@@ -15,7 +16,6 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::projection::ProjectionExec;
 
 use self::chain::{Chain, Names, is_link};
 use self::find::as_call;
@@ -43,9 +43,7 @@ impl PhysicalOptimizerRule for LiftCalls {
         // The input of each chain is visited afterwards, as a descendant of what the chain became.
         plan.transform_down(|node| {
             let chain = |top: &Plan| Chain::ending_at(top, &options, &names);
-            let lifted = if let Some(projection) = node.downcast_ref::<ProjectionExec>() {
-                chain(projection.input())?.project(projection.expr(), &node.schema())?
-            } else if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
+            let lifted = if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
                 aggregate::lift(aggregate, chain(aggregate.input())?)?
             } else if is_link(&node) {
                 chain(&node)?.close()?

@@ -9,7 +9,6 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExpr;
-use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
 use datafusion_predict_runtime::placement::{Side, Step, Value, Work, Workload};
 use datafusion_predict_runtime::{Model, cuda};
 
@@ -18,6 +17,7 @@ use super::{Context, Kind, Link};
 use crate::boundary::{constant_vector, element_type, holds_f32, known_width};
 use crate::devices::Slot;
 use crate::functions::Reading;
+use crate::optimizer::search::estimated_rows;
 use crate::physical_plan::gpu::constant;
 use crate::physical_plan::{Call, ExprRef, Function, Plan};
 
@@ -97,10 +97,6 @@ impl Described {
         }
         Ok(Self { workload: describer.finish(), steps, assumed_rows: known.is_none().then_some(rows) })
     }
-}
-
-fn estimated_rows(plan: &Plan) -> Result<Option<usize>> {
-    Ok(StatisticsContext::new().compute(plan.as_ref(), &StatisticsArgs::new())?.num_rows.get_value().copied())
 }
 
 impl Describer<'_> {

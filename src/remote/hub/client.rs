@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 use datafusion_predict_runtime::limits::MAX_FILE_BYTES;
 use reqwest::header::HeaderMap;
 use reqwest::redirect::Policy;
-use reqwest::{Method, Response, StatusCode};
+use reqwest::{Method, Response, StatusCode, Version};
+use ring::digest::{SHA256, digest};
 use url::Url;
 
 use super::cache::is_commit;
 use crate::remote::failure::root_cause;
-use crate::remote::stores::{SILENCE, Variables};
+use crate::remote::stores::{SILENCE, Variables, is_true};
 
 const ATTEMPTS: u32 = 3;
 /// No attempt starts later than this after the first.
@@ -33,6 +34,8 @@ pub(super) struct Answer {
     pub etag: String,
     /// Empty unless it was asked for.
     pub content: Vec<u8>,
+    /// Whether a cut would have been noticed.
+    pub is_whole: bool,
 }
 
 pub(super) enum Failure {
@@ -55,11 +58,12 @@ type Report<'a> = &'a (dyn Fn(u64, Option<u64>) + Sync);
 impl Client {
     pub fn new(variables: &Variables, token_file: Option<PathBuf>) -> Self {
         let get = |name: &str| variables.get(name).cloned();
+        let sends_token = !get("HF_HUB_DISABLE_IMPLICIT_TOKEN").is_some_and(|value| is_true(&value));
         let seconds = get("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|text| text.parse::<u32>().ok());
         Self {
             endpoint: get("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".to_owned()),
-            token: get("HF_TOKEN").or(get("HUGGING_FACE_HUB_TOKEN")),
-            token_file,
+            token: get("HF_TOKEN").or(get("HUGGING_FACE_HUB_TOKEN")).filter(|_| sends_token),
+            token_file: token_file.filter(|_| sends_token),
             silence: seconds.map_or(SILENCE, |seconds| Duration::from_secs(seconds.into())),
             http: OnceLock::new(),
         }
@@ -99,11 +103,19 @@ impl Client {
                 None if !response.status().is_success() => return Err(refusal(&response)),
                 _ => {
                     let Facts { commit, etag, size } = facts.unwrap_or_else(|| Facts::of(response.headers()));
+                    let is_whole = size.is_some() || has_known_end(&response);
                     let content = match download {
                         Some(report) => receive(response, size, report).await?,
                         None => Vec::new(),
                     };
-                    return Ok(Answer { commit, etag, content });
+                    // The hub names a large file by its SHA-256.
+                    if download.is_some() && commit.is_some() && etag.len() == 64 && etag != sha256(&content)
+                    {
+                        return Err(Failure::Unreachable(
+                            "its content does not match its checksum".to_owned(),
+                        ));
+                    }
+                    return Ok(Answer { commit, etag, content, is_whole });
                 }
             }
         }
@@ -142,6 +154,17 @@ impl Facts {
             size: header(headers, "x-linked-size").and_then(|size| size.parse().ok()),
         }
     }
+}
+
+/// Otherwise the body ends when the connection does.
+fn has_known_end(response: &Response) -> bool {
+    response.content_length().is_some()
+        || response.version() >= Version::HTTP_2
+        || response.headers().contains_key("transfer-encoding")
+}
+
+fn sha256(content: &[u8]) -> String {
+    digest(&SHA256, content).as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {

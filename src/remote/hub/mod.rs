@@ -35,9 +35,12 @@ pub(super) struct Hub {
 
 impl Hub {
     pub fn new(variables: &Variables) -> Self {
-        let path = |name: &str| variables.get(name).map(PathBuf::from);
-        let user_cache =
-            path("XDG_CACHE_HOME").or_else(|| Some(path("HOME").or(path("USERPROFILE"))?.join(".cache")));
+        let user = variables.get("HOME").or(variables.get("USERPROFILE")).map(PathBuf::from);
+        let path = |name: &str| match (variables.get(name)?, &user) {
+            (path, Some(user)) if path.starts_with("~/") => Some(user.join(&path[2..])),
+            (path, _) => Some(PathBuf::from(path)),
+        };
+        let user_cache = path("XDG_CACHE_HOME").or_else(|| Some(user.as_ref()?.join(".cache")));
         let home = path("HF_HOME").or(user_cache.map(|folder| folder.join("huggingface")));
         let token_file = path("HF_TOKEN_PATH").or(home.as_ref().map(|home| home.join("token")));
         Self {
@@ -82,10 +85,6 @@ impl HubSource {
         Ok(Self { address, hub, cache, io, commit: RefCell::default() })
     }
 
-    fn revision(&self) -> &str {
-        self.address.revision.as_deref().unwrap_or("main")
-    }
-
     /// The path in the repository; empty for its root.
     fn file(&self, member: &Member) -> Vec<String> {
         self.address.of(member).path.split_off(1)
@@ -109,7 +108,7 @@ impl HubSource {
     }
 
     fn find_commit(&self) -> Result<Commit> {
-        let revision = self.revision();
+        let revision = self.address.revision();
         if is_commit(revision) {
             return Ok(Commit { hash: revision.to_owned(), offline: self.hub.offline });
         }
@@ -180,8 +179,8 @@ impl Source for HubSource {
                 }
                 Ok(None)
             }
-            Ok(Answer { etag, content, .. }) => {
-                if let Err(cause) = self.cache.save(&hash, &file, &etag, &content) {
+            Ok(Answer { etag, content, is_whole, .. }) => {
+                if is_whole && let Err(cause) = self.cache.save(&hash, &file, &etag, &content) {
                     log::warn!("{}: cannot save it in the hub's cache: {cause}", self.address.of(member));
                 }
                 let size = content.len() as u64;
@@ -199,7 +198,7 @@ impl Source for HubSource {
     /// Only now does the revision move, so that a download that fails leaves the last whole version for offline use.
     fn finish(&self) {
         if let Some(Commit { hash, offline: false }) = &*self.commit.borrow() {
-            self.cache.set_commit(self.revision(), hash);
+            self.cache.set_commit(self.address.revision(), hash);
         }
     }
 

@@ -68,7 +68,7 @@ impl HttpService for Discreet {
         // When object_store resumes a download, it would take the whole object for the rest of it.
         if wants_part && response.status() == StatusCode::OK {
             let cause = std::io::Error::other(
-                "the server cannot send part of a file, or resume one that was cut off",
+                "the server cannot send part of a file, or resume one that stalled or was cut off",
             );
             return Err(HttpError::new(HttpErrorKind::Unknown, cause));
         }

@@ -100,7 +100,7 @@ impl Compiler {
         let element = native_element(&data_type).ok_or(Obstacle::Type(data_type.clone()))?;
         Ok(Some(match (constant, self.resident(expr)) {
             (Some(value), _) => constant_term(&value, element).ok_or(Obstacle::Type(data_type))?,
-            (None, Some(Resident { id, holds: Holds::Number })) => Term::Column(id),
+            (None, Some(Resident { id, holds: Holds::Number | Holds::Single })) => Term::Column(id),
             (None, _) => Term::Column(self.operand(expr, Form::Native(element))?),
         }))
     }

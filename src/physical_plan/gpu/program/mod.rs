@@ -55,6 +55,8 @@ enum Holds {
     List(usize),
     /// One F32 or F64.
     Number,
+    /// One output of a model, which stays a `Float32`.
+    Single,
     /// The index of one of the model's classes, which the host turns into its label.
     Class(Arc<Model>),
 }
@@ -99,6 +101,7 @@ impl Resident {
     pub fn read(&self, column: HostColumn) -> Result<ArrayRef, Problem> {
         match &self.holds {
             Holds::List(_) => Ok(Arc::new(boundary::downloaded_lists(column)?)),
+            Holds::Single => Ok(Arc::new(boundary::downloaded_singles(column))),
             Holds::Number => Ok(Arc::new(boundary::downloaded_numbers(column))),
             Holds::Class(model) => labels_of(model.signature(), boundary::downloaded_classes(column)),
         }
@@ -154,7 +157,7 @@ impl Compiler {
     }
 
     fn top_k(&mut self, key: &PhysicalSortExpr, k: usize, keep_ties: bool) -> Result<Stage, Obstacle> {
-        let Some(Resident { id, holds: Holds::Number }) = self.resident(&key.expr) else {
+        let Some(Resident { id, holds: Holds::Number | Holds::Single }) = self.resident(&key.expr) else {
             return Err(Obstacle::Expression(format!("a sort by {}", shown(&key.expr))));
         };
         let (descending, absent_first) = (key.options.descending, key.options.nulls_first);

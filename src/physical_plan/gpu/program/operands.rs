@@ -27,7 +27,7 @@ impl Compiler {
         }
         if let Some(cast) = expr.downcast_ref::<CastExpr>() {
             let is_exact = |column: &Resident| match column.holds {
-                Holds::Number => *cast.cast_type() == DataType::Float64,
+                Holds::Number | Holds::Single => *cast.cast_type() == DataType::Float64,
                 Holds::List(_) => {
                     matches!(cast.cast_type(), DataType::List(of) if *of.data_type() == DataType::Float32)
                 }

@@ -33,6 +33,9 @@ impl Compiler {
                 Reading::Value => {
                     (self.append(Stage::Pick { column: outputs, index: width - 1 }), Holds::Number)
                 }
+                &Reading::Element(index) => {
+                    (self.append(Stage::Pick { column: outputs, index }), Holds::Single)
+                }
                 Reading::Label => (self.append(Stage::Class(outputs)), Holds::Class(Arc::clone(model))),
             };
             self.appended.push(Resident { id, holds });
@@ -42,7 +45,9 @@ impl Compiler {
 
     /// A plain scalar goes as it is, so that a filter can share it. The host converts everything else.
     fn feature(&mut self, expr: &ExprRef) -> Result<ColumnId, Obstacle> {
-        if let Some(Resident { id, holds: Holds::List(_) | Holds::Number }) = self.resident(expr) {
+        if let Some(Resident { id, holds: Holds::List(_) | Holds::Number | Holds::Single }) =
+            self.resident(expr)
+        {
             return Ok(id);
         }
         let data_type = expr.data_type(&self.schema)?;

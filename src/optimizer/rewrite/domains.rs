@@ -1,0 +1,168 @@
+//! What the conditions of a query say of a feature's values.
+
+use std::collections::BTreeSet;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{Column, DFSchema, ScalarValue};
+use datafusion::logical_expr::{BinaryExpr, Cast, Expr, ExprSchemable, JoinType, LogicalPlan, Operator};
+use datafusion::physical_expr::expressions::CastExpr;
+use datafusion_predict_runtime::Domain;
+
+use super::expressions::source_of;
+
+/// Up to here, an integer and the f64 that it is cast to compare alike with any number.
+const EXACT: f64 = (1u64 << 52) as f64;
+
+/// DataFusion orders a NaN above all numbers, or with a sign, below them. So only two bounds rule NaN out.
+#[derive(Clone)]
+struct Known {
+    low: f64,
+    high: f64,
+    texts: Option<BTreeSet<String>>,
+    null: bool,
+    /// Whether there may be a NaN below, and one above.
+    nan: [bool; 2],
+}
+
+const ANY: Known =
+    Known { low: f64::NEG_INFINITY, high: f64::INFINITY, texts: None, null: true, nan: [true; 2] };
+const NOT_NULL: Known = Known { null: false, ..ANY };
+
+impl Known {
+    fn nothing() -> Self {
+        Self {
+            low: f64::INFINITY,
+            high: f64::NEG_INFINITY,
+            texts: Some(BTreeSet::new()),
+            null: false,
+            nan: [false; 2],
+        }
+    }
+
+    fn and(self, other: Self) -> Self {
+        let texts = match (self.texts, other.texts) {
+            (Some(a), Some(b)) => Some(&a & &b),
+            (a, b) => a.or(b),
+        };
+        let (null, nan) = (self.null && other.null, [0, 1].map(|side| self.nan[side] && other.nan[side]));
+        Self { low: self.low.max(other.low), high: self.high.min(other.high), texts, null, nan }
+    }
+
+    fn or(self, other: Self) -> Self {
+        let texts = self.texts.zip(other.texts).map(|(mut a, b)| {
+            a.extend(b);
+            a
+        });
+        let (null, nan) = (self.null || other.null, [0, 1].map(|side| self.nan[side] || other.nan[side]));
+        Self { low: self.low.min(other.low), high: self.high.max(other.high), texts, null, nan }
+    }
+}
+
+/// The domain of `feature` in the rows of `input` that meet `conditions`.
+pub(super) fn domain_of(feature: &Expr, input: &LogicalPlan, conditions: Option<&Expr>) -> Domain {
+    let Ok(data_type) = feature.get_type(input.schema()) else { return Domain::ANY };
+    let known = match (feature, as_column(feature, input.schema())) {
+        (Expr::Literal(value, _), _) if value.is_null() => Known { null: true, ..Known::nothing() },
+        (Expr::Literal(value, _), _) => compared(Operator::Eq, value, &data_type),
+        (_, Some(column)) => {
+            let own = conditions.map_or(ANY, |conditions| implied(conditions, column, input.schema()));
+            own.and(in_rows_of(input, column))
+        }
+        _ => ANY,
+    };
+    let is_float = matches!(&data_type, DataType::Dictionary(_, values) if values.is_floating())
+        || data_type.is_floating();
+    let missing = known.null || (is_float && known.nan.contains(&true));
+    Domain { low: known.low, high: known.high, texts: known.texts, missing }
+}
+
+fn in_rows_of(plan: &LogicalPlan, column: &Column) -> Known {
+    let Some(index) = plan.schema().maybe_index_of_column(column) else { return ANY };
+    match plan {
+        LogicalPlan::Filter(filter) => {
+            implied(&filter.predicate, column, plan.schema()).and(in_rows_of(&filter.input, column))
+        }
+        LogicalPlan::Sort(_) | LogicalPlan::Limit(_) => in_rows_of(plan.inputs()[0], column),
+        LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) => match source_of(plan, index) {
+            Some(Expr::Column(source)) => in_rows_of(plan.inputs()[0], &source),
+            _ => ANY,
+        },
+        LogicalPlan::Join(join) => match (join.join_type, join.left.schema().has_column(column)) {
+            (JoinType::Inner | JoinType::Left | JoinType::LeftSemi | JoinType::LeftAnti, true) => {
+                in_rows_of(&join.left, column)
+            }
+            (JoinType::Inner | JoinType::Right, false) => in_rows_of(&join.right, column),
+            _ => ANY,
+        },
+        _ => ANY,
+    }
+}
+
+/// What holds of `column` in a row for which `condition` is true.
+fn implied(condition: &Expr, column: &Column, schema: &DFSchema) -> Known {
+    let is_it = |expr: &Expr| as_column(expr, schema) == Some(column);
+    let data_type = || Expr::Column(column.clone()).get_type(schema).unwrap_or(DataType::Null);
+    let against = |operator, bound: &Expr| {
+        bound.as_literal().map_or(ANY, |bound| compared(operator, bound, &data_type()))
+    };
+    match condition {
+        Expr::Alias(alias) => implied(&alias.expr, column, schema),
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) => match op {
+            Operator::And => implied(left, column, schema).and(implied(right, column, schema)),
+            Operator::Or => implied(left, column, schema).or(implied(right, column, schema)),
+            _ if is_it(left) => against(*op, right),
+            _ if is_it(right) => op.swap().map_or(ANY, |op| against(op, left)),
+            _ => ANY,
+        },
+        Expr::InList(list) if !list.negated && is_it(&list.expr) => {
+            list.list.iter().map(|member| against(Operator::Eq, member)).fold(Known::nothing(), Known::or)
+        }
+        Expr::IsNull(expr) if is_it(expr) => Known { null: true, ..Known::nothing() },
+        Expr::IsNotNull(expr) if is_it(expr) => NOT_NULL,
+        Expr::Column(_) if is_it(condition) => compared(Operator::Eq, &true.into(), &DataType::Boolean),
+        Expr::Not(expr) if is_it(expr) => compared(Operator::Eq, &false.into(), &DataType::Boolean),
+        _ => ANY,
+    }
+}
+
+/// What holds of a value of `data_type` that compares so with `bound`.
+fn compared(operator: Operator, bound: &ScalarValue, data_type: &DataType) -> Known {
+    if let (Operator::Eq, Some(Some(text))) = (operator, bound.try_as_str()) {
+        return Known { texts: Some([text.to_owned()].into()), ..NOT_NULL };
+    }
+    let is_number = bound.data_type().is_numeric() || bound.data_type() == DataType::Boolean;
+    // As the boundary converts it, which keeps the order.
+    let number = match bound.cast_to(&DataType::Float64) {
+        Ok(ScalarValue::Float64(Some(number))) if is_number && number.abs() < EXACT => number,
+        _ => return ANY,
+    };
+    // The nearest values on either side. Zero is left alone, because the two zeros are one number to a model.
+    let [below, above] = match data_type {
+        _ if data_type.is_integer() => [number.ceil() - 1.0, number.floor() + 1.0],
+        DataType::Float64 | DataType::Float32 if number != 0.0 => [number.next_down(), number.next_up()],
+        _ => [number; 2],
+    };
+    let at_least = |low| Known { low, nan: [false, true], ..NOT_NULL };
+    let at_most = |high| Known { high, nan: [true, false], ..NOT_NULL };
+    match operator {
+        Operator::Eq => at_least(number).and(at_most(number)),
+        Operator::Gt => at_least(above),
+        Operator::GtEq => at_least(number),
+        Operator::Lt => at_most(below),
+        Operator::LtEq => at_most(number),
+        Operator::NotEq => NOT_NULL,
+        _ => ANY,
+    }
+}
+
+/// The column, if `expr` is one, or a cast of one that keeps its values.
+fn as_column<'a>(expr: &'a Expr, schema: &DFSchema) -> Option<&'a Column> {
+    let Expr::Cast(Cast { expr: inner, .. }) = expr else { return expr.try_as_col() };
+    let (from, to) = (inner.get_type(schema).ok()?, expr.get_type(schema).ok()?);
+    let is_exact = match (&from, &to) {
+        (_, DataType::Float64) => from.is_integer() || from.is_floating(),
+        _ if from.is_integer() && to.is_integer() => CastExpr::check_bigger_cast(&to, &from),
+        _ => from.is_string() && to.is_string(),
+    };
+    inner.try_as_col().filter(|_| is_exact)
+}

@@ -1,0 +1,53 @@
+//! The rewrites across query and model.
+//!
+//! They run once, on the optimised logical plan. As optimizer rules they could not ask for statistics, which is
+//! asynchronous, and DataFusion's filter pushdown would undo them on its next pass.
+
+mod domains;
+mod estimate;
+mod expressions;
+mod joins;
+mod late;
+mod specialize;
+
+use std::sync::Arc;
+
+use datafusion::catalog::Session;
+use datafusion::common::display::ToStringifiedPlan;
+use datafusion::error::Result;
+use datafusion::logical_expr::{Analyze, Explain, LogicalPlan, PlanType};
+use datafusion::optimizer::optimize_projections::OptimizeProjections;
+use datafusion::optimizer::{Optimizer, OptimizerContext};
+
+pub(super) async fn rewrite(plan: &LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
+    Ok(match plan {
+        LogicalPlan::Explain(explain) if explain.logical_optimization_succeeded => {
+            let plan = Arc::new(query(&explain.plan, session).await?);
+            let mut stringified_plans = explain.stringified_plans.clone();
+            if plan != explain.plan {
+                let optimizer_name = "rewrite_models".to_owned();
+                stringified_plans
+                    .push(plan.to_stringified(PlanType::OptimizedLogicalPlan { optimizer_name }));
+            }
+            LogicalPlan::Explain(Explain { plan, stringified_plans, ..explain.clone() })
+        }
+        LogicalPlan::Explain(_) => plan.clone(),
+        LogicalPlan::Analyze(analyze) => LogicalPlan::Analyze(Analyze {
+            input: Arc::new(query(&analyze.input, session).await?),
+            ..analyze.clone()
+        }),
+        _ => query(plan, session).await?,
+    })
+}
+
+async fn query(original: &LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
+    let plan = late::score_after_limits(original.clone())?;
+    let plan = joins::move_calls(plan, session).await?;
+    let plan = specialize::specialize_models(plan)?;
+    if plan == *original {
+        return Ok(plan);
+    }
+    // Takes the columns that nothing reads any more out of the scans.
+    let config = OptimizerContext::new_with_config_options(Arc::clone(session.config().options()));
+    Optimizer::with_rules(vec![Arc::new(OptimizeProjections::new())]).optimize(plan, &config, |_, _| {})
+}

@@ -1,0 +1,150 @@
+//! `KnnJoinExec`: an inner join that keeps, for each row of one side, only its `k` best pairs.
+//!
+//! It stands in for the join below a ranking window, which stays. Each partition gives its own best pairs, and the
+//! window ranks those few as it would have ranked them all.
+
+mod best;
+mod kept;
+mod pairs;
+mod run;
+mod search;
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::common::{JoinSide, NullEquality, internal_err};
+use datafusion::error::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalSortExpr};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::joins::utils::JoinFilter;
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, ExecutionPlanProperties,
+    InputDistributionRequirements, Partitioning, PlanProperties, apply_expression_roots,
+};
+use datafusion_predict_runtime::Metric;
+
+use super::call::shown;
+use super::{ExprRef, Plan, listed, write_operator};
+use crate::functions::metric_name;
+
+/// What to search for. Each pair of expressions has that of the queries first, and that of the rows second.
+#[derive(Debug)]
+pub(crate) struct Knn {
+    pub metric: Metric,
+    pub order: SortOptions,
+    pub k: usize,
+    pub vectors: [ExprRef; 2],
+    /// Decide between rows at the same distance.
+    pub ties: Vec<PhysicalSortExpr>,
+    pub keys: Vec<[ExprRef; 2]>,
+    pub null_equality: NullEquality,
+    pub filter: Option<JoinFilter>,
+    /// Which input has the queries.
+    pub queries: JoinSide,
+    /// Which input is held in memory. The other streams past it.
+    pub held: JoinSide,
+    /// The left input's columns, and then the right's.
+    pub schema: SchemaRef,
+}
+
+#[derive(Debug)]
+pub(crate) struct KnnJoinExec {
+    knn: Arc<Knn>,
+    inputs: [Plan; 2],
+    /// Read once, for all partitions.
+    held: OnceLock<run::Held>,
+    properties: Arc<PlanProperties>,
+    metrics: ExecutionPlanMetricsSet,
+}
+
+impl KnnJoinExec {
+    pub fn plan(knn: Arc<Knn>, inputs: [Plan; 2]) -> Plan {
+        let partitions =
+            inputs[usize::from(knn.held == JoinSide::Left)].output_partitioning().partition_count();
+        let properties = Arc::new(PlanProperties::new(
+            EquivalenceProperties::new(Arc::clone(&knn.schema)),
+            Partitioning::UnknownPartitioning(partitions),
+            EmissionType::Final,
+            Boundedness::Bounded,
+        ));
+        Arc::new(Self { knn, inputs, held: OnceLock::new(), properties, metrics: Default::default() })
+    }
+
+    /// The held input, and the streamed one.
+    fn roles(&self) -> [&Plan; 2] {
+        let [left, right] = &self.inputs;
+        if self.knn.held == JoinSide::Left { [left, right] } else { [right, left] }
+    }
+}
+
+impl DisplayAs for KnnJoinExec {
+    fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
+        let Knn { metric, order, k, vectors, ties, keys, filter, queries, held, .. } = &*self.knn;
+        let (name, vectors) = (metric_name(*metric), listed(vectors.iter().map(shown)));
+        let mut details = format!("k={k}, by={name}({vectors}) {order}, queries={queries}, held={held}");
+        let lists = [
+            ("then", listed(ties)),
+            ("on", listed(keys.iter().map(|[query, row]| format!("{query} = {row}")))),
+            ("filter", listed(filter.iter().map(JoinFilter::expression))),
+        ];
+        for (name, list) in lists.iter().filter(|(_, list)| !list.is_empty()) {
+            details += &format!(", {name}=[{list}]");
+        }
+        write_operator(f, format, self, details)
+    }
+}
+
+impl ExecutionPlan for KnnJoinExec {
+    fn name(&self) -> &str {
+        "KnnJoinExec"
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Plan> {
+        self.inputs.iter().collect()
+    }
+
+    fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
+        let Ok(inputs) = children.try_into() else { return internal_err!("expected two inputs") };
+        Ok(Self::plan(Arc::clone(&self.knn), inputs))
+    }
+
+    fn reset_state(self: Arc<Self>) -> Result<Plan> {
+        Ok(Self::plan(Arc::clone(&self.knn), self.inputs.clone()))
+    }
+
+    fn input_distribution_requirements(&self) -> InputDistributionRequirements {
+        let of = |side| match side == self.knn.held {
+            true => Distribution::SinglePartition,
+            false => Distribution::UnspecifiedDistribution,
+        };
+        InputDistributionRequirements::new(vec![of(JoinSide::Left), of(JoinSide::Right)])
+    }
+
+    fn apply_expressions(
+        &self,
+        f: &mut dyn FnMut(&ExprRef) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        let Knn { vectors, ties, keys, filter, .. } = &*self.knn;
+        let exprs = vectors.iter().chain(keys.as_flattened()).chain(ties.iter().map(|tie| &tie.expr));
+        apply_expression_roots(exprs.chain(filter.iter().map(JoinFilter::expression)), f)
+    }
+
+    fn metrics(&self) -> Option<MetricsSet> {
+        Some(self.metrics.clone_inner())
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let [held, streamed] = self.roles();
+        let held = self.held.get_or_init(|| run::hold(Arc::clone(held), Arc::clone(&context))).clone();
+        run::start(Arc::clone(&self.knn), held, streamed, partition, &context, &self.metrics)
+    }
+}

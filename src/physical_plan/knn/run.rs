@@ -1,0 +1,125 @@
+//! One partition of a `KnnJoinExec`: it streams one input past the other.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::compute::concat_batches;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::metrics::{
+    BaselineMetrics, Count, ExecutionPlanMetricsSet, MetricBuilder, RecordOutput,
+};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::future::{BoxFuture, Shared};
+use futures::{FutureExt, TryFutureExt, TryStreamExt};
+
+use super::Knn;
+use super::kept::compacted;
+use super::pairs::Pairs;
+use super::search::Search;
+use crate::physical_plan::Plan;
+use crate::physical_plan::gather::Gather;
+use crate::physical_plan::pace::Pace;
+
+/// Fewer streamed rows at a time would leave the matrix kernel short of work.
+const ENOUGH_ROWS: usize = 1024;
+
+/// All the rows of an input, and the memory that they take.
+pub(super) type Held =
+    Shared<BoxFuture<'static, Result<Arc<(RecordBatch, MemoryReservation)>, Arc<DataFusionError>>>>;
+
+pub(super) fn hold(input: Plan, context: Arc<TaskContext>) -> Held {
+    let read = async move {
+        let memory = MemoryConsumer::new("KnnJoinExec").register(context.memory_pool());
+        let (mut stream, mut batches) = (execute_stream(Arc::clone(&input), context)?, Vec::new());
+        while let Some(batch) = stream.try_next().await? {
+            // Once as it comes, and once joined to the others.
+            let columns = batch.columns().iter().map(|column| column.to_data().get_slice_memory_size());
+            memory.try_grow(2 * columns.sum::<Result<usize, _>>()?)?;
+            batches.push(batch);
+        }
+        let rows = compacted(&concat_batches(&input.schema(), &batches)?)?;
+        drop(batches);
+        memory.try_resize(rows.get_array_memory_size())?;
+        Ok(Arc::new((rows, memory)))
+    };
+    read.map_err(Arc::new).boxed().shared()
+}
+
+pub(super) fn start(
+    knn: Arc<Knn>,
+    held: Held,
+    streamed: &Plan,
+    partition: usize,
+    context: &Arc<TaskContext>,
+    metrics: &ExecutionPlanMetricsSet,
+) -> Result<SendableRecordBatchStream> {
+    let (schema, baseline) = (Arc::clone(&knn.schema), BaselineMetrics::new(metrics, partition));
+    let run = Run {
+        knn,
+        held,
+        streamed: Gather::new(streamed, partition, context, ENOUGH_ROWS)?,
+        found: None,
+        batch_size: context.session_config().batch_size(),
+        memory: MemoryConsumer::new(format!("KnnJoinExec[{partition}]")).register(context.memory_pool()),
+        pace: Pace::new(baseline.elapsed_compute()),
+        measured: MetricBuilder::new(metrics).counter("pairs_measured", partition),
+        baseline,
+    };
+    Ok(Box::pin(RecordBatchStreamAdapter::new(schema, futures::stream::try_unfold(run, Run::next))))
+}
+
+struct Run {
+    knn: Arc<Knn>,
+    held: Held,
+    streamed: Gather,
+    found: Option<Pairs>,
+    batch_size: usize,
+    memory: MemoryReservation,
+    pace: Pace,
+    measured: Count,
+    baseline: BaselineMetrics,
+}
+
+impl Run {
+    async fn next(mut self) -> Result<Option<(RecordBatch, Self)>> {
+        loop {
+            if let Some(batch) =
+                self.found.as_mut().and_then(|found| found.next_batch(&self.knn, self.batch_size))
+            {
+                return Ok(Some((batch?.record_output(&self.baseline), self)));
+            }
+            self.found = None;
+            let held = self.held.clone().await.map_err(DataFusionError::Shared)?;
+            if held.0.num_rows() == 0 {
+                return Ok(None);
+            }
+            let Some(first) = self.streamed.try_next().await? else { return Ok(None) };
+            self.found = Some(self.search(&held.0, first).await?);
+        }
+    }
+
+    /// With the queries held, searches all that is streamed. With the rows held, searches for one batch of queries.
+    async fn search(&mut self, held: &RecordBatch, first: RecordBatch) -> Result<Pairs> {
+        let holds_queries = self.knn.held == self.knn.queries;
+        let [queries, rows] = if holds_queries { [held, &first] } else { [&first, held] };
+        let mut search = self.pace.timed(|| Search::new(Arc::clone(&self.knn), queries.clone(), rows))?;
+        let (mut streamed, mut start) = (Some(first), 0);
+        loop {
+            let rows = match holds_queries {
+                true if streamed.is_some() => streamed.take(),
+                true => self.streamed.try_next().await?,
+                false => {
+                    let count = self.batch_size.max(ENOUGH_ROWS).min(held.num_rows() - start);
+                    start += count;
+                    (count > 0).then(|| held.slice(start - count, count))
+                }
+            };
+            self.memory.try_resize(search.bytes())?;
+            let Some(rows) = rows else { return Ok(search.finish()) };
+            self.measured.add(search.feed(&rows, &self.memory, &mut self.pace).await?);
+        }
+    }
+}
