@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from . import parquet_search, scoring, search, text, trees
+from . import parquet_search, rewrites, scoring, search, text, trees
 from .workloads import LARGE, MEDIUM, SMALL, Network
 
 
@@ -42,6 +42,9 @@ def cases(program: Path, folder: Path, threads: int, rounds: int) -> dict[str, C
         "nearest-wide": lambda: find(200_000, 768, "l2_distance"),
         "nearest-cosine": lambda: find(200_000, 768, "cosine_distance"),
         "nearest-parquet": lambda: parquet_search.nearest(program, folder, threads, rounds),
+        "knn-join": lambda: rewrites.knn_join(program, folder, threads, rounds),
+        "knn-scaling": lambda: rewrites.knn_scaling(program, folder, threads),
+        "unused-columns": lambda: rewrites.unused_columns(program, folder, threads, rounds),
         "memory": lambda: scoring.memory(program, folder, threads, Network(SMALL.widths, 10**6)),
     }
 
