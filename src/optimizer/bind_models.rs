@@ -8,9 +8,9 @@ use std::collections::hash_map::Entry;
 use std::ffi::OsString;
 use std::sync::Arc;
 
-use datafusion::common::ScalarValue;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
+use datafusion::common::{DFSchemaRef, ScalarValue};
 use datafusion::error::Result;
 use datafusion::functions::core::named_struct::NamedStructFunc;
 use datafusion::functions::expr_fn::named_struct;
@@ -37,8 +37,10 @@ impl AnalyzerRule for BindModels {
         let mut binder =
             Binder { options: PredictOptions::of(config), models: HashMap::new(), versions: HashMap::new() };
         plan.transform_up_with_subqueries(|node| {
+            let inputs: Vec<DFSchemaRef> =
+                node.inputs().iter().map(|input| Arc::clone(input.schema())).collect();
             let is_call = |expr: &Expr| model_call(expr).is_some() || named_call(expr).is_some();
-            let bound = rewrite_calls(node, is_call, |call| binder.bind(call))?;
+            let bound = rewrite_calls(node, is_call, |call| binder.bind(call, &inputs))?;
             let bound = match binder.options.optimize {
                 true => bound.transform_data(|node| {
                     rewrite_calls(node, |expr| element(expr).is_some(), read_element)
@@ -66,13 +68,13 @@ struct Binder {
 }
 
 impl Binder {
-    fn bind(&mut self, expr: Expr) -> Result<Transformed<Expr>> {
+    fn bind(&mut self, expr: Expr, inputs: &[DFSchemaRef]) -> Result<Transformed<Expr>> {
         let expr = named_call(&expr).map(|(name, features)| name.expand(features)).unwrap_or(expr);
         let Some((udf, arguments)) = model_call(&expr).filter(|(udf, _)| udf.model().is_none()) else {
             return Ok(Transformed::no(expr));
         };
         let (spec, model, constants) = self.resolve(udf, arguments).planning(udf.name())?;
-        let features = features(&model, &arguments[1..]).planning(udf.name())?;
+        let features = features(&model, &arguments[1..], inputs).planning(udf.name())?;
         let arguments = [lit(spec.to_string())].into_iter().chain(features);
         Ok(Transformed::yes(udf.bind(model, spec.device, constants).call(arguments.collect())))
     }
@@ -103,9 +105,9 @@ impl Binder {
     }
 }
 
-/// A struct that is written out keeps only the fields that the model takes, so that no other column is read. For a
-/// model of one input, that leaves nothing to bind.
-fn features(model: &Model, arguments: &[Expr]) -> Result<Vec<Expr>, Problem> {
+/// A struct that is written out keeps only the fields that the model takes, so that no other column is read. If
+/// those are one, or all scalars, they become plain arguments, which later rewrites can see and drop.
+fn features(model: &Model, arguments: &[Expr], inputs: &[DFSchemaRef]) -> Result<Vec<Expr>, Problem> {
     let signature = model.signature();
     let fields = match arguments {
         [Expr::ScalarFunction(call)] if call.func.inner().is::<NamedStructFunc>() => call.args.as_chunks().0,
@@ -118,12 +120,14 @@ fn features(model: &Model, arguments: &[Expr]) -> Result<Vec<Expr>, Problem> {
     let names = fields
         .iter()
         .map(|[name, _]| name.as_literal().and_then(|name| name.try_as_str()?).unwrap_or_default());
-    Ok(match boundary::bind(model.name(), signature, "the struct", &names.collect::<Vec<_>>())?[..] {
-        [only] => vec![fields[only][1].clone()],
-        ref bound => {
-            vec![named_struct(bound.iter().flat_map(|&position| fields[position].clone()).collect())]
-        }
-    })
+    let bound = boundary::bind(model.name(), signature, "the struct", &names.collect::<Vec<_>>())?;
+    let values = bound.iter().map(|&position| &fields[position][1]);
+    let is_scalar =
+        |value: &Expr| inputs.iter().any(|input| value.get_type(input).is_ok_and(|of| !of.is_nested()));
+    if bound.len() == 1 || (bound.len() == signature.features() && values.clone().all(is_scalar)) {
+        return Ok(values.cloned().collect());
+    }
+    Ok(vec![named_struct(bound.iter().flat_map(|&position| fields[position].clone()).collect())])
 }
 
 /// The call and the output's position, if `expr` is `predict(...)[i]` with a constant `i` that is in range.

@@ -75,8 +75,7 @@ impl Mover<'_> {
             let Some((input, conditions)) = without_conditions(inputs[side])? else { continue };
             // Fails if the columns that come to light have names that the other input has.
             let Ok(widened) = with_input(join, side, input) else { continue };
-            let is_semi = widened.schema.fields().len()
-                == [&widened.left, &widened.right][side].schema().fields().len();
+            let is_semi = !matches!(join.join_type, JoinType::Inner | JoinType::Left | JoinType::Right);
             let rows = join_rows(&widened, self.session).await;
             // Between inputs of one size, the estimate is no evidence of a key.
             if rows.is_some_and(|rows| {
