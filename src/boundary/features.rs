@@ -86,9 +86,11 @@ impl Features {
     }
 
     pub fn with_values<T>(&self, use_values: impl FnOnce(&[Values]) -> T) -> T {
-        let strings =
-            |buffer| if let &Buffer::Text(ref text) = buffer { text.iter().collect() } else { Vec::new() };
-        let strings: Vec<Vec<Option<&str>>> = self.buffers.iter().map(strings).collect();
+        let strings = self.buffers.iter().map(|buffer| match buffer {
+            Buffer::Text(text) => text.iter().collect(),
+            _ => Vec::new(),
+        });
+        let strings: Vec<Vec<Option<&str>>> = strings.collect();
         let values = self.buffers.iter().zip(&strings).map(|(buffer, strings)| match buffer {
             Buffer::F32(values) => Values::F32(values),
             Buffer::F64(values) => Values::F64(values),
