@@ -27,6 +27,8 @@ mod functions;
 mod optimizer;
 mod parquet;
 mod physical_plan;
+#[cfg(feature = "proto")]
+pub mod proto;
 mod remote;
 mod settings;
 

@@ -49,6 +49,13 @@ def data(rows: int, seed: int) -> tuple[Floats, ArrayLike]:
     return features, (signal + random.standard_normal(rows) > 0).astype(np.int64)
 
 
+def as_table(rows: Floats) -> pa.Table:
+    columns = {
+        f"x{index}": pa.array(values, from_pandas=True) for index, values in enumerate(rows.T)
+    }
+    return pa.table({"id": np.arange(len(rows))} | columns)
+
+
 def xgboost_model(folder: Path, threads: int) -> Trained:
     options = {"objective": "binary:logistic", "max_depth": 6, "eta": 0.1, "nthread": threads}
     booster = xgboost.train(options, xgboost.DMatrix(*data(50_000, seed=1)), TREES)
@@ -147,12 +154,9 @@ def compare(
         fastest({f"{name} (chunks of {n})": partial(mean, score, rows, n) for n in (8192, ROWS)})
         for name, score in scorers.items()
     )
-    columns = {
-        f"x{index}": pa.array(values, from_pandas=True) for index, values in enumerate(rows.T)
-    }
-    call = f"predict_value('{model.file}', {', '.join(columns)})"
+    table = as_table(rows)
+    call = f"predict_value('{model.file}', {', '.join(table.column_names[1:])})"
     with started(program, threads, "cpu") as shell:
-        table = pa.table({"id": np.arange(ROWS)} | columns)
         shell.load("t", write_shares(folder, table, threads))
         first = shell.query(f"SELECT {call} FROM t WHERE id < 1000 ORDER BY id", rows=1000)
         expected = np.asarray(model.score(rows[:1000])).reshape(1000, -1)[:, -1]

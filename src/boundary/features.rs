@@ -108,7 +108,9 @@ fn fields<'a>(
     record: &'a StructArray,
 ) -> Result<(Vec<Argument<'a>>, Vec<Column>), Problem> {
     let (mut arguments, mut columns) = (Vec::new(), Vec::new());
-    for (input, position) in signature.inputs.iter().zip(bind_struct(model, signature, record.fields())?) {
+    for (input, position) in
+        signature.named_inputs().iter().zip(bind_struct(model, signature, record.fields())?)
+    {
         let (name, array) = (record.fields()[position].name(), record.column(position));
         let mut column = Column::of_features(array)?;
         column.nulls = any_null([column.nulls.take(), record.nulls().cloned()]);

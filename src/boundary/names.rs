@@ -16,11 +16,12 @@ pub(crate) fn bind(
     owner: &str,
     names: &[&str],
 ) -> Result<Vec<usize>, Problem> {
-    let candidates = candidates(signature, names);
-    let inputs = || signature.inputs.iter().map(|input| input.name.as_str()).zip(&candidates);
+    let named = signature.named_inputs();
+    let candidates = candidates(&named, names);
+    let inputs = || named.iter().map(|input| input.name.as_str()).zip(&candidates);
     let missing: Vec<&str> = inputs().filter(|(_, found)| found.is_empty()).map(|(name, _)| name).collect();
     if !missing.is_empty() {
-        let wide = signature.inputs.iter().find(|input| input.width > 1 && input.name == missing[0]);
+        let wide = named.iter().find(|input| input.width > 1 && input.name == missing[0]);
         let as_list = wide.map(|InputSpec { name, width, .. }| {
             format!("; {name} is a list of {width}, so build it in a subquery: [a, b, ...] AS \"{name}\"")
         });
@@ -58,12 +59,13 @@ pub(crate) fn bind(
 /// Fails if features that are passed by position have the model's own names in another order. One name that is
 /// out of place may be deliberate.
 pub(crate) fn check_order(model: &str, signature: &Signature, names: &[&str]) -> Result<(), Problem> {
-    if names.len() != signature.inputs.len() {
+    let named = signature.named_inputs();
+    if names.len() != named.len() {
         return Ok(());
     }
     let is_misplaced = |(input, found): &(usize, Vec<usize>)| !found.is_empty() && !found.contains(input);
-    if candidates(signature, names).into_iter().enumerate().filter(is_misplaced).count() > 1 {
-        let order: Vec<&str> = signature.inputs.iter().map(|input| input.name.as_str()).collect();
+    if candidates(&named, names).into_iter().enumerate().filter(is_misplaced).count() > 1 {
+        let order: Vec<&str> = named.iter().map(|input| input.name.as_str()).collect();
         refuse!(
             "{model} takes its features in the order {}, but was given {}; \
              reorder them, or pass a struct such as {{a: a, b: b}} to bind them by name",
@@ -76,17 +78,18 @@ pub(crate) fn check_order(model: &str, signature: &Signature, names: &[&str]) ->
 
 /// The inputs that `names` lack, as the end of an error; nothing unless the others are there.
 pub(super) fn missing(signature: &Signature, names: &[&str]) -> String {
-    let found = signature.inputs.iter().zip(candidates(signature, names));
+    let named = signature.named_inputs();
+    let found = named.iter().zip(candidates(&named, names));
     let missing: Vec<&str> =
         found.filter(|(_, found)| found.is_empty()).map(|(input, _)| input.name.as_str()).collect();
     match missing.len() {
-        count if count == 0 || count == signature.inputs.len() => String::new(),
+        count if count == 0 || count == named.len() => String::new(),
         _ => format!("; missing: {}", some_of(&missing)),
     }
 }
 
 /// For each input, the names that are its own, or else those that differ from it only in case and punctuation.
-fn candidates(signature: &Signature, names: &[&str]) -> Vec<Vec<usize>> {
+fn candidates(inputs: &[InputSpec], names: &[&str]) -> Vec<Vec<usize>> {
     let mut by_plain_name = HashMap::<String, Vec<usize>>::new();
     for (position, name) in names.iter().enumerate() {
         by_plain_name.entry(plain(name)).or_default().push(position);
@@ -96,7 +99,7 @@ fn candidates(signature: &Signature, names: &[&str]) -> Vec<Vec<usize>> {
         let same: Vec<usize> = alike.iter().copied().filter(|&position| names[position] == input).collect();
         if same.is_empty() { alike } else { same }
     };
-    signature.inputs.iter().map(|input| of(&input.name)).collect()
+    inputs.iter().map(|input| of(&input.name)).collect()
 }
 
 /// SQL folds `Age` to `age`, and LightGBM and skl2onnx save `a b` as `a_b`. skl2onnx saves `1st` as `_1st`.

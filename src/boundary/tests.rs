@@ -20,6 +20,7 @@ fn input(value_type: ValueType, width: usize, layout: Layout, accepts_missing: b
 
 fn features(inputs: &[InputSpec], arrays: &[ArrayRef]) -> Result<Features, String> {
     let signature = Signature {
+        feature_names: Vec::new(),
         inputs: inputs.to_vec(),
         outputs: 1,
         meaning: Meaning::Values,

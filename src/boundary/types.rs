@@ -106,7 +106,8 @@ pub(super) fn bind_struct(
 ) -> Result<Vec<usize>, Problem> {
     let names: Vec<&str> = fields.iter().map(|field| field.name().as_str()).collect();
     let bound = names::bind(model, signature, "the struct", &names)?;
-    for (input, field) in signature.inputs.iter().zip(bound.iter().map(|&position| &fields[position])) {
+    for (input, field) in signature.named_inputs().iter().zip(bound.iter().map(|&position| &fields[position]))
+    {
         check_type(model, field.name(), field.data_type(), input.value_type)?;
         known_width(field.data_type())
             .map_or(Ok(()), |width| check_width(model, input, field.name(), width))?;

@@ -31,7 +31,7 @@ impl TableFunctionImpl for ModelInfo {
             let signature = model.signature();
             let assumed: Vec<String> = signature.assumptions.iter().map(ToString::to_string).collect();
             let assumed = (!assumed.is_empty()).then(|| assumed.join("; "));
-            let features: Vec<String> = signature.inputs.iter().map(describe).collect();
+            let features: Vec<String> = signature.named_inputs().iter().map(describe).collect();
             Ok(vec![
                 ("model", text([spec.name()])),
                 ("version", text([model.version()])),

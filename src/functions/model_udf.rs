@@ -63,6 +63,18 @@ impl ModelUdf {
         Self::build(self.reading, Source::Bound(binding), Volatility::Immutable)
     }
 
+    /// A call that was bound in another process.
+    #[cfg(feature = "proto")]
+    pub fn bound(
+        reading: Reading,
+        model: Arc<Model>,
+        device: Option<Device>,
+        is_lenient: bool,
+    ) -> Arc<ScalarUDF> {
+        let binding = Binding { model, device, constants: Constants::default(), is_lenient };
+        Self::build(reading, Source::Bound(binding), Volatility::Immutable)
+    }
+
     /// A bound call with another reading or another model.
     pub fn rebind(&self, reading: Reading, model: Arc<Model>) -> Arc<ScalarUDF> {
         let is_same = self.model().is_some_and(|own| Arc::ptr_eq(own, &model));
@@ -131,7 +143,7 @@ impl ModelUdf {
     pub fn resolve(&self, spec: &ModelSpec, options: &PredictOptions) -> Result<Arc<Model>, Problem> {
         Ok(match &self.source {
             Source::Bound(Binding { model, .. }) => Arc::clone(model),
-            Source::Bare(engine) => engine.cache().kept(spec)?,
+            Source::Bare(engine) => steady_version(engine, spec)?,
             Source::Unbound(engine) => {
                 engine.apply(options);
                 engine.cache().current(spec)?
@@ -155,7 +167,7 @@ impl ModelUdf {
                 (spec.name().to_owned(), engine.cache().current_signature(&spec)?)
             }
             Source::Bare(engine) => {
-                let model = engine.cache().kept(&model_argument(literal)?)?;
+                let model = steady_version(engine, &model_argument(literal)?)?;
                 (model.name().to_owned(), Arc::clone(model.signature()))
             }
         };
@@ -179,7 +191,7 @@ impl ModelUdf {
         if matches!(spec.device.unwrap_or(options.device), Device::Cuda(_)) && !options.gpu_fallback {
             refuse!("the bare functions run only on the CPU, and predict.gpu_fallback is false");
         }
-        let model = engine.cache().kept(&spec)?;
+        let model = steady_version(engine, &spec)?;
         check_assumptions(&model, &options)?;
         if self.reading.result_type(model.name(), model.signature())? != *call.return_type() {
             refuse!("{} has changed shape since this statement was planned; plan it again", model.name());
@@ -214,6 +226,11 @@ impl ModelUdf {
         let result = self.reading.read(model.signature(), &outputs)?;
         Ok(if constant { ScalarValue::try_from_array(&result, 0)?.into() } else { result.into() })
     }
+}
+
+/// The same version each time that a call without a rule asks. One that names its version need keep none.
+fn steady_version(engine: &Engine, spec: &ModelSpec) -> Result<Arc<Model>, Problem> {
+    Ok(if spec.version.is_some() { engine.cache().current(spec) } else { engine.cache().kept(spec) }?)
 }
 
 impl ScalarUDFImpl for ModelUdf {

@@ -40,18 +40,17 @@ pub(crate) fn install(builder: &mut SessionStateBuilder, engine: &Engine) {
     rules.insert(coercion, Arc::new(FoldVectors));
     rules.insert(coercion + 1, Arc::new(BindModels));
 
-    let place = PlaceOperators(engine.clone());
+    let local = local_rules(engine);
     let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
     rules.retain(|rule| {
-        ![PlanKnnJoins.name(), LiftCalls.name(), DecodeVectors.name(), place.name()].contains(&rule.name())
+        ![PlanKnnJoins.name(), LiftCalls.name(), local[0].name(), local[1].name()].contains(&rule.name())
     });
     rules.insert(0, Arc::new(PlanKnnJoins));
     rules.insert(1, Arc::new(LiftCalls));
     // After every rule that moves operators, and before the one that checks their requirements.
     let check = rules.iter().position(|rule| rule.name() == SanityCheckPlan::new().name());
     let last = check.unwrap_or(rules.len());
-    rules.insert(last, Arc::new(DecodeVectors));
-    rules.insert(last + 1, Arc::new(place));
+    rules.splice(last..last, local);
 
     let host = builder.query_planner().take().and_then(|planner| {
         match (planner.as_ref() as &dyn Any).downcast_ref() {
@@ -60,4 +59,9 @@ pub(crate) fn install(builder: &mut SessionStateBuilder, engine: &Engine) {
         }
     });
     *builder.query_planner() = Some(Arc::new(Planner { host }));
+}
+
+/// The physical rules that suit a plan to the machine that will run it, in order.
+pub(crate) fn local_rules(engine: &Engine) -> [Arc<dyn PhysicalOptimizerRule + Send + Sync>; 2] {
+    [Arc::new(DecodeVectors), Arc::new(PlaceOperators(engine.clone()))]
 }

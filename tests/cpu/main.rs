@@ -12,6 +12,8 @@ mod knn;
 mod names;
 mod operator;
 mod parquet_vectors;
+#[cfg(feature = "proto")]
+mod proto;
 mod reference;
 mod rewrites;
 mod server;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::error::ErrorKind;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
-use datafusion_predict::{Engine, EngineBuilder};
+use datafusion_predict::{Engine, EngineBuilder, Stores};
 
 use crate::format::{Format, MaxRows};
 use crate::script::Source;
@@ -22,6 +22,14 @@ pub struct Cli {
     /// Keep the timings that place work on the CPU or a GPU in this file, not in the user's cache folder
     #[arg(long, value_name = "FILE", global = true)]
     profile: Option<PathBuf>,
+
+    /// Read models only from this folder or URL prefix; may be repeated
+    #[arg(long, value_name = "PREFIX", global = true)]
+    models_from: Vec<String>,
+
+    /// Ask the machine's metadata service for cloud credentials that the environment lacks
+    #[arg(long, global = true)]
+    instance_credentials: bool,
 }
 
 /// What the program can do instead of running SQL.
@@ -29,11 +37,22 @@ pub struct Cli {
 pub enum Tool {
     /// Time the CPU and each GPU afresh, save the profile and print it
     Calibrate,
+    /// Plan the queries of a cluster, and hand their tasks to its executors
+    #[cfg(feature = "cluster")]
+    Scheduler(crate::cluster::SchedulerArgs),
+    /// Run the tasks of a cluster
+    #[cfg(feature = "cluster")]
+    Executor(crate::cluster::ExecutorArgs),
 }
 
 impl Cli {
-    pub fn engine(&self) -> EngineBuilder {
-        self.profile.iter().fold(Engine::builder(), EngineBuilder::profile_path)
+    pub fn stores(&self) -> Stores {
+        Stores::from_env().with_instance_credentials(self.instance_credentials)
+    }
+
+    pub fn engine(&self, stores: Stores) -> EngineBuilder {
+        let engine = self.profile.iter().fold(Engine::builder().stores(stores), EngineBuilder::profile_path);
+        if self.models_from.is_empty() { engine } else { engine.confine_to(&self.models_from) }
     }
 }
 
@@ -57,20 +76,17 @@ pub struct ShellArgs {
     pub maxrows: MaxRows,
 
     /// Print no timings, progress or greeting
-    #[arg(short, long)]
+    #[arg(short, long, global = true)]
     pub quiet: bool,
 
     /// Limit the memory pool of sorts, joins and aggregations, e.g. 512M or 4G
-    #[arg(short, long, value_name = "SIZE", value_parser = parse_size)]
+    #[arg(short, long, value_name = "SIZE", value_parser = parse_size, global = true)]
     pub memory_limit: Option<usize>,
 
-    /// Read models only from this folder or URL prefix; may be repeated
-    #[arg(long, value_name = "PREFIX")]
-    pub models_from: Vec<String>,
-
-    /// Ask the machine's metadata service for cloud credentials that the environment lacks
-    #[arg(long)]
-    pub instance_credentials: bool,
+    /// Run queries over files on the cluster of this scheduler
+    #[cfg(feature = "cluster")]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub cluster: Option<datafusion_predict_cluster::Address>,
 }
 
 /// Parses the process's arguments. The sources are in the order in which they were given.

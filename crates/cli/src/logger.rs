@@ -7,23 +7,42 @@ use log::{Level, LevelFilter, Log, Metadata, Record};
 use crate::error::say;
 use crate::progress::Progress;
 
-struct Logger(Arc<Progress>);
+struct Logger {
+    progress: Arc<Progress>,
+    /// The most detailed level of this project's own crates, and of all others.
+    levels: [LevelFilter; 2],
+}
 
 pub fn install(progress: Arc<Progress>) {
-    if log::set_boxed_logger(Box::new(Logger(progress))).is_ok() {
-        log::set_max_level(LevelFilter::Warn);
+    Logger { progress, levels: [LevelFilter::Warn, LevelFilter::Off] }.install();
+}
+
+/// A server also says what it does, and passes on Ballista's warnings.
+#[cfg(feature = "cluster")]
+pub fn install_for_server(quiet: bool) {
+    let own = if quiet { LevelFilter::Warn } else { LevelFilter::Info };
+    Logger { progress: Arc::new(Progress::new(false)), levels: [own, LevelFilter::Warn] }.install();
+}
+
+impl Logger {
+    fn install(self) {
+        let level = self.levels[0];
+        if log::set_boxed_logger(Box::new(self)).is_ok() {
+            log::set_max_level(level);
+        }
     }
 }
 
 impl Log for Logger {
     fn enabled(&self, metadata: &Metadata) -> bool {
-        metadata.level() <= Level::Warn && metadata.target().starts_with("datafusion_predict")
+        metadata.level() <= self.levels[usize::from(!metadata.target().starts_with("datafusion_predict"))]
     }
 
     fn log(&self, record: &Record) {
         if self.enabled(record.metadata()) {
-            let _pause = self.0.pause();
-            say(format_args!("warning: {}", record.args()));
+            let _pause = self.progress.pause();
+            let prefix = if record.level() <= Level::Warn { "warning: " } else { "" };
+            say(format_args!("{prefix}{}", record.args()));
         }
     }
 

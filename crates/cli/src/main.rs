@@ -2,6 +2,8 @@
 
 mod args;
 mod cancel;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod error;
 mod format;
 mod history;
@@ -18,9 +20,7 @@ use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use datafusion_predict::EngineBuilder;
-
-use crate::args::{ShellArgs, Tool};
+use crate::args::{Cli, Tool};
 use crate::error::{Error, Result};
 use crate::progress::Progress;
 use crate::script::Source;
@@ -31,9 +31,13 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let (cli, sources) = args::parse();
-    let outcome = match cli.tool {
-        Some(Tool::Calibrate) => calibrate(cli.engine()),
-        None => run_shell(&cli.shell, cli.engine(), sources),
+    let outcome = match &cli.tool {
+        Some(Tool::Calibrate) => calibrate(&cli),
+        #[cfg(feature = "cluster")]
+        Some(Tool::Scheduler(args)) => cluster::run_scheduler(&cli, args),
+        #[cfg(feature = "cluster")]
+        Some(Tool::Executor(args)) => cluster::run_executor(&cli, args),
+        None => run_shell(&cli, sources),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
@@ -44,13 +48,13 @@ fn main() -> ExitCode {
     }
 }
 
-fn calibrate(engine: EngineBuilder) -> Result<()> {
+fn calibrate(cli: &Cli) -> Result<()> {
     logger::install(Arc::new(Progress::new(false)));
-    writeln!(io::stdout(), "{}", engine.build()?.calibrate()?).map_err(Error::from_output)
+    writeln!(io::stdout(), "{}", cli.engine(cli.stores()).build()?.calibrate()?).map_err(Error::from_output)
 }
 
-fn run_shell(args: &ShellArgs, engine: EngineBuilder, mut sources: Vec<Source>) -> Result<()> {
-    let mut shell = Shell::new(args, engine)?;
+fn run_shell(cli: &Cli, mut sources: Vec<Source>) -> Result<()> {
+    let mut shell = Shell::new(cli)?;
     if sources.is_empty() {
         if io::stdin().is_terminal() {
             return repl::run(&mut shell);

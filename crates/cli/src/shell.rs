@@ -11,12 +11,12 @@ use std::{io, thread};
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_predict::{Engine, EngineBuilder, Stores};
+use datafusion_predict::{Engine, Stores};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::oneshot;
 use tokio::{signal, time};
 
-use crate::args::ShellArgs;
+use crate::args::Cli;
 use crate::cancel::Cancellation;
 use crate::error::{Error, Result};
 use crate::format::PrintOptions;
@@ -42,21 +42,22 @@ pub struct Shell {
 }
 
 impl Shell {
-    pub fn new(args: &ShellArgs, mut engine: EngineBuilder) -> Result<Self> {
+    pub fn new(cli: &Cli) -> Result<Self> {
+        let args = &cli.shell;
         let progress = Arc::new(Progress::new(!args.quiet));
         logger::install(Arc::clone(&progress));
 
-        let workers = Workers::start().map_err(cannot_start)?;
+        let workers = Workers::start()?;
         let supervisor = Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
-        let stores = Stores::from_env().with_instance_credentials(args.instance_credentials);
+        let stores = cli.stores();
         let context = new_context(args.memory_limit, stores.clone(), &progress)?;
-        if !args.models_from.is_empty() {
-            engine = engine.confine_to(&args.models_from);
-        }
         let watcher = Arc::clone(&progress);
-        let engine =
-            engine.stores(stores).on_download(move |download| watcher.downloading(download)).build()?;
+        let engine = cli.engine(stores).on_download(move |download| watcher.downloading(download)).build()?;
         engine.register(&context)?;
+        #[cfg(feature = "cluster")]
+        if let Some(scheduler) = &args.cluster {
+            workers.handle.block_on(datafusion_predict_cluster::connect(&context, &engine, scheduler))?;
+        }
 
         let options = PrintOptions { format: args.format, max_rows: args.maxrows, quiet: args.quiet };
         Ok(Self { options, progress, context, workers, supervisor, _engine: engine })
@@ -131,14 +132,15 @@ fn cannot_start(cause: io::Error) -> Error {
 }
 
 /// The runtime on which partitions execute. Dropping it waits only briefly for cancelled tasks.
-struct Workers {
-    handle: Handle,
+pub struct Workers {
+    pub handle: Handle,
     runtime: Option<Runtime>,
 }
 
 impl Workers {
-    fn start() -> io::Result<Self> {
-        let runtime = Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build()?;
+    pub fn start() -> Result<Self> {
+        let runtime = Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build();
+        let runtime = runtime.map_err(cannot_start)?;
         Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
     }
 }

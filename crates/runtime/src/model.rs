@@ -26,6 +26,7 @@ pub struct Model {
     rows_scored: Arc<AtomicU64>,
     specializations: Specializations,
     specialized_to: Option<String>,
+    usages: Vec<Usage>,
 }
 
 impl Model {
@@ -54,6 +55,7 @@ impl Model {
             rows_scored,
             specializations: Specializations::default(),
             specialized_to: None,
+            usages: Vec::new(),
         })
     }
 
@@ -68,7 +70,13 @@ impl Model {
         self.specializations.get(self, usage)
     }
 
-    pub(crate) fn reduced(&self, signature: Signature, parts: Parts, summary: String) -> Result<Self> {
+    pub(crate) fn reduced(
+        &self,
+        signature: Signature,
+        parts: Parts,
+        summary: String,
+        usage: &Usage,
+    ) -> Result<Self> {
         Ok(Self {
             name: self.name.clone(),
             version: self.version.clone(),
@@ -78,6 +86,7 @@ impl Model {
             rows_scored: Arc::clone(&self.rows_scored),
             specializations: Specializations::default(),
             specialized_to: Some(summary),
+            usages: [&self.usages[..], std::slice::from_ref(usage)].concat(),
             ..*self
         })
     }
@@ -85,6 +94,11 @@ impl Model {
     /// If it came from [`specialize`](Self::specialize), what it has kept, as in `3 of 20 features`.
     pub fn specialized_to(&self) -> Option<&str> {
         self.specialized_to.as_deref()
+    }
+
+    /// What to [`specialize`](Self::specialize) the file's model by, in turn, to get this one.
+    pub fn usages(&self) -> &[Usage] {
+        &self.usages
     }
 
     /// Scores rows on the CPU. `inputs` has the runs of values that the [`Signature`] asks for, in order.
@@ -104,7 +118,11 @@ impl Model {
             layout: Layout::Rows,
             accepts_missing: false,
         };
-        Cow::Owned(Signature { inputs: vec![input], ..Signature::clone(&self.signature) })
+        Cow::Owned(Signature {
+            inputs: vec![input],
+            feature_names: Vec::new(),
+            ..Signature::clone(&self.signature)
+        })
     }
 
     /// Whether `part` gives the model's outputs.

@@ -1,5 +1,6 @@
 //! What a model takes and gives, and the form in which rows are handed to it.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::Range;
 
@@ -8,6 +9,8 @@ use std::ops::Range;
 pub struct Signature {
     /// The inputs. A call's features fill them in order.
     pub inputs: Vec<InputSpec>,
+    /// The names of the features within a sole input, if the file has them; else empty.
+    pub feature_names: Vec<String>,
     /// The number of outputs for a row.
     pub outputs: usize,
     /// What the outputs mean.
@@ -22,6 +25,17 @@ impl Signature {
     /// The number of features, over all inputs.
     pub fn features(&self) -> usize {
         self.inputs.iter().map(|input| input.width).sum()
+    }
+
+    /// What columns are bound to by name: the inputs, or each feature if those have names of their own.
+    pub fn named_inputs(&self) -> Cow<'_, [InputSpec]> {
+        match &self.inputs[..] {
+            [all] if !self.feature_names.is_empty() => {
+                let one = |name: &String| InputSpec { name: name.clone(), width: 1, ..*all };
+                self.feature_names.iter().map(one).collect()
+            }
+            inputs => Cow::Borrowed(inputs),
+        }
     }
 }
 

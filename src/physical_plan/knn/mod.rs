@@ -75,6 +75,11 @@ impl KnnJoinExec {
         Arc::new(Self { knn, inputs, held: OnceLock::new(), properties, metrics: Default::default() })
     }
 
+    #[cfg(feature = "proto")]
+    pub fn knn(&self) -> &Knn {
+        &self.knn
+    }
+
     /// The held input, and the streamed one.
     fn roles(&self) -> [&Plan; 2] {
         let [left, right] = &self.inputs;

@@ -1,6 +1,8 @@
 //! Runs the `dfpredict` binary as a user would.
 
 mod arguments;
+#[cfg(all(feature = "cluster", target_os = "linux"))]
+mod cluster;
 mod devices;
 mod formats;
 mod harness;

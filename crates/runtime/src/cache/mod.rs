@@ -183,7 +183,11 @@ impl ModelCache {
         };
         let model = match unchanged {
             Some(model) => model,
-            None => Arc::new(Model::load(spec, version, files, rows_scored)?),
+            None => {
+                let model = Model::load(spec, version, files, rows_scored)?;
+                log::info!("loaded {}, version {}", model.name(), model.version());
+                Arc::new(model)
+            }
         };
         let is_new_version = self.state.lock().store(key, &model, stamp, members);
         if is_new_version {

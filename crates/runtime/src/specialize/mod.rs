@@ -69,7 +69,7 @@ fn of_network(model: &Model, usage: &Usage) -> Result<Option<Specialized>> {
         model.graph().zip(usage.outputs.as_ref()).and_then(|(graph, wanted)| graph.with_outputs(wanted));
     let Some((graph, outputs)) = cut else { return Ok(None) };
     let features = vec![true; model.signature().features()];
-    finish(model, Parts::of_graph(graph), model.signature().inputs.clone(), features, outputs, None)
+    finish(model, usage, Parts::of_graph(graph), model.signature().inputs.clone(), features, outputs, None)
 }
 
 fn of_program(model: &Model, whole: &Arc<dyn Program>, usage: &Usage) -> Result<Option<Specialized>> {
@@ -105,11 +105,20 @@ fn of_program(model: &Model, whole: &Arc<dyn Program>, usage: &Usage) -> Result<
     let splits = was_cut.then(|| [program.splits(), whole.splits()]);
     let narrowed = Narrowed::new(program, signature, &features, outputs.clone());
     let inputs = narrowed.inputs();
-    finish(model, Parts::of_program(Box::new(narrowed), outputs.len()), inputs, features, outputs, splits)
+    finish(
+        model,
+        usage,
+        Parts::of_program(Box::new(narrowed), outputs.len()),
+        inputs,
+        features,
+        outputs,
+        splits,
+    )
 }
 
 fn finish(
     whole: &Model,
+    usage: &Usage,
     parts: Parts,
     inputs: Vec<InputSpec>,
     features: Vec<bool>,
@@ -128,5 +137,9 @@ fn finish(
     let fewer = counts.iter().filter(|(_, [kept, all])| kept < all);
     let summary =
         fewer.map(|(what, [kept, all])| format!("{kept} of {all} {what}")).collect::<Vec<_>>().join(", ");
-    Ok(Some(Specialized { model: Arc::new(whole.reduced(signature, parts, summary)?), features, outputs }))
+    Ok(Some(Specialized {
+        model: Arc::new(whole.reduced(signature, parts, summary, usage)?),
+        features,
+        outputs,
+    }))
 }

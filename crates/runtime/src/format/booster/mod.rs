@@ -69,7 +69,7 @@ impl Booster {
         let labels = options.labels.clone().map(Labels::new);
         Ok(Imported {
             format,
-            signature: Signature { inputs, outputs, meaning, labels, assumptions },
+            signature: Signature { inputs, feature_names: Vec::new(), outputs, meaning, labels, assumptions },
             parameters: self.forest.parameters(),
             body: Body::Program(Box::new(self)),
         })

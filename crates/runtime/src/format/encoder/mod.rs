@@ -88,6 +88,7 @@ pub(crate) fn import(files: BTreeMap<String, Vec<u8>>, options: &Options) -> Res
     };
     let (name, value_type) = ("text".to_owned(), ValueType::Text);
     let signature = Signature {
+        feature_names: Vec::new(),
         inputs: vec![InputSpec { name, value_type, width: 1, layout: Layout::Rows, accepts_missing: false }],
         outputs: dimension,
         meaning: Meaning::Embedding,

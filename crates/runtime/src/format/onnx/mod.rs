@@ -79,6 +79,7 @@ pub(super) fn import(bytes: &[u8], files: &SideFiles, options: &Options) -> Resu
         }
     };
     let signature = Signature {
+        feature_names: Vec::new(),
         inputs,
         outputs,
         meaning: chosen.meaning,

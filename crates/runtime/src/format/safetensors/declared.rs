@@ -16,6 +16,7 @@ pub(super) struct Declared {
     pub output: Option<Function>,
     pub layers: Option<Vec<String>>,
     pub labels: Option<Vec<String>>,
+    pub feature_names: Option<Vec<String>>,
     pub epsilon: Option<f32>,
     pub sources: Sources,
 }
@@ -78,6 +79,7 @@ impl Declared {
             output: output.transpose()?,
             layers,
             labels,
+            feature_names: stored("feature_names").map(list::parse),
             epsilon: epsilon.transpose()?,
             sources: Sources {
                 activations: activations_source,

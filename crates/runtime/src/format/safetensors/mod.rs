@@ -12,6 +12,8 @@ mod order;
 mod sequence;
 pub(super) mod tensors;
 
+use std::collections::HashSet;
+
 pub(super) use tensors::{header_end, recognises};
 
 use self::declared::{Declared, Function, Source};
@@ -65,7 +67,24 @@ fn architecture<'l>(layers: &'l [Layer], declared: &Declared) -> Result<(Vec<Ite
         accepts_missing: false,
     };
     let labels = labels(declared, meaning, outputs)?;
-    Ok((items, Signature { inputs: vec![input], outputs, meaning, labels, assumptions }))
+    let feature_names = feature_names(declared, width)?;
+    Ok((items, Signature { inputs: vec![input], feature_names, outputs, meaning, labels, assumptions }))
+}
+
+fn feature_names(declared: &Declared, width: usize) -> Result<Vec<String>> {
+    let Some(names) = &declared.feature_names else { return Ok(Vec::new()) };
+    if names.len() != width {
+        bail!(
+            Format,
+            "feature_names in the file's metadata has {} names, but the model takes {width}",
+            names.len()
+        );
+    }
+    let mut seen = HashSet::new();
+    match names.iter().find(|&name| !seen.insert(name)) {
+        Some(name) => bail!(Format, "feature_names in the file's metadata has '{name}' twice"),
+        None => Ok(names.clone()),
+    }
 }
 
 /// Several raw outputs count as class scores, because PyTorch classifiers are usually trained on logits.

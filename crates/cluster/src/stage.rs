@@ -1,0 +1,128 @@
+//! Places each task on the executor's own hardware, and reports on it as the scheduler planned it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use ballista_core::JobId;
+use ballista_core::serde::protobuf::{
+    RuntimeStatsReport, ShuffleWritePartition, TaskColumnStats, WindowStateReport,
+};
+use ballista_executor::execution_engine::{DefaultExecutionEngine, ExecutionEngine, QueryStageExecutor};
+use datafusion::error::Result;
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::metrics::MetricsSet;
+use datafusion::prelude::SessionConfig;
+use datafusion_predict::Engine;
+use datafusion_predict::proto::place;
+
+const CALL: &str = "PredictExec";
+/// Has the metrics of the whole run of GPU operators below it.
+const GPU_RUN: &str = "DeviceToHostExec";
+const OUR_OPERATORS: [&str; 3] = [CALL, GPU_RUN, "KnnJoinExec"];
+
+pub(crate) struct Stages {
+    engine: Engine,
+    stock: DefaultExecutionEngine,
+}
+
+impl Stages {
+    pub fn new(engine: Engine) -> Self {
+        Self { engine, stock: DefaultExecutionEngine::new() }
+    }
+}
+
+impl ExecutionEngine for Stages {
+    fn create_query_stage_exec(
+        &self,
+        job: JobId,
+        stage: usize,
+        task: usize,
+        partitions: Vec<usize>,
+        plan: Arc<dyn ExecutionPlan>,
+        work_dir: &str,
+        config: &SessionConfig,
+    ) -> Result<Arc<dyn QueryStageExecutor>> {
+        let (name, planned) = (format!("job {job}, stage {stage}, task {task}"), measured_operators(&plan));
+        let plan = place(&self.engine, plan, config.options())?;
+        let placed = measured_operators(&plan);
+        let stock =
+            self.stock.create_query_stage_exec(job, stage, task, partitions, plan, work_dir, config)?;
+        Ok(Arc::new(Task { name, planned, placed, stock }))
+    }
+}
+
+/// The names of the operators that have metrics, in the order in which Ballista lists those.
+fn measured_operators(plan: &Arc<dyn ExecutionPlan>) -> Vec<String> {
+    let own = plan.metrics().map(|_| plan.name().to_owned());
+    own.into_iter().chain(plan.children().into_iter().flat_map(measured_operators)).collect()
+}
+
+#[derive(Debug)]
+struct Task {
+    name: String,
+    planned: Vec<String>,
+    placed: Vec<String>,
+    stock: Arc<dyn QueryStageExecutor>,
+}
+
+#[async_trait]
+impl QueryStageExecutor for Task {
+    async fn execute_query_stage(
+        &self,
+        task: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<Vec<ShuffleWritePartition>> {
+        log::info!("{} started", self.name);
+        let written = self.stock.execute_query_stage(task, context).await?;
+        let operators = self.placed.iter().zip(self.stock.collect_plan_metrics());
+        let work: String = operators
+            .filter(|(name, _)| OUR_OPERATORS.contains(&name.as_str()))
+            .map(|(name, metrics)| format!(", {name} gave {} rows", metrics.output_rows().unwrap_or(0)))
+            .collect();
+        log::info!("{} finished{work}", self.name);
+        Ok(written)
+    }
+
+    fn collect_plan_metrics(&self) -> Vec<MetricsSet> {
+        as_planned(&self.planned, self.placed.iter().zip(self.stock.collect_plan_metrics()))
+    }
+
+    fn collect_runtime_stats_reports(&self) -> Vec<RuntimeStatsReport> {
+        self.stock.collect_runtime_stats_reports()
+    }
+
+    fn collect_window_state_reports(&self) -> Result<Vec<WindowStateReport>> {
+        self.stock.collect_window_state_reports()
+    }
+
+    fn collect_column_stats(&self) -> Vec<TaskColumnStats> {
+        self.stock.collect_column_stats()
+    }
+}
+
+/// The scheduler adds up the metrics of a stage's tasks by position, and fails if their numbers differ, as they would
+/// between an executor with a GPU and one without. So a run of GPU operators counts as the call that it replaced.
+fn as_planned<'a>(
+    planned: &[String],
+    placed: impl Iterator<Item = (&'a String, MetricsSet)>,
+) -> Vec<MetricsSet> {
+    let (mut slots, mut next) = (vec![MetricsSet::new(); planned.len()], 0);
+    for (name, metrics) in placed {
+        let name = if name == GPU_RUN { CALL } else { name };
+        let skipped = planned[next..].iter().position(|other| other == name);
+        // Placement adds projections of its own.
+        if let Some(skipped) = skipped.filter(|&skipped| skipped == 0 || name != "ProjectionExec") {
+            slots[next + skipped] = metrics;
+            next += skipped + 1;
+        }
+    }
+    slots
+}
+
+impl fmt::Display for Task {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.stock.fmt(f)
+    }
+}

@@ -1,0 +1,165 @@
+"""The engine: its registration, its settings, its models and its expressions."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+
+from datafusion import DataFrame, Expr, ScalarUDF, SessionContext, col, functions, lit
+from datafusion.user_defined import TableFunction
+
+from . import _native
+from ._frames import attach
+from ._routes import statement
+
+Model = str | os.PathLike[str]
+"""A string is written as in SQL, with any options after `#`. A path object is only a path."""
+Column = Expr | str
+"""A string is a column's name."""
+Vector = Column | Sequence[float]
+
+
+class Engine:
+    """Owns loaded models, GPU memory and the `predict.*` settings. Contexts may share one.
+
+    Args:
+        confine_to: Read models only from these folders and URL prefixes.
+        stores: Read models from the hub and from object stores, by the environment's variables.
+        instance_credentials: Let those stores ask the machine's metadata service for credentials.
+        profile: The file for the timings that place work, in place of the user's cache folder.
+    """
+
+    def __init__(
+        self,
+        *,
+        confine_to: Model | Iterable[Model] | None = None,
+        stores: bool = False,
+        instance_credentials: bool = False,
+        profile: str | os.PathLike[str] | None = None,
+    ) -> None:
+        if isinstance(confine_to, str | os.PathLike):
+            confine_to = [confine_to]
+        prefixes = None if confine_to is None else [os.fspath(prefix) for prefix in confine_to]
+        self._native = _native.Engine(prefixes, stores, instance_credentials, profile)
+        self._functions = {
+            name: ScalarUDF.from_pycapsule(capsule)
+            for name, capsule in self._native.scalar_functions()
+        }
+
+    def register(self, ctx: SessionContext) -> None:
+        """Adds the functions, the rewrites and the operators to `ctx`."""
+        if not isinstance(ctx, SessionContext):
+            raise TypeError(f"register takes a datafusion.SessionContext, not {type(ctx).__name__}")
+        for function in self._functions.values():
+            ctx.register_udf(function)
+        for name, capsule in self._native.table_functions():
+            ctx.register_udtf(TableFunction(name, _TableFunction(capsule)))
+        attach(ctx, self._native)
+
+    def set(self, key: str, value: str | bool | int) -> None:
+        """Changes a setting, as in `set("device", "cpu")`. The prefix `predict.` is optional."""
+        self._native.set("predict." + key.removeprefix("predict."), str(value))
+
+    def settings(self) -> dict[str, str]:
+        """Every setting, by its full name."""
+        return dict(self._native.settings())
+
+    def preload(self, model: Model) -> str:
+        """Loads a model now, so that the first query need not, and returns its version."""
+        with statement(self._native):
+            return self._native.preload(_as_in_sql(model))
+
+    def unload(self, model: Model) -> bool:
+        """Drops a model from the cache, and says whether it was there."""
+        return self._native.unload(_as_in_sql(model))
+
+    def release_device_memory(self) -> None:
+        """Returns the GPU memory that no query is using to the driver."""
+        self._native.release_device_memory()
+
+    def calibrate(self) -> str:
+        """Times the CPU and each GPU afresh, saves the profile, and returns a report on it."""
+        with statement(self._native):
+            return self._native.calibrate()
+
+    def predict(self, model: Model, *features: Column) -> Expr:
+        """All of the model's outputs, as a list."""
+        return self._call("predict", model, features)
+
+    def predict_value(self, model: Model, *features: Column) -> Expr:
+        """The model's only output, or the second of two class probabilities."""
+        return self._call("predict_value", model, features)
+
+    def predict_label(self, model: Model, *features: Column) -> Expr:
+        """The winning class."""
+        return self._call("predict_label", model, features)
+
+    def embed(self, model: Model, text: Column) -> Expr:
+        """The vector of each text. For a constant text, pass `datafusion.lit(text)`."""
+        return self._call("embed", model, [text])
+
+    def l2_distance(self, a: Vector, b: Vector) -> Expr:
+        """The Euclidean distance."""
+        return self._functions["l2_distance"](_vector(a), _vector(b))
+
+    def cosine_distance(self, a: Vector, b: Vector) -> Expr:
+        """One minus the cosine of the angle."""
+        return self._functions["cosine_distance"](_vector(a), _vector(b))
+
+    def inner_product(self, a: Vector, b: Vector) -> Expr:
+        """The sum of the products."""
+        return self._functions["inner_product"](_vector(a), _vector(b))
+
+    def predict_table(self, model: Model, frame: DataFrame) -> DataFrame:
+        """The frame's columns, and the model's results for those that have its features' names.
+
+        It adds `prediction` and, where they apply, `predicted_value` and `predicted_label`.
+        """
+        with statement(self._native):
+            calls = self._native.table_calls(_as_in_sql(model), frame.schema().names)
+        results = []
+        for result, function, names in calls:
+            features = functions.named_struct([(name, _column(name)) for name in names])
+            results.append(self._call(function, model, [features]).alias(result))
+        return frame.select(*map(_column, frame.schema().names), *results)
+
+    def _call(self, function: str, model: Model, features: Iterable[Column]) -> Expr:
+        return self._functions[function](lit(_as_in_sql(model)), *map(_column, features))
+
+
+def register(
+    ctx: SessionContext,
+    *,
+    confine_to: Model | Iterable[Model] | None = None,
+    stores: bool = False,
+) -> Engine:
+    """Adds the functions, the rewrites and the operators to `ctx`, on a new `Engine`."""
+    engine = Engine(confine_to=confine_to, stores=stores)
+    engine.register(ctx)
+    return engine
+
+
+class _TableFunction:
+    def __init__(self, capsule: object) -> None:
+        self._capsule = capsule
+
+    def __datafusion_table_function__(self, session: object) -> object:
+        return self._capsule
+
+
+def _as_in_sql(model: Model) -> str:
+    return model if isinstance(model, str) else os.fspath(model).replace("#", "%23")
+
+
+def _column(column: Column) -> Expr:
+    if isinstance(column, str):
+        return col('"' + column.replace('"', '""') + '"')
+    if not isinstance(column, Expr):
+        raise TypeError(f"expected an expression or a column's name, not {type(column).__name__}")
+    return column
+
+
+def _vector(vector: Vector) -> Expr:
+    if isinstance(vector, str | Expr):
+        return _column(vector)
+    return lit([float(value) for value in vector])

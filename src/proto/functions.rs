@@ -1,0 +1,74 @@
+//! The scalar functions, which are encoded alike in logical and physical plans.
+
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::DataType;
+use datafusion::error::Result;
+use datafusion::logical_expr::ScalarUDF;
+use datafusion_predict_runtime::{Metric, Model};
+
+use super::messages::{self, malformed};
+use super::model;
+use crate::Engine;
+use crate::error::Problem;
+use crate::functions::{DistanceUdf, ModelUdf, Reading, metric_name};
+
+/// Says whether the function is one of ours. A distance is never left to be found by its name, which might find
+/// DataFusion's own.
+pub(super) fn encode(function: &ScalarUDF, buffer: &mut Vec<u8>) -> bool {
+    let message = match function.inner().downcast_ref::<ModelUdf>() {
+        Some(udf) => messages::Function {
+            model: udf.model().map(|bound| model::encode(bound)),
+            device: udf.device().map(|device| device.to_string()),
+            is_lenient: udf.is_lenient(),
+        },
+        None if function.inner().is::<DistanceUdf>() => messages::Function::default(),
+        None => return false,
+    };
+    messages::write(&message, buffer);
+    true
+}
+
+/// The inner error is a model that this process cannot load.
+pub(super) fn decode(
+    engine: &Engine,
+    name: &str,
+    message: &messages::Function,
+) -> Result<Result<Arc<ScalarUDF>, Problem>> {
+    if let Ok(metric) = metric(name) {
+        return Ok(Ok(DistanceUdf::of(metric)));
+    }
+    let reading = reading(name)?;
+    let Some(model) = &message.model else { return Ok(Ok(ModelUdf::unbound(reading, engine.clone()))) };
+    let device = message.device.as_deref().map(str::parse).transpose().map_err(malformed)?;
+    Ok(model::decode(engine, model).and_then(|model| {
+        result_type(reading, &model)?;
+        Ok(ModelUdf::bound(reading, model, device, message.is_lenient))
+    }))
+}
+
+/// Also refuses an element that the model lacks, which planning never asks for.
+pub(super) fn result_type(reading: Reading, model: &Model) -> Result<DataType, Problem> {
+    match reading {
+        Reading::Element(index) if index >= model.signature().outputs => {
+            Err(format_args!("{} has no output {}", model.name(), index + 1).into())
+        }
+        _ => reading.result_type(model.name(), model.signature()),
+    }
+}
+
+pub(super) fn metric(name: &str) -> Result<Metric> {
+    let found =
+        [Metric::L2, Metric::Cosine, Metric::InnerProduct].into_iter().find(|&m| metric_name(m) == name);
+    found.ok_or_else(|| malformed(format_args!("there is no distance '{name}'")))
+}
+
+/// The reverse of a reading's `Display`.
+pub(super) fn reading(name: &str) -> Result<Reading> {
+    let element = || {
+        let position: usize = name.strip_prefix("predict[")?.strip_suffix(']')?.parse().ok()?;
+        position.checked_sub(1).map(Reading::Element)
+    };
+    let found = Reading::ALL.into_iter().find(|reading| reading.name() == name).or_else(element);
+    found.ok_or_else(|| malformed(format_args!("there is no function '{name}'")))
+}
