@@ -49,7 +49,8 @@ def as_udf(score: trees.Score, features: pa.Schema) -> datafusion.ScalarUDF:
             rows = np.asarray(batch.to_tensor(null_to_nan=True))
         return pa.array(np.asarray(score(rows), dtype=np.float64).ravel())
 
-    return datafusion.udf(call, features.types, pa.float64(), "stable")
+    udf: datafusion.ScalarUDF = datafusion.udf(call, features.types, pa.float64(), "stable")
+    return udf
 
 
 def compare(

@@ -53,7 +53,7 @@ class Engine:
         for function in self._functions.values():
             ctx.register_udf(function)
         for name, capsule in self._native.table_functions():
-            ctx.register_udtf(TableFunction(name, _TableFunction(capsule)))
+            ctx.register_udtf(TableFunction(name, _TableFunction(capsule)))  # type: ignore[arg-type]
         attach(ctx, self._native)
 
     def set(self, key: str, value: str | bool | int) -> None:

@@ -7,7 +7,7 @@ import os
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from . import _native
 
@@ -78,7 +78,7 @@ def _kind(module: nn.Module) -> str:
     return kind.__name__ if kind.__module__.startswith("torch.nn.modules.") else ""
 
 
-def _modules(model: nn.Module, place: str) -> Iterator[tuple[str, nn.Module]]:
+def _modules(model: Any, place: str) -> Iterator[tuple[str, Any]]:
     if model._forward_hooks or model._forward_pre_hooks:
         raise ValueError(f"model{place} has a forward hook, which cannot be saved")
     if _kind(model) != "Sequential":
@@ -89,7 +89,7 @@ def _modules(model: nn.Module, place: str) -> Iterator[tuple[str, nn.Module]]:
         yield from _modules(module, f"{place}[{index}]")
 
 
-def _step(module: nn.Module, name: str, place: str) -> str:
+def _step(module: Any, name: str, place: str) -> str:
     """The module's entry in the list of layers."""
     match _kind(module):
         case "Linear":
@@ -113,7 +113,7 @@ def _step(module: nn.Module, name: str, place: str) -> str:
     raise ValueError(f"model{place} is {module!r}, which this format cannot hold; export ONNX")
 
 
-def _tensors(module: nn.Module) -> dict[str, nn.Parameter]:
+def _tensors(module: Any) -> dict[str, Any]:
     import torch
 
     tensors = dict(module.state_dict())
