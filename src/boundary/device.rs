@@ -1,24 +1,23 @@
-//! Arrays as the columns that a device is sent, and the columns that it returns as arrays.
+//! Arrays as the columns that a device is sent.
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{
-    Array, ArrayRef, AsArray, FixedSizeListArray, Float32Array, Float64Array, Int64Array,
-};
-use datafusion::arrow::buffer::{BooleanBuffer, Buffer, NullBuffer, ScalarBuffer};
-use datafusion::arrow::datatypes::{ArrowNativeType, DataType};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray};
+use datafusion::arrow::buffer::{Buffer, NullBuffer};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
-use datafusion_predict_runtime::pipeline::{Element, HostColumn, Term};
+use datafusion_predict_runtime::ValueType;
+use datafusion_predict_runtime::pipeline::{Element, Feature, HostColumn, Script, Term};
 
 use super::column::{Column, any_null, valid_runs};
 use super::convert::Number;
-use super::features::numbers;
+use super::features::{numbers, strings};
 use super::gather::{Piece, RowSet};
-use super::output_field;
+use super::types::check_type;
 use crate::error::{Problem, refuse};
 
 /// How an array is sent.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Form {
     /// A scalar column as it is, with the [`native_element`] of its type.
     Native(Element),
@@ -26,6 +25,29 @@ pub(crate) enum Form {
     Floats(Element),
     /// No values, only which rows are NULL.
     Validity,
+    /// The same for texts, whose tokens go apart.
+    Tokens,
+    /// Converted as the CPU converts them for a model.
+    Features(ScriptFeatures),
+}
+
+/// Features of one kind. A text goes as the script's code for it, and a missing number as NaN.
+#[derive(Clone, Debug)]
+pub(crate) struct ScriptFeatures {
+    pub script: Arc<Script>,
+    pub feature: Feature,
+}
+
+impl ScriptFeatures {
+    pub fn are_texts(&self) -> bool {
+        self.feature.value_type == ValueType::Text
+    }
+}
+
+impl PartialEq for ScriptFeatures {
+    fn eq(&self, other: &Self) -> bool {
+        self.feature == other.feature && (!self.are_texts() || Arc::ptr_eq(&self.script, &other.script))
+    }
 }
 
 /// The type that a device holds a scalar in, if its values compare as that type's do.
@@ -46,6 +68,11 @@ pub(crate) fn native_element(data_type: &DataType) -> Option<Element> {
     })
 }
 
+/// The same for a key, whose values must be equal only if their bits are.
+pub(crate) fn key_element(data_type: &DataType) -> Option<Element> {
+    native_element(data_type).filter(|_| !data_type.is_floating())
+}
+
 /// A column that is ready to be sent. It shares the array's buffer where that already fits.
 pub(crate) struct Staged {
     element: Element,
@@ -56,39 +83,60 @@ pub(crate) struct Staged {
 
 impl Staged {
     /// `None` for lists that are all NULL, whose width nothing tells.
-    pub fn new(array: &ArrayRef, form: Form) -> Result<Option<Self>, Problem> {
-        let rows = array.len();
-        let (element, width, values, nulls) = match form {
-            Form::Validity => (Element::U8, 0, Buffer::default(), array.logical_nulls()),
-            Form::Native(element) => (element, 1, native_values(array, element), array.logical_nulls()),
-            Form::Floats(element) => {
-                let column = Column::new(array)?;
-                let width = match (column.lengths(), array.data_type()) {
-                    (Some((first, Some(other))), _) => {
-                        refuse!("it has lists of {first} and of {other} values")
-                    }
-                    (Some((width, None)), _) => width,
-                    (None, &DataType::FixedSizeList(_, width)) => width as usize,
-                    (None, _) => return Ok(None),
-                };
-                let skipped = column.nulls.as_ref().filter(|_| column.regular_width().is_none());
-                let rows = RowSet { runs: valid_runs(skipped, rows), rows };
-                let whole = [Piece { column: &column, within: 0..width }];
-                let values = match element {
-                    _ if width == 0 => Buffer::default(),
-                    Element::F32 => numbers::<f32>(&whole, &rows, false)?.into_inner(),
-                    _ => numbers::<f64>(&whole, &rows, false)?.into_inner(),
-                };
-                (
-                    element,
-                    width,
-                    values,
-                    any_null([column.nulls.clone(), column.rows_with_null_values(0..width)]),
-                )
+    pub fn new(array: &ArrayRef, form: &Form) -> Result<Option<Self>, Problem> {
+        let of_floats = |value_type| Feature { value_type, accepts_missing: false };
+        match *form {
+            Form::Validity | Form::Tokens => {
+                Ok(Some(Self::of(Element::U8, 0, Buffer::default(), array.logical_nulls())))
             }
+            Form::Native(element) => {
+                Ok(Some(Self::of(element, 1, native_values(array, element), array.logical_nulls())))
+            }
+            Form::Floats(Element::F32) => {
+                Self::converted(array, Column::new(array)?, of_floats(ValueType::F32), None)
+            }
+            Form::Floats(_) => Self::converted(array, Column::new(array)?, of_floats(ValueType::F64), None),
+            Form::Features(ScriptFeatures { ref script, feature }) => {
+                check_type("the model", "a feature", array.data_type(), feature.value_type)?;
+                Self::converted(array, Column::of_features(array)?, feature, Some(script))
+            }
+        }
+    }
+
+    fn converted(
+        array: &ArrayRef,
+        column: Column,
+        Feature { value_type, accepts_missing }: Feature,
+        script: Option<&Script>,
+    ) -> Result<Option<Self>, Problem> {
+        let width = match (column.lengths(), array.data_type()) {
+            (Some((first, Some(other))), _) => refuse!("it has lists of {first} and of {other} values"),
+            (Some((width, None)), _) => width,
+            (None, &DataType::FixedSizeList(_, width)) => width as usize,
+            (None, _) => return Ok(None),
         };
+        let skipped = column.nulls.as_ref().filter(|_| column.regular_width().is_none());
+        let rows = RowSet { runs: valid_runs(skipped, array.len()), rows: array.len() };
+        let whole = [Piece { column: &column, within: 0..width }];
+        let missing = accepts_missing && value_type != ValueType::I64;
+        let (element, values) = match (value_type, script) {
+            (ValueType::F32, _) if width == 0 => (Element::F32, Buffer::default()),
+            (ValueType::F64, _) if width == 0 => (Element::F64, Buffer::default()),
+            _ if width == 0 => refuse!("it has empty lists"),
+            (ValueType::F32, _) => (Element::F32, numbers::<f32>(&whole, &rows, missing)?.into_inner()),
+            (ValueType::F64, _) => (Element::F64, numbers::<f64>(&whole, &rows, missing)?.into_inner()),
+            (ValueType::Text, Some(script)) => {
+                (Element::I64, strings(&whole, &rows)?.iter().map(|text| script.code(text)).collect())
+            }
+            _ => (Element::I64, numbers::<i64>(&whole, &rows, false)?.into_inner()),
+        };
+        let incomplete = if missing { None } else { column.rows_with_null_values(0..width) };
+        Ok(Some(Self::of(element, width, values, any_null([column.nulls.clone(), incomplete]))))
+    }
+
+    fn of(element: Element, width: usize, values: Buffer, nulls: Option<NullBuffer>) -> Self {
         let present = any_null([nulls]).map(|nulls| nulls.iter().map(u8::from).collect());
-        Ok(Some(Self { element, width, values, present }))
+        Self { element, width, values, present }
     }
 
     pub fn as_column(&self) -> HostColumn<'_> {
@@ -131,39 +179,4 @@ pub(crate) fn constant_vector(value: &ScalarValue) -> Option<Vec<f64>> {
     let column = Column::new(&value.to_array().ok()?).ok()?;
     let is_complete = column.nulls.is_none() && column.values.logical_null_count() == 0;
     Some(f64::values(&column.values).ok().filter(|_| is_complete)?.to_vec())
-}
-
-/// A downloaded F32 column, as `predict` returns it.
-pub(crate) fn downloaded_lists(column: HostColumn) -> Result<FixedSizeListArray, Problem> {
-    let values = Arc::new(Float32Array::new(copied(column), None));
-    Ok(FixedSizeListArray::try_new(output_field(), column.width as i32, values, nulls(column))?)
-}
-
-/// A downloaded scalar F32 or F64 column.
-pub(crate) fn downloaded_numbers(column: HostColumn) -> Float64Array {
-    let values = match column.element {
-        Element::F32 => copied::<f32>(column).iter().map(|&value| f64::from(value)).collect(),
-        _ => copied(column),
-    };
-    Float64Array::new(values, nulls(column))
-}
-
-/// A downloaded scalar F32 column.
-pub(crate) fn downloaded_singles(column: HostColumn) -> Float32Array {
-    Float32Array::new(copied(column), nulls(column))
-}
-
-/// A downloaded scalar I64 column.
-pub(crate) fn downloaded_classes(column: HostColumn) -> Int64Array {
-    Int64Array::new(copied(column), nulls(column))
-}
-
-/// A copy, so that the pinned buffer can go back to its pool.
-fn copied<T: ArrowNativeType>(column: HostColumn) -> ScalarBuffer<T> {
-    Buffer::from_slice_ref(column.values).into()
-}
-
-fn nulls(column: HostColumn) -> Option<NullBuffer> {
-    let present = column.present?;
-    any_null([Some(NullBuffer::new(BooleanBuffer::collect_bool(present.len(), |row| present[row] != 0)))])
 }

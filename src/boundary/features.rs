@@ -221,7 +221,7 @@ pub(super) fn numbers<T: Number>(
     })
 }
 
-fn strings(pieces: &[Piece], rows: &RowSet) -> Result<LargeStringArray, Problem> {
+pub(super) fn strings(pieces: &[Piece], rows: &RowSet) -> Result<LargeStringArray, Problem> {
     let arrays = pieces.iter().map(|piece| cast(&piece.column.values, &DataType::LargeUtf8));
     let arrays: Vec<ArrayRef> = arrays.collect::<Result<_, _>>()?;
     let joined = match gather::in_place(pieces, rows) {

@@ -6,6 +6,7 @@
 mod column;
 mod convert;
 mod device;
+mod download;
 mod features;
 mod gather;
 mod names;
@@ -19,9 +20,9 @@ mod vectors;
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs};
 
 pub(crate) use self::device::{
-    Form, Staged, constant_term, constant_vector, downloaded_classes, downloaded_lists, downloaded_numbers,
-    downloaded_singles, native_element,
+    Form, ScriptFeatures, Staged, constant_term, constant_vector, key_element, native_element,
 };
+pub(crate) use self::download::{downloaded_classes, downloaded_lists, downloaded_rows, downloaded_scalars};
 pub(crate) use self::names::{bind, check_order};
 pub(crate) use self::outputs::{output_field, output_rows, score, score_or_null};
 pub(crate) use self::search::VectorColumn;

@@ -4,6 +4,7 @@ mod call;
 mod columns;
 mod gather;
 pub(crate) mod gpu;
+mod hold;
 mod knn;
 mod pace;
 mod predict;
@@ -13,13 +14,15 @@ mod slices;
 use std::fmt;
 use std::sync::Arc;
 
+use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
 use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan, PhysicalExpr};
 
 pub(crate) use self::call::{Call, Function};
 pub(crate) use self::columns::{Subset, columns_of, substitute};
-pub(crate) use self::knn::{Knn, KnnJoinExec};
+pub(crate) use self::knn::{BLOCK_QUERIES, GPU_TILE_ROWS, Knn, KnnJoinExec, OnGpu};
 pub(crate) use self::predict::PredictExec;
 pub(crate) use self::remarks::{Estimates, Remarks};
 
@@ -49,6 +52,15 @@ fn write_operator(
 fn only_child(children: Vec<Plan>) -> Result<Plan> {
     let [child] = children.try_into().map_err(|_| internal_datafusion_err!("expected one input"))?;
     Ok(child)
+}
+
+/// It may have no column.
+fn batch_of(schema: SchemaRef, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_new_with_options(
+        schema,
+        columns,
+        &RecordBatchOptions::new().with_row_count(Some(rows)),
+    )?)
 }
 
 /// Items with commas between them, for `EXPLAIN`.

@@ -5,13 +5,14 @@
 //!
 //! | Process | Takes |
 //! | --- | --- |
-//! | Writes the query | [`Engine::install`] and [`LogicalCodec`] |
+//! | Writes the query | [`Engine::install`], [`lost_in_encoding`] and [`LogicalCodec`] |
 //! | Makes the physical plan | [`install_unplaced`] and both codecs |
 //! | Runs the plan | [`PhysicalCodec`], and then [`place`] |
 
 mod functions;
 mod knn;
 mod logical;
+mod losses;
 mod messages;
 mod model;
 mod physical;
@@ -26,6 +27,7 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_plan::ExecutionPlan;
 
 pub use self::logical::LogicalCodec;
+pub use self::losses::lost_in_encoding;
 pub use self::physical::PhysicalCodec;
 use crate::optimizer::local_rules;
 use crate::{Engine, PredictOptions};

@@ -1,115 +1,19 @@
 //! `KnnJoinExec`, against the plain plan, which builds every pair.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{ArrayRef, Int32Array, Int64Array, ListArray, RecordBatch, StringViewArray};
-use datafusion::arrow::datatypes::{Float32Type, Float64Type};
-use datafusion::datasource::MemTable;
+use rand::SeedableRng;
 use rand::rngs::StdRng;
-use rand::seq::IndexedRandom;
-use rand::{Rng, SeedableRng};
 
 use crate::rewrites::rewritten;
+use crate::support::random::search::{Cloud, random_search, register};
 use crate::support::session::Session;
-
-/// How the vectors of a table are drawn.
-#[derive(Clone, Copy)]
-struct Cloud {
-    width: usize,
-    centre: f64,
-    spread: f64,
-    /// The share of vectors that are NULL, zero, or have a NULL, a NaN or an infinity.
-    awkward: f64,
-}
-
-/// `id` repeats in `pair`.
-fn register(session: &Session, name: &str, rows: usize, cloud: Cloud, rng: &mut StdRng) {
-    let vector = |rng: &mut StdRng| {
-        let value = |_| Some(cloud.centre + cloud.spread * f64::from(rng.random_range(-20..20)));
-        let mut values: Vec<Option<f64>> = (0..cloud.width).map(value).collect();
-        match rng.random_bool(cloud.awkward).then(|| rng.random_range(0..5)) {
-            Some(0) => return None,
-            Some(1) => values.fill(Some(0.0)),
-            Some(odd) => values[0] = [None, Some(f64::NAN), Some(f64::INFINITY)][odd - 2],
-            None => {}
-        }
-        Some(values)
-    };
-    let vectors: Vec<_> = (0..rows).map(|_| vector(rng)).collect();
-    let narrow = |vector: Vec<Option<f64>>| vector.into_iter().map(|value| value.map(|value| value as f32));
-    let vectors: ArrayRef = match rng.random_bool(0.25) {
-        true => Arc::new(ListArray::from_iter_primitive::<Float64Type, _, _>(vectors)),
-        false => Arc::new(ListArray::from_iter_primitive::<Float32Type, _, _>(
-            vectors.into_iter().map(|v| v.map(narrow)),
-        )),
-    };
-    let groups = (0..rows).map(|_| rng.random_bool(0.9).then(|| rng.random_range(0..3)));
-    let columns: [(&str, ArrayRef); 5] = [
-        ("id", Arc::new(Int64Array::from_iter_values(0..rows as i64))),
-        ("pair", Arc::new(Int64Array::from_iter_values((0..rows as i64).map(|id| id / 2)))),
-        ("g", Arc::new(groups.collect::<Int32Array>())),
-        (
-            "title",
-            Arc::new(StringViewArray::from_iter_values((0..rows).map(|id| format!("the title of row {id}")))),
-        ),
-        ("v", vectors),
-    ];
-    let batch = RecordBatch::try_from_iter(columns).unwrap();
-    let mut partitions = vec![Vec::new(); 2];
-    for start in (0..rows).step_by(70) {
-        partitions[start / 70 % 2].push(batch.slice(start, 70.min(rows - start)));
-    }
-    session.ctx.deregister_table(name).unwrap();
-    session
-        .ctx
-        .register_table(name, Arc::new(MemTable::try_new(batch.schema(), partitions).unwrap()))
-        .unwrap();
-}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn random_searches_give_the_rows_of_the_plain_plan() {
     let session = Session::on("cpu").await;
     let (mut held_sides, mut found) = ([0; 2], 0);
     for seed in 0..70 {
-        let rng = &mut StdRng::seed_from_u64(seed);
-        // Far from the origin, a matrix product cancels all of a distance's digits.
-        let (centre, spread) =
-            *[(0.0, 0.37), (0.0, 1.0), (10_000.0, 0.01), (0.0, 1e-24), (0.0, 1e19)].choose(rng).unwrap();
-        let cloud = Cloud {
-            width: *[1, 3, 19].choose(rng).unwrap(),
-            centre,
-            spread,
-            awkward: *[0.0, 0.1].choose(rng).unwrap(),
-        };
-        let (queries, docs) = *[(3, 300), (20, 300), (20, 300), (270, 30), (9, 2)].choose(rng).unwrap();
-        register(&session, "q", queries, cloud, rng);
-        register(&session, "d", docs, cloud, rng);
-        session.set("datafusion.execution.target_partitions", rng.random_range(1..4)).await;
-        session.set("datafusion.execution.batch_size", [50, 8192].choose(rng).unwrap()).await;
-
-        let mut pick = |choices: &[&'static str]| *choices.choose(rng).unwrap();
-        let join = pick(&[
-            "q CROSS JOIN d",
-            "d CROSS JOIN q WHERE d.id % 3 > 0 AND q.id > 0",
-            "q JOIN d ON q.g = d.g",
-            "d JOIN q ON q.g IS NOT DISTINCT FROM d.g",
-            "q JOIN d ON q.id <> d.id",
-            "q JOIN d ON q.g = d.g AND q.id < d.id",
-        ]);
-        let distance = format!("{}(q.v, d.v)", pick(&["l2_distance", "cosine_distance", "inner_product"]));
-        let order = pick(&["", "", "DESC", "DESC NULLS LAST", "NULLS FIRST"]);
-        let rank = format!(
-            "row_number() OVER (PARTITION BY {} ORDER BY {distance} {order}, {}, q.id)",
-            pick(&["q.id", "q.pair"]),
-            pick(&["d.id", "d.title DESC"])
-        );
-        let (columns, cut) =
-            (format!("q.id AS a, d.id AS b, d.title, {distance} AS s"), pick(&["<= 5", "< 3", "= 2"]));
-        let sql = match pick(&["qualify", "subquery"]) {
-            "qualify" => format!("SELECT {columns} FROM {join} QUALIFY {rank} {cut}"),
-            _ => format!("SELECT * FROM (SELECT {columns}, {rank} AS rank FROM {join}) WHERE rank {cut}"),
-        };
-        let (outcome, _) = rewritten(&session, &format!("/* seed {seed} */ {sql} ORDER BY a, b")).await;
+        let sql = random_search(&session, seed).await;
+        let (outcome, _) = rewritten(&session, &sql).await;
         assert_eq!(outcome.count("KnnJoinExec"), 1, "{sql}\n{}", outcome.explained());
         let holds_queries = ["left", "right"]
             .map(|side| outcome.explained().contains(&format!("queries={side}, held={side}")));
@@ -183,4 +87,20 @@ async fn other_rankings_keep_the_plain_plan() {
     ] {
         assert_eq!(session.run(&NEAREST.replace(old, new)).await.count("KnnJoinExec"), 0, "{new}");
     }
+}
+
+/// pandas gives a category's codes 8 bits, and each batch has a dictionary of its own.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_category_with_nearly_as_many_values_as_its_codes_hold_is_carried() {
+    let session = Session::on("cpu").await;
+    session.set("datafusion.execution.batch_size", 500).await;
+    for (name, rows) in [("q", 1200), ("d", 3000)] {
+        let columns = "value AS id, arrow_cast('c' || (value * 7 % 120), 'Dictionary(Int8, Utf8)') AS s, [value % 97]::FLOAT[] AS v";
+        session.run(&format!("CREATE TABLE {name} AS SELECT {columns} FROM range({rows})")).await;
+    }
+    let sql = NEAREST.replace("CROSS JOIN d", "JOIN d ON q.s = d.s");
+    let outcome = session
+        .run(&format!("SELECT count(*) FROM ({})", sql.replace("d.id FROM", "d.id AS other FROM")))
+        .await;
+    assert_eq!((outcome.rows(), outcome.count("KnnJoinExec")), (vec!["2400".to_owned()], 1));
 }

@@ -38,6 +38,21 @@ async fn a_branch_goes_only_if_neither_nan_nor_rounding_can_reach_it() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn bounds_on_a_cast_column_or_on_a_folder_cut_branches_too() {
+    let session = Session::on("cpu").await;
+    session.run("CREATE TABLE t AS SELECT value AS id, (value / 2.0)::FLOAT AS x FROM range(9)").await;
+    session
+        .run("COPY (SELECT id, id % 3 AS x FROM t) TO '$TMP/parts/' STORED AS PARQUET PARTITIONED BY (x)")
+        .await;
+    session.run("CREATE EXTERNAL TABLE parts (id BIGINT, x INT) STORED AS PARQUET PARTITIONED BY (x) LOCATION '$TMP/parts/'").await;
+    for source in ["t WHERE x BETWEEN 1.1 AND 2.6", "parts WHERE x = 2"] {
+        let (outcome, _) = rewritten(&session, &format!("SELECT {STUMP} FROM {source}")).await;
+        assert_eq!(outcome.rows(), ["20.0"; 3]);
+        assert!(outcome.explained().contains("0 of 1 splits"), "{}", outcome.explained());
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn columns_that_no_remaining_split_tests_are_not_read() {
     let session = Session::on("cpu").await;
     let columns_read = async |condition: &str| {

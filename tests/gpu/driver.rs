@@ -69,9 +69,10 @@ pub async fn with_table(session: Session) -> Session {
     session
 }
 
-/// A column of `predict_devices()`, summed over the devices.
+/// A column of `predict_devices()`, summed over the devices. A sum in SQL would itself run on one of them.
 pub async fn figure(session: &Session, column: &str) -> usize {
-    session.number(&format!("SELECT sum({column}) FROM predict_devices()")).await
+    let rows = session.rows(&format!("SELECT coalesce({column}, 0) FROM predict_devices()")).await;
+    rows.iter().map(|row| row.parse::<usize>().unwrap()).sum()
 }
 
 /// Waits for the tasks of dropped queries, which tokio ends a little later, and fails if memory is still held.

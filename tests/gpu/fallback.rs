@@ -163,14 +163,17 @@ fn the_next_query_uses_a_device_that_has_come_back() {
 }
 
 #[test]
-fn a_model_with_no_gpu_kernel_runs_on_the_cpu() {
+fn features_that_no_kernel_takes_are_scored_on_the_cpu() {
     on_any_gpu(async || {
         let session = session().await;
-        let sql = "SELECT predict_value('models/trees/xgboost-3.2/stump.json', value) FROM range(2)";
-        session.assert_error(sql, FORBIDDEN).await;
+        session.run("CREATE TABLE lists (v FLOAT[], w FLOAT[]) AS VALUES ([5.1, 3.5], [1.4, 0.2])").await;
+        let sql = "SELECT predict_label('models/onnx/forest_leaf.onnx', v, w) FROM lists";
+        session
+            .assert_error(sql, &format!("{FORBIDDEN}: no GPU kernel computes which features v@0 holds"))
+            .await;
         session.set("predict.gpu_fallback", true).await;
         let outcome = session.run(sql).await;
-        assert_eq!(outcome.rows(), ["10.0", "20.0"]);
-        assert_eq!(["cpu_rows", "gpu_rows"].map(|name| outcome.metric(name)), [2, 0]);
+        assert_eq!(outcome.rows(), ["0"]);
+        assert_eq!(["cpu_rows", "gpu_rows"].map(|name| outcome.metric(name)), [1, 0]);
     });
 }

@@ -10,6 +10,10 @@ mod driver;
 
 mod copies;
 mod fallback;
+mod knn;
 mod memory;
+mod models;
 mod placement;
+mod relational;
 mod sql;
+mod whole_queries;

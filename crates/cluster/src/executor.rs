@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::num::NonZero;
 use std::sync::Arc;
 
+use ballista_core::utils::default_session_builder;
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
 use datafusion::common::{config_datafusion_err, exec_datafusion_err};
 use datafusion::error::Result;
@@ -74,6 +75,8 @@ impl Executor {
             memory_pool_size: self.memory_limit.map(|bytes| bytes as u64),
             work_dir: Some(work_dir),
             executor_heartbeat_interval_seconds: HEARTBEAT_SECONDS,
+            // Its own list lacks the functions of arrays and maps.
+            override_function_registry: Some(Arc::new((&default_session_builder(blank_config())?).into())),
             override_config_producer: Some(Arc::new(blank_config)),
             override_runtime_producer: Some(Arc::new(move |_| Ok(Arc::clone(&runtime)))),
             override_logical_codec: Some(logical_codec(&self.engine)),

@@ -8,6 +8,8 @@
 
 mod client;
 mod executor;
+mod job;
+mod names;
 mod network;
 mod scheduler;
 mod session;

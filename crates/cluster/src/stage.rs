@@ -20,7 +20,7 @@ use datafusion_predict::proto::place;
 const CALL: &str = "PredictExec";
 /// Has the metrics of the whole run of GPU operators below it.
 const GPU_RUN: &str = "DeviceToHostExec";
-const OUR_OPERATORS: [&str; 3] = [CALL, GPU_RUN, "KnnJoinExec"];
+const OUR_OPERATORS: [&str; 4] = [CALL, GPU_RUN, "KnnJoinExec", "GpuKnnJoinExec"];
 
 pub(crate) struct Stages {
     engine: Engine,
@@ -110,7 +110,7 @@ fn as_planned<'a>(
 ) -> Vec<MetricsSet> {
     let (mut slots, mut next) = (vec![MetricsSet::new(); planned.len()], 0);
     for (name, metrics) in placed {
-        let name = if name == GPU_RUN { CALL } else { name };
+        let name = if name == GPU_RUN { CALL } else { name.trim_start_matches("Gpu") };
         let skipped = planned[next..].iter().position(|other| other == name);
         // Placement adds projections of its own.
         if let Some(skipped) = skipped.filter(|&skipped| skipped == 0 || name != "ProjectionExec") {

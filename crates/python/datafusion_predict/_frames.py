@@ -24,7 +24,8 @@ _READS = """
     to_polars to_pydict to_pylist
 """.split()  # noqa: SIM905
 _SET = re.compile(
-    r"\s*SET\s+(predict\.\w+)\s*(?:=|\sTO\s)\s*(?:'([^']*)'|([\w.]+))\s*;?\s*", re.IGNORECASE
+    r"(?:\s|--.*\n)*SET\s+(predict\.\w+)\s*(?:=|\sTO\s)\s*(?:'([^']*)'|([\w.]+))\s*;?\s*",
+    re.IGNORECASE,
 )
 
 

@@ -22,7 +22,7 @@ use crate::root::{Plan, Root};
 
 /// Our own copies stand in for these of the host's while we plan. Our rules know them by type, or they name their
 /// columns in their own way, or they need a constant to arrive as one: none of that crosses. The same goes
-/// for the window functions.
+/// for the aggregate and window functions.
 const OWN_COPIES: [&str; 8] = [
     "array_element",
     "array_slice",
@@ -108,7 +108,8 @@ impl LogicalExtensionCodec for Parking {
     }
 
     fn try_encode_udaf(&self, function: &AggregateUDF, buffer: &mut Vec<u8>) -> Result<()> {
-        self.park(Arc::new(function.clone()), buffer)
+        let own = self.guest.session.udaf(function.name()).ok();
+        self.park(own.unwrap_or_else(|| Arc::new(function.clone())), buffer)
     }
 
     fn try_decode_udaf(&self, _: &str, bytes: &[u8]) -> Result<Arc<AggregateUDF>> {
@@ -164,7 +165,11 @@ impl PhysicalExtensionCodec for Parking {
     }
 
     fn try_encode_udaf(&self, function: &AggregateUDF, buffer: &mut Vec<u8>) -> Result<()> {
-        self.park(Arc::new(function.clone()), buffer)
+        if self.guest.session.udaf(function.name()).is_ok() {
+            Ok(())
+        } else {
+            self.park(Arc::new(function.clone()), buffer)
+        }
     }
 
     fn try_decode_udaf(&self, _: &str, bytes: &[u8]) -> Result<Arc<AggregateUDF>> {

@@ -14,6 +14,7 @@ use datafusion::error::Result;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion_predict::PredictOptions;
+use datafusion_predict::proto::lost_in_encoding;
 
 use crate::adopt::adopt;
 use crate::guest::Guest;
@@ -50,6 +51,9 @@ impl QueryPlanner for Planner {
 
 /// What runs below one of our operators gets a new environment, without the host's object stores.
 fn check_can_cross(plan: &LogicalPlan) -> Result<()> {
+    if let Some(part) = lost_in_encoding(plan)? {
+        return not_impl_err!("it has {part}");
+    }
     let check = |node: &LogicalPlan| match node {
         LogicalPlan::Dml(_) => not_impl_err!("it changes a table"),
         LogicalPlan::TableScan(scan) => {

@@ -41,6 +41,8 @@ def rows_scored(ctx):
         " coalesce(spend, 0)) FROM {table}",
         "SELECT plan, median({call}), string_agg(id::TEXT, '-' ORDER BY id) FROM {table}"
         " WHERE id < 40 GROUP BY ROLLUP (plan)",
+        "SELECT array_agg(id ORDER BY {call} DESC, id)[1], nth_value(id, 2 ORDER BY {call}, id DESC)"
+        " FROM {table}",
         "SELECT {call} FROM {table} UNION SELECT predict_value('churn.json', 30, 'pro', 1)",
     ],
 )
@@ -52,6 +54,27 @@ def test_both_routes_give_the_same_table(ctx, risk, plain_route, sql, table):
     assert planned.num_rows > 0
     assert planned.schema == plain.schema
     assert sorted(map(str, planned.to_pylist())) == sorted(map(str, plain.to_pylist()))
+
+
+@pytest.mark.parametrize(
+    ("sql", "reason"),
+    [
+        (f"{SCORES} OFFSET 4", "OFFSET without a LIMIT"),
+        (f"SELECT sum(id) FILTER (WHERE {CALL} > .5) OVER (ORDER BY id) FROM customers", "FILTER"),
+        (f"SELECT {CALL}, lag(spend) IGNORE NULLS OVER (ORDER BY id) FROM customers", "NULLS"),
+        (SCORES.replace("customers", "zipped"), "compressed CSV"),
+    ],
+)
+def test_what_encoding_would_change_takes_the_plain_route(ctx, risk, plain_route, sql, reason):
+    pd.read_parquet("customers.parquet").to_csv("customers.csv.gz", index=False)
+    ctx.register_csv(
+        "zipped", "customers.csv.gz", file_extension=".csv.gz", file_compression_type="gzip"
+    )
+    frame = ctx.sql(sql)
+    found = frame.to_arrow_table()
+    assert reason in plain_route()[0]
+    assert found.num_rows >= len(risk) - 4
+    assert found == DataFrame(frame.df).to_arrow_table()
 
 
 def test_a_row_is_scored_once_and_a_limit_comes_first(ctx, risk):

@@ -35,3 +35,5 @@ __device__ __forceinline__ u64 widen_bits(u32 bits) {
 
 // Maps a float, whose sign is the bit `sign`, to an integer that sorts as IEEE 754's total order does.
 __device__ __forceinline__ u64 total_order(u64 bits, u64 sign) { return bits & sign ? ~bits : bits | sign; }
+
+__device__ __forceinline__ bool is_absent(const u8* present, u32 row) { return present && !present[row]; }

@@ -1,30 +1,7 @@
 // Narrows the selection. A filter or a top-k gives each position a mark; `count_marks` and `compact` then
 // list the rows that stay, in their order.
 #include "element.cuh"
-
-// TIED is level with the kth row, as far as the digits seen so far can tell.
-enum Mark : u8 { DROPPED, KEPT, TIED };
-
-// The sum of `value` over the earlier threads of the block, and in `total` over all of them.
-__device__ __forceinline__ u64 sum_before(u64 value, u64& total) {
-    __shared__ u64 warp_totals[THREADS / WARP];
-    const u32 lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
-    u64 through = value;
-    for (u32 step = 1; step < WARP; step *= 2) {
-        const u64 earlier = __shfl_up_sync(~0u, through, step);
-        if (lane >= step) through += earlier;
-    }
-    if (lane == WARP - 1) warp_totals[warp] = through;
-    __syncthreads();
-    u64 before = through - value;
-    total = 0;
-    for (u32 other = 0; other < THREADS / WARP; other++) {
-        if (other < warp) before += warp_totals[other];
-        total += warp_totals[other];
-    }
-    __syncthreads();
-    return before;
-}
+#include "scan.cuh"
 
 // One side of a test: the address of a column's values or, where `element` is CONSTANT, a comparison key.
 struct Term {
@@ -54,8 +31,6 @@ __device__ __forceinline__ u64 comparison_key(const Term& term, u32 row) {
     if (element == F32) bits = widen_bits(bits);
     return total_order(bits == SIGN ? 0 : bits, SIGN);
 }
-
-__device__ __forceinline__ bool is_absent(const u8* present, u32 row) { return present && !present[row]; }
 
 extern "C" __global__ void filter(
     const u32* selection, const u32* count, u32 capacity, const Test* tests, u32 entry, u8* marks) {

@@ -10,6 +10,7 @@ use crate::error::bail;
 use crate::format::{Body, Files, Imported};
 use crate::graph::{Graph, Section};
 use crate::model_part::{CpuNeeds, ModelPart, Parts};
+use crate::script::Script;
 use crate::specialize::Specializations;
 use crate::{InputSpec, Layout, ModelSpec, Result, Signature, Specialized, Usage, ValueType, Values};
 
@@ -163,6 +164,11 @@ impl Model {
     /// Its steps after the passes, if it is a network that any backend can run.
     pub fn graph(&self) -> Option<&Arc<Graph>> {
         self.whole().graph()
+    }
+
+    /// Its steps for a GPU, if it is neither a network nor an encoder, and a GPU can run them all.
+    pub fn script(&self) -> Option<&Arc<Script>> {
+        self.whole().script(&self.signature.inputs)
     }
 
     /// The [sections](Graph::sections) of its graph, if it has one.

@@ -8,10 +8,12 @@ use std::sync::{Arc, OnceLock, Weak};
 use parking_lot::Mutex;
 
 use crate::cpu::Cpu;
+use crate::encoder::Encoder;
 use crate::error::bail;
 use crate::graph::{Graph, Section};
 use crate::program::Program;
-use crate::{Backend, Executable, Result, Values};
+use crate::script::{Builder, Script};
+use crate::{Backend, Executable, InputSpec, Result, Values};
 
 /// How many times over a model keeps its weights in parts that nobody is using. Two copies hold any one way of
 /// dividing it, or two that queries alternate between.
@@ -27,7 +29,8 @@ pub struct ModelPart {
 enum Body {
     /// Prepared for the CPU on first use, because a part that runs on a GPU never needs that.
     Graph(Arc<Graph>, OnceLock<Result<Box<dyn Executable>>>),
-    Program(Arc<dyn Program>),
+    /// With its script, which is written when a GPU first asks for it.
+    Program(Arc<dyn Program>, OnceLock<Option<Arc<Script>>>),
 }
 
 impl ModelPart {
@@ -44,15 +47,31 @@ impl ModelPart {
     pub fn graph(&self) -> Option<&Arc<Graph>> {
         match &self.body {
             Body::Graph(graph, _) => Some(graph),
-            Body::Program(_) => None,
+            Body::Program(..) => None,
         }
     }
 
     pub(crate) fn program(&self) -> Option<&Arc<dyn Program>> {
         match &self.body {
             Body::Graph(..) => None,
-            Body::Program(program) => Some(program),
+            Body::Program(program, _) => Some(program),
         }
+    }
+
+    /// Itself, if it is a text encoder.
+    pub fn encoder(&self) -> Option<Arc<Encoder>> {
+        Arc::clone(self.program()?).encoder()
+    }
+
+    /// `inputs` are the same each time.
+    pub(crate) fn script(&self, inputs: &[InputSpec]) -> Option<&Arc<Script>> {
+        let Body::Program(program, script) = &self.body else { return None };
+        let write = || {
+            let (mut builder, features) = Builder::new(inputs);
+            let outputs = program.script(&mut builder, &features)?;
+            builder.finish(&outputs).map(Arc::new)
+        };
+        script.get_or_init(write).as_ref()
     }
 
     /// The number of values that it gives for a row.
@@ -63,20 +82,28 @@ impl ModelPart {
     /// Scores rows on the CPU, from the inputs that [`Model::signature_of`](crate::Model::signature_of) asks for.
     pub fn run(&self, inputs: &[Values], output: &mut [f32]) -> Result<()> {
         match (&self.body, inputs) {
-            (Body::Program(program), _) => program.run(inputs, output),
+            (Body::Program(program, _), _) => program.run(inputs, output),
             (Body::Graph(graph, prepared), [Values::F32(rows)]) => on_cpu(graph, prepared)?.run(rows, output),
             _ => bail!(Input, "a network takes one input of f32 rows"),
+        }
+    }
+
+    /// The multiply-adds for one row, or as many as would take as long.
+    pub fn work_per_row(&self) -> usize {
+        match &self.body {
+            Body::Program(program, _) => program.work_per_row(),
+            Body::Graph(graph, _) => graph.multiply_adds(),
         }
     }
 
     /// What it takes to [`run`](Self::run). Asking prepares a network for the CPU.
     pub fn cpu_needs(&self) -> Result<CpuNeeds> {
         Ok(match &self.body {
-            Body::Program(program) => CpuNeeds {
+            Body::Program(program, _) => CpuNeeds {
                 bytes: program.bytes(),
                 arena_bytes: program.working_bytes(),
                 tile_rows: program.tile_rows(),
-                work_per_row: program.work_per_row(),
+                work_per_row: self.work_per_row(),
             },
             Body::Graph(graph, prepared) => {
                 let executable = on_cpu(graph, prepared)?;
@@ -84,7 +111,7 @@ impl ModelPart {
                     bytes: graph.bytes() + executable.weight_bytes(),
                     arena_bytes: executable.arena_bytes(),
                     tile_rows: executable.tile_rows(),
-                    work_per_row: graph.multiply_adds(),
+                    work_per_row: self.work_per_row(),
                 }
             }
         })
@@ -127,7 +154,7 @@ impl fmt::Display for ModelPart {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.body {
             Body::Graph(graph, _) => graph.fmt(f),
-            Body::Program(program) => program.fmt(f),
+            Body::Program(program, _) => program.fmt(f),
         }
     }
 }
@@ -162,7 +189,11 @@ impl Parts {
 
     /// A program has no sections: it runs whole.
     pub fn of_program(program: Box<dyn Program>, output_width: usize) -> Self {
-        let whole = Arc::new(ModelPart { sections: 0..0, output_width, body: Body::Program(program.into()) });
+        let whole = Arc::new(ModelPart {
+            sections: 0..0,
+            output_width,
+            body: Body::Program(program.into(), OnceLock::new()),
+        });
         Self { sections: Vec::new(), whole, made: Mutex::default() }
     }
 

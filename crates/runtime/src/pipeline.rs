@@ -1,12 +1,17 @@
 //! Work that stays on a device between one upload and one download.
 //!
 //! A pipeline works on a table of columns and a selection of its rows, which starts as all of them. A stage
-//! either appends a column, computed for the selected rows, or narrows the selection.
+//! appends columns, computed for the selected rows, or narrows the selection. A join replaces the rows by pairs.
 
 use std::sync::Arc;
 
 use crate::Metric;
+pub use crate::encoder::{Encoder, Tokens};
 use crate::graph::Graph;
+pub use crate::script::{Feature, Script};
+
+/// The most keys of a join or of groups.
+pub const MAX_KEYS: usize = 64;
 
 /// A column's position: first the uploaded columns, then those that the stages append, in order.
 pub type ColumnId = usize;
@@ -35,6 +40,15 @@ impl Element {
             Self::I16 | Self::U16 => 2,
             Self::I32 | Self::U32 | Self::F32 => 4,
             Self::I64 | Self::U64 | Self::F64 => 8,
+        }
+    }
+
+    /// The type of 64 bits that holds all of its values.
+    pub fn widest(self) -> Self {
+        match self {
+            Self::I8 | Self::I16 | Self::I32 | Self::I64 => Self::I64,
+            Self::U8 | Self::U16 | Self::U32 | Self::U64 => Self::U64,
+            Self::F32 | Self::F64 => Self::F64,
         }
     }
 }
@@ -70,6 +84,55 @@ pub enum Stage {
         graph: Arc<Graph>,
         /// Columns of any type, converted to f32 and joined in order.
         features: Vec<ColumnId>,
+    },
+    /// Appends a script's outputs, as F32. A row that the CPU would refuse makes the job fail with
+    /// [`ErrorKind::Input`](crate::ErrorKind::Input).
+    Script {
+        /// Devices keep it as they do a network's weights.
+        script: Arc<Script>,
+        /// Its features, in order.
+        features: Vec<Features>,
+    },
+    /// Appends the vector of each text, as F32, from the next [`Tokens`] of the batch. No earlier stage may have
+    /// changed which rows there are.
+    Encode {
+        /// Devices keep its weights as they do a network's.
+        encoder: Arc<Encoder>,
+        /// A column, of any width, that has a value where there is a text.
+        texts: ColumnId,
+    },
+    /// Pairs each selected row with rows of the batch's next table, and makes a [`Window`] of those pairs the rows.
+    /// They are in the order of the rows, and then in the table's.
+    ///
+    /// Earlier columns follow their rows. It appends two of U32: each pair's row before the join, and in the table.
+    Join {
+        /// Scalar integers, of the sizes of the table's keys.
+        keys: Vec<ColumnId>,
+        /// Which pairs there are.
+        kind: JoinKind,
+    },
+    /// Appends a column of the table of an earlier join.
+    Fetch {
+        /// Which join, from 0.
+        join: usize,
+        /// Which of the columns that were uploaded with its table.
+        column: usize,
+    },
+    /// Leaves one row of each group selected, and appends a column for each reduction. With no rows there is no group.
+    Aggregate {
+        /// Scalar integers. Rows that lack the same keys can be in one group.
+        keys: Vec<ColumnId>,
+        /// Each with its column, which only a count of all rows has none of.
+        reductions: Vec<(Reducer, Option<ColumnId>)>,
+    },
+    /// Appends, as bits in U32, which values of an F32 column reach their thresholds, less the row's handicap.
+    Reach {
+        /// The column, with a value for each threshold.
+        products: ColumnId,
+        /// A scalar F32 column.
+        handicaps: ColumnId,
+        /// The first is for the lowest bit.
+        thresholds: Vec<f32>,
     },
     /// Appends one value of each row of a column, as a scalar of the same type.
     Pick {
@@ -107,6 +170,53 @@ pub enum Stage {
         /// Also keeps every row that ties with the last one kept, for a later sort on further keys.
         keep_ties: bool,
     },
+}
+
+/// Consecutive features of a [`Script`]. Integers and the codes of texts are I64; floats may be of any type.
+#[derive(Clone, Copy, Debug)]
+pub struct Features {
+    /// The column that has them.
+    pub column: ColumnId,
+    /// How many they are.
+    pub width: usize,
+    /// Whether they are missing in a row without a value. Otherwise such a row has no result.
+    pub may_be_missing: bool,
+}
+
+/// What a join gives for each row. Where that has no row of the table, it has the table's row of NULLs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JoinKind {
+    /// A pair for each match.
+    Inner,
+    /// The same, or one pair if there is no match.
+    Left,
+    /// One pair if there is a match.
+    Semi,
+    /// One pair if there is none.
+    Anti,
+}
+
+/// Some consecutive pairs of a join.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Window {
+    /// How many come before them.
+    pub skipped: u64,
+    /// The most that they are.
+    pub room: usize,
+}
+
+/// What is made of a group's values. A count is I64. The others have the [widest](Element::widest) type of their
+/// column's kind, and no value for a group that has none.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reducer {
+    /// How many there are.
+    Count,
+    /// Their sum. That of integers wraps around.
+    Sum,
+    /// The smallest. Floats are ordered as by [`f64::total_cmp`].
+    Min,
+    /// The largest.
+    Max,
 }
 
 /// The second operand of a distance.

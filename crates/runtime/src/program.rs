@@ -1,7 +1,10 @@
 //! Models that are more than one matrix of f32 passing through a graph: trees, and pipelines of typed columns.
 
 use std::fmt;
+use std::sync::Arc;
 
+use crate::encoder::Encoder;
+use crate::script::{Builder, Value};
 use crate::{Domain, Result, Values};
 
 /// A model that runs on the CPU from the typed inputs of its [`Signature`](crate::Signature). `Display` lists
@@ -32,6 +35,17 @@ pub(crate) trait Program: fmt::Display + Send + Sync {
     /// A program that does less, and gives the same `outputs` for features within `domains`. It has the same
     /// signature; its other outputs mean nothing.
     fn specialize(&self, _domains: &[Domain], _outputs: Option<&[usize]>) -> Option<Box<dyn Program>> {
+        None
+    }
+
+    /// Writes its steps for a GPU, given the value of each feature, and returns its outputs. `None` if it has a step
+    /// that a script cannot hold.
+    fn script<'a>(&'a self, _script: &mut Builder<'a>, _features: &[Value]) -> Option<Vec<Value>> {
+        None
+    }
+
+    /// Itself, if it is a text encoder, which a GPU runs in a way of its own.
+    fn encoder(self: Arc<Self>) -> Option<Arc<Encoder>> {
         None
     }
 

@@ -7,9 +7,10 @@ use datafusion::error::Result;
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion_predict_runtime::Device;
 use datafusion_predict_runtime::placement::{
-    AvailableGpu, Obstacle, Placement, Placer, Resources, Side, Workload,
+    AvailableGpu, Obstacle, Placement, Placer, Profile, Resources, Side, Workload,
 };
 
+use super::build::Built;
 use super::workload::Described;
 use super::{Context, Kind, Link, build};
 use crate::devices::Slot;
@@ -26,16 +27,23 @@ pub(super) struct Choice {
 }
 
 impl Choice {
-    fn on(side: Side, gpu: Option<usize>) -> Self {
+    pub fn on(side: Side, gpu: Option<usize>) -> Self {
         Self { sides: vec![side], gpu, remarks: Remarks::default() }
     }
 
-    fn cpu_because(note: impl ToString) -> Self {
+    pub fn cpu_because(note: impl ToString) -> Self {
         Self {
             remarks: Remarks { notes: vec![note.to_string()], ..Remarks::default() },
             ..Self::on(Side::Cpu, None)
         }
     }
+}
+
+/// What work can be placed on.
+pub(super) struct Hardware {
+    pub profile: Arc<Profile>,
+    pub resources: Resources,
+    slots: Vec<Arc<Slot>>,
 }
 
 impl Context<'_> {
@@ -51,29 +59,16 @@ impl Context<'_> {
         }
         // Work that is free to move joins a pinned neighbour on its GPU.
         let gpu = pins.iter().flatten().find_map(|pin| pin.gpu);
-        let (devices, limit) = (self.engine.devices(), self.options.gpu_memory_limit.0);
-        let (profile, slots) =
-            match devices.profile(limit).and_then(|profile| Ok((profile, devices.usable(gpu)?))) {
-                Ok(found) => found,
-                Err(reason) => return Ok(or_else(Choice::cpu_because(reason))),
-            };
+        let partitions = links.iter().map(|link| link.node.output_partitioning().partition_count()).max();
+        let Hardware { profile, resources, slots } = match self.hardware(gpu, partitions.unwrap_or(1)) {
+            Ok(hardware) => hardware,
+            Err(reason) => return Ok(or_else(Choice::cpu_because(reason))),
+        };
 
         let everything: Vec<Choice> = or_else(Choice::on(Side::Gpu, gpu));
-        let has_kernel = build::build(self.engine, Plan::clone(input), links, &everything)?.moved;
+        let Built { moved: has_kernel, reasons, .. } =
+            build::build(self.engine, Plan::clone(input), links, &everything)?;
         let mut described = Described::new(self, input, links, &pins, &has_kernel, &slots)?;
-        let available = |slot: &Arc<Slot>| AvailableGpu {
-            ordinal: slot.info.ordinal,
-            usable_bytes: slot.info.memory_bytes.min(limit.unwrap_or(usize::MAX)),
-        };
-        let resources = Resources {
-            partitions: links
-                .iter()
-                .map(|link| link.node.output_partitioning().partition_count())
-                .max()
-                .unwrap_or(1),
-            threads: std::thread::available_parallelism().map_or(1, NonZero::get),
-            gpus: slots.iter().map(available).collect(),
-        };
         let place =
             |workload: &Workload| Placer::new(&profile, workload, &resources).map(|placer| placer.place());
         let mut placement = place(&described.workload).planning("predict")?;
@@ -86,22 +81,46 @@ impl Context<'_> {
             placement = place(&described.workload).planning("predict")?;
         }
 
-        let choices = described.steps.iter().zip(pins).map(|(steps, pin)| {
-            let sides = placement.sides[steps.clone()].to_vec();
-            let mut choice = pin.unwrap_or(Choice { sides, gpu, remarks: Remarks::default() });
-            choice.remarks.estimates = estimates(&placement, described.assumed_rows);
-            choice.remarks.notes.extend(placement.obstacles[steps.clone()].iter().flatten().find_map(note));
-            choice
-        });
+        let choices =
+            described.steps.iter().zip(pins).zip(links).zip(reasons).map(|(((steps, pin), link), reason)| {
+                let sides = placement.sides[steps.clone()].to_vec();
+                let mut choice = pin.unwrap_or(Choice { sides, gpu, remarks: Remarks::default() });
+                choice.remarks.estimates = estimates(&placement, described.assumed_rows);
+                choice.remarks.notes.extend(
+                    placement.obstacles[steps.clone()]
+                        .iter()
+                        .flatten()
+                        .find_map(|obstacle| note(link, obstacle)),
+                );
+                choice.remarks.notes.extend(reason.filter(|_| choice.sides == [Side::Cpu]));
+                choice
+            });
         Ok(choices.collect())
+    }
+
+    /// The profile, and the GPU of that number or else all of them. It fails with the reason if there is none.
+    pub(super) fn hardware(
+        &self,
+        gpu: Option<usize>,
+        partitions: usize,
+    ) -> datafusion_predict_runtime::Result<Hardware> {
+        let (devices, limit) = (self.engine.devices(), self.options.gpu_memory_limit.0);
+        let (profile, slots) = (devices.profile(limit)?, devices.usable(gpu)?);
+        let available = |slot: &Arc<Slot>| AvailableGpu {
+            ordinal: slot.info.ordinal,
+            usable_bytes: slot.info.memory_bytes.min(limit.unwrap_or(usize::MAX)),
+        };
+        let threads = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let resources = Resources { partitions, threads, gpus: slots.iter().map(available).collect() };
+        Ok(Hardware { profile, resources, slots })
     }
 
     /// The choice that the user has made, if any.
     fn pin(&self, link: &Link) -> Option<Choice> {
-        let device = match link.kind {
-            Kind::Call(call) => call.device,
-            _ => self.options.device,
-        };
+        self.pin_to(if let Kind::Call(call) = link.kind { call.device } else { self.options.device })
+    }
+
+    pub(super) fn pin_to(&self, device: Device) -> Option<Choice> {
         match device {
             Device::Auto => None,
             Device::Cpu => Some(Choice::on(Side::Cpu, None)),
@@ -116,14 +135,17 @@ impl Context<'_> {
     }
 }
 
-fn estimates(placement: &Placement, assumed_rows: Option<usize>) -> Option<Estimates> {
+pub(super) fn estimates(placement: &Placement, assumed_rows: Option<usize>) -> Option<Estimates> {
     let (cpu, gpu) = (placement.cpu_seconds, placement.gpu_seconds?);
     let mixed = Some(placement.seconds).filter(|&seconds| seconds != cpu && seconds != gpu);
     Some(Estimates { cpu, gpu, mixed, assumed_rows })
 }
 
-fn note(obstacle: &Obstacle) -> Option<String> {
+fn note(link: &Link, obstacle: &Obstacle) -> Option<String> {
     match obstacle {
+        Obstacle::TooLarge | Obstacle::CrowdedOut if link.table.is_some() => {
+            Some("a join: its table is too large for the GPU's memory".to_owned())
+        }
         Obstacle::TooLarge => Some("a layer is too large for the GPU's memory".to_owned()),
         Obstacle::CrowdedOut => Some("the GPU's memory is taken by other weights".to_owned()),
         Obstacle::NoGpu | Obstacle::NoKernel => None,

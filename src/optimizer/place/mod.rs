@@ -1,28 +1,34 @@
-//! Moves calls, and the filters and top-k next to them, to a GPU: where they are pinned, or where that is cheaper.
+//! Moves calls, and the operators next to them, to a GPU: where they are pinned, or where that is cheaper.
 //!
 //! The unit is a chain: operators that each take one batch at a time from the one below.
 
 mod build;
 mod choose;
+mod knn;
 mod segment;
 mod workload;
 
 use std::sync::Arc;
 
+use datafusion::common::JoinType;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::Partitioning;
+use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateInputMode};
 use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::{Distribution, ExecutionPlanProperties, Partitioning};
 use datafusion_predict_runtime::Device;
 
+use self::choose::Choice;
 use super::search::has_lambda;
-use crate::physical_plan::{Call, Plan, PredictExec};
+use crate::physical_plan::{Call, KnnJoinExec, Plan, PredictExec};
 use crate::{Engine, PredictOptions};
 
 #[derive(Debug)]
@@ -41,21 +47,24 @@ impl PhysicalOptimizerRule for PlaceOperators {
         if has_lambda(&plan)? {
             return Ok(plan);
         }
-        let (options, batch_size) = (PredictOptions::of(config), config.execution.batch_size.into());
-        Context { engine: &self.0, options, batch_size }.place(plan)
+        Context { engine: &self.0, options: PredictOptions::of(config), config }.place(plan)
     }
 }
 
 struct Context<'a> {
     engine: &'a Engine,
     options: PredictOptions,
-    batch_size: usize,
+    config: &'a ConfigOptions,
 }
 
 /// One operator of a chain.
 struct Link<'a> {
     node: &'a Plan,
     kind: Kind<'a>,
+    /// Which of its inputs is the link below.
+    input: usize,
+    /// A join's other input.
+    table: Option<Plan>,
 }
 
 #[derive(Clone, Copy)]
@@ -67,28 +76,70 @@ enum Kind<'a> {
     Spread,
     /// A sort with a limit. It can only be the last link, and stays, to merge what a GPU picks from each batch.
     TopK(&'a SortExec),
+    Join(&'a HashJoinExec),
+    /// One that reads rows and not states. It too can only be the last link.
+    Aggregate(&'a AggregateExec),
 }
 
 impl Context<'_> {
     fn place(&self, plan: Plan) -> Result<Plan> {
         plan.transform_down(|node| {
-            let (links, input) = chain_ending_at(&node);
+            if let Some(join) = node.downcast_ref::<KnnJoinExec>() {
+                return Ok(Transformed::new(self.place_knn(join)?, true, TreeNodeRecursion::Jump));
+            }
+            let (mut links, input) = chain_ending_at(&node);
             if !links.iter().any(|link| self.may_move(link)) {
                 return Ok(Transformed::no(node));
             }
             let input = self.place(Arc::clone(input))?;
-            let choices = self.choose(&input, &links)?;
-            let placed = build::build(self.engine, input, &links, &choices)?.plan;
+            for link in &mut links {
+                link.table = link.table.take().map(|table| self.place(table)).transpose()?;
+            }
+            let mut choices = self.choose(&input, &links)?;
+            let built = build::build(self.engine, Arc::clone(&input), &links, &choices)?;
+            let is_relational = |link: &Link| matches!(link.kind, Kind::Join(_) | Kind::Aggregate(_));
+            let mut placed = built.plan;
+            if links.iter().zip(built.moved).any(|(link, moved)| moved && is_relational(link))
+                && !self.keeps_promises(&node, &placed)?
+            {
+                let staying = links.iter().zip(&mut choices).filter(|(link, _)| is_relational(link));
+                staying.for_each(|(_, choice)| *choice = Choice::cpu_because("the plan relies on its order"));
+                placed = build::build(self.engine, input, &links, &choices)?.plan;
+            }
             Ok(Transformed::new(placed, true, TreeNodeRecursion::Jump))
         })
         .data()
     }
 
-    /// Whether the link is a reason to look at its chain. Under `auto` a filter alone never pays for its copies.
+    /// Whether DataFusion can still prove the orderings and the partitioning that it has planned with. It may lose
+    /// track of those that pass through a key that is not a column.
+    fn keeps_promises(&self, original: &Plan, placed: &Plan) -> Result<bool> {
+        for ordering in original.equivalence_properties().oeq_class().iter() {
+            if !placed.equivalence_properties().ordering_satisfy(ordering.clone())? {
+                return Ok(false);
+            }
+        }
+        if let Partitioning::Hash(keys, _) = original.output_partitioning() {
+            let by_keys = Distribution::KeyPartitioned(keys.clone());
+            let [was, is] = [original, placed].map(|plan| {
+                plan.output_partitioning()
+                    .satisfaction(&by_keys, plan.equivalence_properties(), false)
+                    .is_satisfied()
+            });
+            if was && !is {
+                return Ok(false);
+            }
+        }
+        Ok(SanityCheckPlan::new().optimize(Arc::clone(placed), self.config).is_ok())
+    }
+
+    /// Whether the link is a reason to look at its chain. Under `auto` only a call can pay for the copies.
     fn may_move(&self, link: &Link) -> bool {
         match link.kind {
             Kind::Call(call) => call.device != Device::Cpu,
-            Kind::Filter(_) => matches!(self.options.device, Device::Cuda(_)),
+            Kind::Filter(_) | Kind::Join(_) | Kind::Aggregate(_) => {
+                matches!(self.options.device, Device::Cuda(_))
+            }
             _ => false,
         }
     }
@@ -97,11 +148,20 @@ impl Context<'_> {
 /// The links from the bottom up, and their input.
 fn chain_ending_at(top: &Plan) -> (Vec<Link<'_>>, &Plan) {
     let (mut links, mut node) = (Vec::new(), top);
-    while let Some(kind) = kind_of(node).filter(|kind| links.is_empty() || !matches!(kind, Kind::TopK(_))) {
-        links.insert(0, Link { node, kind });
-        node = node.children()[0];
+    let must_be_last = |kind: &Kind| matches!(kind, Kind::TopK(_) | Kind::Aggregate(_));
+    while let Some(kind) = kind_of(node).filter(|kind| links.is_empty() || !must_be_last(kind)) {
+        let (input, inputs) =
+            (if let Kind::Join(join) = kind { probing_side(join) } else { 0 }, node.children());
+        links.insert(0, Link { node, kind, input, table: inputs.get(1 - input).copied().cloned() });
+        node = inputs[input];
     }
     (links, node)
+}
+
+/// The input that streams past a table of the other. A GPU streams the one whose unmatched rows matter.
+fn probing_side(join: &HashJoinExec) -> usize {
+    use JoinType::{Left, LeftAnti, LeftMark, LeftSemi};
+    usize::from(!matches!(join.join_type(), Left | LeftSemi | LeftAnti | LeftMark))
 }
 
 fn kind_of(node: &Plan) -> Option<Kind<'_>> {
@@ -117,6 +177,10 @@ fn kind_of(node: &Plan) -> Option<Kind<'_>> {
         let can_wait = |column: &ProjectionExpr| !is_volatile(&column.expr);
         return projection.expr().iter().all(can_wait).then_some(Kind::Project(projection));
     }
+    if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
+        return (aggregate.mode().input_mode() == AggregateInputMode::Raw)
+            .then_some(Kind::Aggregate(aggregate));
+    }
     let top_k = node.downcast_ref::<SortExec>().filter(|sort| sort.fetch().is_some());
-    top_k.map(Kind::TopK).or(node.downcast_ref().map(Kind::Filter))
+    top_k.map(Kind::TopK).or(node.downcast_ref().map(Kind::Filter)).or(node.downcast_ref().map(Kind::Join))
 }

@@ -9,10 +9,13 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
 use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 
 use crate::Engine;
-use crate::physical_plan::gpu::{DeviceToHostExec, GpuExec, HostToDeviceExec, Obstacle, Program, Step};
+use crate::physical_plan::gpu::{
+    Aggregation, DeviceToHostExec, GpuExec, HostToDeviceExec, Join, Obstacle, Program, Step,
+};
 use crate::physical_plan::{Call, ExprRef, Plan, Remarks, Subset, columns_of, substitute};
 
 pub(super) struct Segment {
@@ -22,7 +25,11 @@ pub(super) struct Segment {
     input: SchemaRef,
     /// Those, and the ones that the steps have appended.
     table: SchemaRef,
+    /// Which of those a call has computed.
+    results: Vec<usize>,
     steps: Vec<Step>,
+    /// The other input of each join.
+    joined: Vec<Plan>,
     /// The columns that the next operator expects, in terms of `table`, and their schema.
     view: Vec<ExprRef>,
     schema: SchemaRef,
@@ -32,7 +39,8 @@ impl Segment {
     pub fn new(gpu: Option<usize>, input: SchemaRef) -> Self {
         let view = columns_of(&input).into_iter().map(|column| column.expr).collect();
         let (table, schema) = (Arc::clone(&input), Arc::clone(&input));
-        Self { gpu, remarks: Remarks::default(), input, table, steps: Vec::new(), view, schema }
+        let (remarks, results, steps, joined) = Default::default();
+        Self { gpu, remarks, input, table, results, steps, joined, view, schema }
     }
 
     /// An expression of the next operator, in terms of the device's columns.
@@ -42,7 +50,12 @@ impl Segment {
 
     /// Whether `expr`, once translated, reads what a step has computed.
     pub fn reads_results(&self, expr: &ExprRef) -> bool {
-        collect_columns(expr).iter().any(|column| column.index() >= self.input.fields().len())
+        collect_columns(expr).iter().any(|column| self.results.contains(&column.index()))
+    }
+
+    /// Whether a join in it relies on which partition each row is in.
+    pub fn is_partitioned(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Step::Join(join) if join.is_partitioned))
     }
 
     /// Whether a translated step could come next.
@@ -61,10 +74,48 @@ impl Segment {
         let arguments =
             call.arguments.iter().map(|argument| self.translate(argument)).collect::<Result<_>>()?;
         self.push(Step::Call(Arc::new(Call { arguments, ..call.clone() })))?;
-        let before = self.table.fields().len();
-        (self.table, self.schema) = (call.output_schema(&self.table), call.output_schema(&self.schema));
-        self.view.extend(columns_of(&self.table).into_iter().skip(before).map(|column| column.expr));
+        self.results.extend((self.table.fields().len()..).take(call.outputs.len()));
+        self.grow(call.output_schema(&self.table), call.output_schema(&self.schema));
         Ok(())
+    }
+
+    /// A join cannot follow a filter on results, so it goes before the last filters if one of them is such.
+    pub fn push_join(&mut self, join: &Join, table: &Plan) -> Result<(), Obstacle> {
+        let mut join = join.clone();
+        for key in &mut join.keys {
+            key.of_rows = self.translate(&key.of_rows)?;
+        }
+        let filters = self.steps.iter().rev().take_while(|step| matches!(step, Step::Filter(_))).count();
+        let reads_results =
+            |step: &Step| matches!(step, Step::Filter(predicate) if self.reads_results(predicate));
+        let end = self.steps.len();
+        let at = (end - filters..end).find(|&at| reads_results(&self.steps[at])).unwrap_or(end);
+        let (table_after, schema) = (join.output_schema(&self.table), join.output_schema(&self.schema));
+        let steps = [&self.steps[..at], &[Step::Join(Arc::new(join))], &self.steps[at..]].concat();
+        Program::new(&self.input, &steps, &[])?;
+        self.steps = steps;
+        self.joined.push(Arc::clone(table));
+        self.grow(table_after, schema);
+        Ok(())
+    }
+
+    /// Nothing can follow it.
+    pub fn push_aggregate(&mut self, aggregate: &AggregateExec) -> Result<(), Obstacle> {
+        let named = self.view.iter().zip(self.schema.fields());
+        let view = named.map(|(expr, field)| ProjectionExpr::new(Arc::clone(expr), field.name())).collect();
+        let aggregation = Aggregation::new(aggregate, view)?;
+        let schema = Arc::clone(&aggregation.schema);
+        self.push(Step::Aggregate(Arc::new(aggregation)))?;
+        self.view = columns_of(&schema).into_iter().map(|column| column.expr).collect();
+        (self.table, self.schema) = (Arc::clone(&schema), schema);
+        Ok(())
+    }
+
+    /// Takes on the same new columns at the end of the table and of the view.
+    fn grow(&mut self, table: SchemaRef, schema: SchemaRef) {
+        self.view
+            .extend(columns_of(&table).into_iter().skip(self.table.fields().len()).map(|column| column.expr));
+        (self.table, self.schema) = (table, schema);
     }
 
     pub fn project(&mut self, columns: &[ProjectionExpr], schema: SchemaRef) -> Result<()> {
@@ -79,8 +130,13 @@ impl Segment {
         let program = Program::new(&self.input, &self.steps, &used.0).map_err(|obstacle| {
             internal_datafusion_err!("a checked step cannot run on the GPU: {obstacle}")
         })?;
-        let start = HostToDeviceExec::plan(self.gpu, &program, input);
-        let steps = self.steps.into_iter().try_fold(start, |input, step| GpuExec::plan(step, input))?;
+        let start = HostToDeviceExec::plan(self.gpu, &program.uploads[0], input);
+        let tables = self.joined.into_iter().zip(&program.uploads[1..]);
+        let mut tables = tables.map(|(table, uploads)| HostToDeviceExec::plan(self.gpu, uploads, table));
+        let steps = self.steps.into_iter().try_fold(start, |input, step| {
+            let table = if matches!(step, Step::Join(_)) { tables.next() } else { None };
+            GpuExec::plan(step, table.into_iter().chain([input]).collect())
+        })?;
         let end = DeviceToHostExec::plan(engine.clone(), used.0.clone(), self.remarks, steps)?;
 
         let named = self.view.iter().zip(self.schema.fields());

@@ -8,7 +8,7 @@ use datafusion::logical_expr::{BinaryExpr, Cast, Expr, ExprSchemable, JoinType, 
 use datafusion::physical_expr::expressions::CastExpr;
 use datafusion_predict_runtime::Domain;
 
-use super::expressions::source_of;
+use super::expressions::{source_of, through};
 
 /// Up to here, an integer and the f64 that it is cast to compare alike with any number.
 const EXACT: f64 = (1u64 << 52) as f64;
@@ -65,7 +65,7 @@ pub(super) fn domain_of(feature: &Expr, input: &LogicalPlan, conditions: Option<
         (Expr::Literal(value, _), _) if value.is_null() => Known { null: true, ..Known::nothing() },
         (Expr::Literal(value, _), _) => compared(Operator::Eq, value, &data_type),
         (_, Some(column)) => {
-            let own = conditions.map_or(ANY, |conditions| implied(conditions, column, input.schema()));
+            let own = conditions.map_or(ANY, |conditions| implied_above(input, conditions, column));
             own.and(in_rows_of(input, column))
         }
         _ => ANY,
@@ -80,7 +80,11 @@ fn in_rows_of(plan: &LogicalPlan, column: &Column) -> Known {
     let Some(index) = plan.schema().maybe_index_of_column(column) else { return ANY };
     match plan {
         LogicalPlan::Filter(filter) => {
-            implied(&filter.predicate, column, plan.schema()).and(in_rows_of(&filter.input, column))
+            implied_above(&filter.input, &filter.predicate, column).and(in_rows_of(&filter.input, column))
+        }
+        // A condition on a folder's partition is left only here.
+        LogicalPlan::TableScan(scan) => {
+            scan.filters.iter().map(|filter| implied(filter, column, plan.schema())).fold(ANY, Known::and)
         }
         LogicalPlan::Sort(_) | LogicalPlan::Limit(_) => in_rows_of(plan.inputs()[0], column),
         LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) => match source_of(plan, index) {
@@ -95,6 +99,18 @@ fn in_rows_of(plan: &LogicalPlan, column: &Column) -> Known {
             _ => ANY,
         },
         _ => ANY,
+    }
+}
+
+/// As [`implied`], also where `input` computes a cast that the condition has twice, as `BETWEEN` does.
+fn implied_above(input: &LogicalPlan, condition: &Expr, column: &Column) -> Known {
+    let own = implied(condition, column, input.schema());
+    let source = input.schema().maybe_index_of_column(column).and_then(|index| source_of(input, index));
+    match (input, source, through(condition.clone(), input)) {
+        (LogicalPlan::Projection(projection), Some(Expr::Column(source)), Ok(condition)) => {
+            own.and(implied(&condition, &source, projection.input.schema()))
+        }
+        _ => own,
     }
 }
 

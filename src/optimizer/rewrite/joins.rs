@@ -9,7 +9,7 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{
-    Expr, Filter, Join, JoinType, LogicalPlan, LogicalPlanBuilder, SubqueryAlias, ident, when,
+    Expr, ExprSchemable, Filter, Join, JoinType, LogicalPlan, LogicalPlanBuilder, SubqueryAlias, ident, when,
 };
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -71,6 +71,10 @@ impl Mover<'_> {
         if join.filter.is_some() || !join.on.iter().all(is_safe) {
             return Ok(None);
         }
+        // Statistics show a key with few values, which multiplies rows, only by its range.
+        let has_range = |(key, _): &(Expr, Expr)| {
+            key.get_type(inputs[0].schema()).is_ok_and(|key| key.is_integer() || key.is_temporal())
+        };
         for side in preserved_sides(join.join_type) {
             let Some((input, conditions)) = without_conditions(inputs[side])? else { continue };
             // Fails if the columns that come to light have names that the other input has.
@@ -79,7 +83,8 @@ impl Mover<'_> {
             let rows = join_rows(&widened, self.session).await;
             // Between inputs of one size, the estimate is no evidence of a key.
             if rows.is_some_and(|rows| {
-                is_semi || (rows.output <= rows.inputs[side] && rows.inputs[1 - side] < rows.inputs[side])
+                let shrinks = rows.output <= rows.inputs[side] && rows.inputs[1 - side] < rows.inputs[side];
+                is_semi || (shrinks && join.on.iter().all(has_range))
             }) {
                 let filter = Filter::try_new(conditions, Arc::new(LogicalPlan::Join(widened)))?;
                 return narrowed(LogicalPlan::Filter(filter), &join.schema).map(Some);

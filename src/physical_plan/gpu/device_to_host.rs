@@ -15,8 +15,8 @@ use datafusion::physical_plan::{
     ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, StatisticsArgs,
 };
 
-use super::run::Run;
-use super::{GpuExec, HostToDeviceExec, Step};
+use super::program::Place;
+use super::{GpuExec, HostToDeviceExec, Program, run};
 use crate::Engine;
 use crate::physical_plan::{ExprRef, Plan, Remarks, columns_of, listed, only_child, write_operator};
 
@@ -47,11 +47,11 @@ impl DeviceToHostExec {
         }))
     }
 
-    /// The start of the run, and its steps in order.
-    pub(super) fn unwind(&self) -> Result<(&HostToDeviceExec, Vec<Step>)> {
+    /// The start of the run, and its operators in order.
+    pub(super) fn unwind(&self) -> Result<(&HostToDeviceExec, Vec<&GpuExec>)> {
         let (mut node, mut steps) = (self.twin.input(), Vec::new());
         while let Some(operator) = node.downcast_ref::<GpuExec>() {
-            steps.insert(0, operator.step.clone());
+            steps.insert(0, operator);
             node = &operator.input;
         }
         match node.downcast_ref() {
@@ -63,12 +63,15 @@ impl DeviceToHostExec {
 
 impl DisplayAs for DeviceToHostExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        let on_host = self.unwind().map_or(0, |(start, _)| start.schema().fields().len());
+        let program = self.unwind().ok().and_then(|(start, operators)| {
+            let steps: Vec<_> = operators.iter().map(|operator| operator.step.clone()).collect();
+            Program::new(&start.schema(), &steps, &self.columns).ok()
+        });
         let names = |downloaded: bool| {
-            let columns = self.columns.iter().zip(self.twin.expr());
+            let columns = program.iter().flat_map(|program| &program.returned).zip(self.twin.expr());
             listed(
                 columns
-                    .filter(|&(&index, _)| (index >= on_host) == downloaded)
+                    .filter(|((place, _), _)| matches!(place, Place::Device(_)) == downloaded)
                     .map(|(_, column)| &column.expr),
             )
         };
@@ -119,7 +122,7 @@ impl ExecutionPlan for DeviceToHostExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let batches = futures::stream::try_unfold(Run::new(self, partition, &context)?, Run::next);
+        let batches = run::start(self, partition, &context)?;
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }
 

@@ -1,4 +1,4 @@
-//! `HostToDeviceExec`: where a run of GPU operators begins.
+//! `HostToDeviceExec`: where a run of GPU operators begins, or a join's table enters it.
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use datafusion::physical_plan::{
 };
 use datafusion_predict_runtime::Device;
 
-use super::Program;
+use super::program::Upload;
 use crate::physical_plan::{ExprRef, Plan, listed, only_child, write_operator};
 
 #[derive(Clone, Debug)]
@@ -27,8 +27,8 @@ pub(crate) struct HostToDeviceExec {
 }
 
 impl HostToDeviceExec {
-    pub fn plan(gpu: Option<usize>, program: &Program, input: Plan) -> Plan {
-        Arc::new(Self { gpu, columns: listed(&program.uploads), input, metrics: Default::default() })
+    pub fn plan(gpu: Option<usize>, uploads: &[Upload], input: Plan) -> Plan {
+        Arc::new(Self { gpu, columns: listed(uploads), input, metrics: Default::default() })
     }
 }
 

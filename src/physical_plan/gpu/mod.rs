@@ -4,24 +4,34 @@
 //! hold device memory, so nothing flows between them as a stream: the last one compiles the run into a
 //! [`Program`], and executes that with one upload and one download for each batch.
 
+mod access;
+mod aggregate;
 mod device_to_host;
+mod failure;
 mod host_to_device;
+mod join;
+mod metrics;
 mod operator;
 mod program;
 mod run;
+mod table;
 
 use std::sync::Arc;
 
 use datafusion::physical_expr::PhysicalSortExpr;
 
+pub(super) use self::access::{Access, finish};
+pub(crate) use self::aggregate::Aggregation;
 pub(crate) use self::device_to_host::DeviceToHostExec;
 pub(crate) use self::host_to_device::HostToDeviceExec;
+pub(crate) use self::join::{Join, JoinKey};
+pub(super) use self::metrics::Metrics;
 pub(crate) use self::operator::GpuExec;
 pub(crate) use self::program::{Obstacle, Program, constant};
 use super::{Call, ExprRef};
 
-/// What one GPU operator does. Its expressions read the run's input columns and those that earlier calls have
-/// appended.
+/// What one GPU operator does. Its expressions read the run's input columns and those that earlier calls and
+/// joins have appended.
 #[derive(Clone, Debug)]
 pub(crate) enum Step {
     Call(Arc<Call>),
@@ -32,4 +42,7 @@ pub(crate) enum Step {
         k: usize,
         keep_ties: bool,
     },
+    Join(Arc<Join>),
+    /// The last step of its run.
+    Aggregate(Arc<Aggregation>),
 }

@@ -1,38 +1,72 @@
-//! `GpuPredictExec`, `GpuVectorDistanceExec`, `GpuFilterExec` and `GpuTopKExec`: a [`Step`] as a plan node.
+//! A [`Step`] as a plan node, such as `GpuPredictExec`.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{Statistics, internal_err};
+use datafusion::common::{Statistics, internal_datafusion_err, internal_err};
 use datafusion::error::Result;
+use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::{
     ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, StatisticsArgs,
-    apply_expression_roots,
+    apply_expression_roots, execute_stream,
 };
 
-use super::Step;
-use crate::physical_plan::{ExprRef, Function, Plan, PredictExec, Remarks, only_child, write_operator};
+use super::table::Table;
+use super::{Join, Step};
+use crate::physical_plan::hold::{Held, hold};
+use crate::physical_plan::{ExprRef, Function, Plan, PredictExec, Remarks, write_operator};
 
 #[derive(Debug)]
 pub(crate) struct GpuExec {
     pub(super) step: Step,
     pub(super) input: Plan,
-    /// The CPU operator that gives the same rows, for its properties and statistics. A top-k has none.
-    twin: Option<Plan>,
+    /// A join's other input.
+    pub(super) table: Option<Plan>,
+    /// That input's rows, if all partitions share them.
+    shared: OnceLock<Held<Table>>,
+    /// The CPU operators that give the same rows, from the bottom up, for their properties and statistics.
+    twins: Vec<Plan>,
 }
 
 impl GpuExec {
-    pub fn plan(step: Step, input: Plan) -> Result<Plan> {
+    /// A join has its table's input before that of the rows, as in DataFusion.
+    pub fn plan(step: Step, mut inputs: Vec<Plan>) -> Result<Plan> {
+        let missing = || internal_datafusion_err!("a GPU operator lacks an input");
+        let (input, table) = (inputs.pop().ok_or_else(missing)?, inputs.pop());
         let below = Arc::clone(&input);
-        let twin: Option<Plan> = match &step {
-            Step::Call(call) => Some(PredictExec::plan(Arc::clone(call), Remarks::default(), below)?),
-            Step::Filter(predicate) => Some(Arc::new(FilterExec::try_new(Arc::clone(predicate), below)?)),
-            Step::TopK { .. } => None,
+        let twins: Vec<Plan> = match &step {
+            Step::Call(call) => vec![PredictExec::plan(Arc::clone(call), Remarks::default(), below)?],
+            Step::Filter(predicate) => vec![Arc::new(FilterExec::try_new(Arc::clone(predicate), below)?)],
+            Step::TopK { .. } => Vec::new(),
+            Step::Join(join) => vec![join.twin(table.clone().ok_or_else(missing)?, below)?],
+            Step::Aggregate(aggregation) => aggregation.twins(below)?.into(),
         };
-        Ok(Arc::new(Self { step, input, twin }))
+        Ok(Arc::new(Self { step, input, table, shared: OnceLock::new(), twins }))
+    }
+
+    /// Starts on the table that one partition of its join probes.
+    pub(super) fn hold(
+        &self,
+        join: &Arc<Join>,
+        input: &Plan,
+        partition: usize,
+        context: &Arc<TaskContext>,
+    ) -> Held<Table> {
+        let start = |rows| {
+            let (join, memory) =
+                (Arc::clone(join), MemoryConsumer::new(self.name()).register(context.memory_pool()));
+            hold(rows, memory, move |rows, memory| Table::new(&join, rows, memory))
+        };
+        match join.is_partitioned {
+            true => start(input.execute(partition, Arc::clone(context))),
+            false => self
+                .shared
+                .get_or_init(|| start(execute_stream(Arc::clone(input), Arc::clone(context))))
+                .clone(),
+        }
     }
 }
 
@@ -45,6 +79,8 @@ impl DisplayAs for GpuExec {
                 let ties = if *keep_ties { ", with ties" } else { "" };
                 write_operator(f, format, self, format_args!("k={k}, key={key}{ties}"))
             }
+            Step::Join(join) => write_operator(f, format, self, join),
+            Step::Aggregate(aggregation) => write_operator(f, format, self, aggregation),
         }
     }
 }
@@ -56,19 +92,25 @@ impl ExecutionPlan for GpuExec {
             Step::Call(_) => "GpuVectorDistanceExec",
             Step::Filter(_) => "GpuFilterExec",
             Step::TopK { .. } => "GpuTopKExec",
+            Step::Join(_) => "GpuHashJoinExec",
+            Step::Aggregate(_) => "GpuAggregateExec",
         }
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
-        self.twin.as_ref().unwrap_or(&self.input).properties()
+        self.twins.last().unwrap_or(&self.input).properties()
     }
 
     fn children(&self) -> Vec<&Plan> {
-        vec![&self.input]
+        self.table.iter().chain([&self.input]).collect()
     }
 
     fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
-        Self::plan(self.step.clone(), only_child(children)?)
+        Self::plan(self.step.clone(), children)
+    }
+
+    fn reset_state(self: Arc<Self>) -> Result<Plan> {
+        Self::plan(self.step.clone(), self.children().into_iter().cloned().collect())
     }
 
     fn apply_expressions(
@@ -79,11 +121,20 @@ impl ExecutionPlan for GpuExec {
             Step::Call(call) => apply_expression_roots(&call.arguments, f),
             Step::Filter(expr) => apply_expression_roots([expr], f),
             Step::TopK { key, .. } => apply_expression_roots([&key.expr], f),
+            Step::Join(join) => {
+                apply_expression_roots(join.keys.iter().flat_map(|key| [&key.of_rows, &key.of_table]), f)
+            }
+            Step::Aggregate(aggregation) => {
+                let arguments = aggregation.reductions.iter().filter_map(|(_, argument)| argument.as_ref());
+                apply_expression_roots(aggregation.keys.iter().chain(arguments), f)
+            }
         }
     }
 
     fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
-        vec![ChildStats::At(partition)]
+        self.twins
+            .first()
+            .map_or(vec![ChildStats::At(partition)], |twin| twin.child_stats_requests(partition))
     }
 
     fn statistics_from_inputs(
@@ -91,10 +142,11 @@ impl ExecutionPlan for GpuExec {
         inputs: &[Arc<Statistics>],
         args: &StatisticsArgs,
     ) -> Result<Arc<Statistics>> {
-        match &self.twin {
-            Some(twin) => twin.statistics_from_inputs(inputs, args),
-            None => Ok(Arc::new(Statistics::clone(&inputs[0]).to_inexact())),
-        }
+        let Some((first, later)) = self.twins.split_first() else {
+            return Ok(Arc::new(Statistics::clone(&inputs[0]).to_inexact()));
+        };
+        let above = |below, twin: &Plan| twin.statistics_from_inputs(&[below], args);
+        later.iter().try_fold(first.statistics_from_inputs(inputs, args)?, above)
     }
 
     fn execute(&self, _: usize, _: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {

@@ -1,13 +1,11 @@
 //! Copies of the rows that have been among a query's best, so that the batches they came in can go.
 
-use std::sync::Arc;
-
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt32Array};
-use datafusion::arrow::compute::{interleave_record_batch, take_record_batch};
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::array::{RecordBatch, UInt32Array};
+use datafusion::arrow::compute::{interleave, take_record_batch};
 use datafusion::error::Result;
 
 use super::best::Best;
+use crate::physical_plan::hold::{combined, compacted};
 
 /// Rows that are no longer among the best are dropped once there may be this many, and as many as the others.
 const SLACK_ROWS: usize = 4096;
@@ -63,10 +61,10 @@ impl Kept {
             let batch = self.starts.partition_point(|&start| start <= place) - 1;
             (batch, place - self.starts[batch])
         };
-        Ok(interleave_record_batch(
-            &self.batches.iter().collect::<Vec<_>>(),
-            &places.map(locate).collect::<Vec<_>>(),
-        )?)
+        let located: Vec<_> = places.map(locate).collect();
+        combined(self.batches[0].schema(), &self.batches, located.len(), |pieces| {
+            interleave(pieces, &located)
+        })
     }
 
     fn push(&mut self, batch: &RecordBatch) -> Result<()> {
@@ -77,21 +75,4 @@ impl Kept {
         self.batches.push(batch);
         Ok(())
     }
-}
-
-/// Without the strings of other rows, which views hold on to.
-pub(super) fn compacted(batch: &RecordBatch) -> Result<RecordBatch> {
-    let compact = |column: &ArrayRef| -> ArrayRef {
-        match column.data_type() {
-            DataType::Utf8View => Arc::new(column.as_string_view().gc()),
-            DataType::BinaryView => Arc::new(column.as_binary_view().gc()),
-            _ => Arc::clone(column),
-        }
-    };
-    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-    Ok(RecordBatch::try_new_with_options(
-        batch.schema(),
-        batch.columns().iter().map(compact).collect(),
-        &options,
-    )?)
 }

@@ -4,19 +4,23 @@
 //! window ranks those few as it would have ranked them all.
 
 mod best;
+mod device;
 mod kept;
 mod pairs;
 mod run;
 mod search;
 
 use std::fmt;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{JoinSide, NullEquality, internal_err};
 use datafusion::error::Result;
+use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalSortExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
@@ -24,12 +28,17 @@ use datafusion::physical_plan::joins::utils::JoinFilter;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, ExecutionPlanProperties,
-    InputDistributionRequirements, Partitioning, PlanProperties, apply_expression_roots,
+    InputDistributionRequirements, Partitioning, PlanProperties, apply_expression_roots, execute_stream,
 };
-use datafusion_predict_runtime::Metric;
+use datafusion_predict_runtime::{Device, Metric};
 
+use self::device::DeviceScreen;
+pub(crate) use self::device::{GPU_TILE_ROWS, OnGpu};
+pub(crate) use self::search::BLOCK_QUERIES;
 use super::call::shown;
-use super::{ExprRef, Plan, listed, write_operator};
+use super::hold::{Held, hold};
+use super::remarks::Fallbacks;
+use super::{ExprRef, Plan, Remarks, listed, write_operator};
 use crate::functions::metric_name;
 
 /// What to search for. Each pair of expressions has that of the queries first, and that of the rows second.
@@ -57,13 +66,20 @@ pub(crate) struct KnnJoinExec {
     knn: Arc<Knn>,
     inputs: [Plan; 2],
     /// Read once, for all partitions.
-    held: OnceLock<run::Held>,
+    held: OnceLock<Held<RecordBatch>>,
+    on_gpu: Option<OnGpu>,
+    remarks: Remarks,
+    warned: Arc<AtomicBool>,
     properties: Arc<PlanProperties>,
     metrics: ExecutionPlanMetricsSet,
 }
 
 impl KnnJoinExec {
     pub fn plan(knn: Arc<Knn>, inputs: [Plan; 2]) -> Plan {
+        Self::placed(knn, inputs, None, Remarks::default())
+    }
+
+    pub fn placed(knn: Arc<Knn>, inputs: [Plan; 2], on_gpu: Option<OnGpu>, remarks: Remarks) -> Plan {
         let partitions =
             inputs[usize::from(knn.held == JoinSide::Left)].output_partitioning().partition_count();
         let properties = Arc::new(PlanProperties::new(
@@ -72,11 +88,11 @@ impl KnnJoinExec {
             EmissionType::Final,
             Boundedness::Bounded,
         ));
-        Arc::new(Self { knn, inputs, held: OnceLock::new(), properties, metrics: Default::default() })
+        let (held, warned, metrics) = Default::default();
+        Arc::new(Self { knn, inputs, held, on_gpu, remarks, warned, properties, metrics })
     }
 
-    #[cfg(feature = "proto")]
-    pub fn knn(&self) -> &Knn {
+    pub fn knn(&self) -> &Arc<Knn> {
         &self.knn
     }
 
@@ -100,13 +116,16 @@ impl DisplayAs for KnnJoinExec {
         for (name, list) in lists.iter().filter(|(_, list)| !list.is_empty()) {
             details += &format!(", {name}=[{list}]");
         }
-        write_operator(f, format, self, details)
+        if let Some(OnGpu { gpu, .. }) = self.on_gpu {
+            details += &format!(", device={}", Device::Cuda(gpu));
+        }
+        write_operator(f, format, self, format_args!("{details}{}", self.remarks))
     }
 }
 
 impl ExecutionPlan for KnnJoinExec {
     fn name(&self) -> &str {
-        "KnnJoinExec"
+        if self.on_gpu.is_some() { "GpuKnnJoinExec" } else { "KnnJoinExec" }
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
@@ -119,11 +138,16 @@ impl ExecutionPlan for KnnJoinExec {
 
     fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
         let Ok(inputs) = children.try_into() else { return internal_err!("expected two inputs") };
-        Ok(Self::plan(Arc::clone(&self.knn), inputs))
+        Ok(Self::placed(Arc::clone(&self.knn), inputs, self.on_gpu.clone(), self.remarks.clone()))
     }
 
     fn reset_state(self: Arc<Self>) -> Result<Plan> {
-        Ok(Self::plan(Arc::clone(&self.knn), self.inputs.clone()))
+        Ok(Self::placed(
+            Arc::clone(&self.knn),
+            self.inputs.clone(),
+            self.on_gpu.clone(),
+            self.remarks.clone(),
+        ))
     }
 
     fn input_distribution_requirements(&self) -> InputDistributionRequirements {
@@ -149,7 +173,17 @@ impl ExecutionPlan for KnnJoinExec {
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let [held, streamed] = self.roles();
-        let held = self.held.get_or_init(|| run::hold(Arc::clone(held), Arc::clone(&context))).clone();
-        run::start(Arc::clone(&self.knn), held, streamed, partition, &context, &self.metrics)
+        if let Some(reason) = &self.remarks.fallback {
+            Fallbacks::new(&context, &self.metrics, partition, &self.warned).take(reason)?;
+        }
+        let held = self.held.get_or_init(|| {
+            let memory = MemoryConsumer::new("KnnJoinExec").register(context.memory_pool());
+            hold(execute_stream(Arc::clone(held), Arc::clone(&context)), memory, |rows, _| Ok(rows))
+        });
+        let device = self
+            .on_gpu
+            .as_ref()
+            .map(|on| DeviceScreen::new(on, partition, &context, &self.metrics, &self.warned));
+        run::start(Arc::clone(&self.knn), held.clone(), device, streamed, partition, &context, &self.metrics)
     }
 }

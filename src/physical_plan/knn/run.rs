@@ -3,54 +3,31 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::compute::concat_batches;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::metrics::{
     BaselineMetrics, Count, ExecutionPlanMetricsSet, MetricBuilder, RecordOutput,
 };
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use futures::future::{BoxFuture, Shared};
-use futures::{FutureExt, TryFutureExt, TryStreamExt};
+use futures::TryStreamExt;
 
 use super::Knn;
-use super::kept::compacted;
+use super::device::DeviceScreen;
 use super::pairs::Pairs;
 use super::search::Search;
 use crate::physical_plan::Plan;
 use crate::physical_plan::gather::Gather;
+use crate::physical_plan::hold::Held;
 use crate::physical_plan::pace::Pace;
 
 /// Fewer streamed rows at a time would leave the matrix kernel short of work.
 const ENOUGH_ROWS: usize = 1024;
 
-/// All the rows of an input, and the memory that they take.
-pub(super) type Held =
-    Shared<BoxFuture<'static, Result<Arc<(RecordBatch, MemoryReservation)>, Arc<DataFusionError>>>>;
-
-pub(super) fn hold(input: Plan, context: Arc<TaskContext>) -> Held {
-    let read = async move {
-        let memory = MemoryConsumer::new("KnnJoinExec").register(context.memory_pool());
-        let (mut stream, mut batches) = (execute_stream(Arc::clone(&input), context)?, Vec::new());
-        while let Some(batch) = stream.try_next().await? {
-            // Once as it comes, and once joined to the others.
-            let columns = batch.columns().iter().map(|column| column.to_data().get_slice_memory_size());
-            memory.try_grow(2 * columns.sum::<Result<usize, _>>()?)?;
-            batches.push(batch);
-        }
-        let rows = compacted(&concat_batches(&input.schema(), &batches)?)?;
-        drop(batches);
-        memory.try_resize(rows.get_array_memory_size())?;
-        Ok(Arc::new((rows, memory)))
-    };
-    read.map_err(Arc::new).boxed().shared()
-}
-
 pub(super) fn start(
     knn: Arc<Knn>,
-    held: Held,
+    held: Held<RecordBatch>,
+    device: Option<DeviceScreen>,
     streamed: &Plan,
     partition: usize,
     context: &Arc<TaskContext>,
@@ -60,6 +37,7 @@ pub(super) fn start(
     let run = Run {
         knn,
         held,
+        device,
         streamed: Gather::new(streamed, partition, context, ENOUGH_ROWS)?,
         found: None,
         batch_size: context.session_config().batch_size(),
@@ -73,7 +51,8 @@ pub(super) fn start(
 
 struct Run {
     knn: Arc<Knn>,
-    held: Held,
+    held: Held<RecordBatch>,
+    device: Option<DeviceScreen>,
     streamed: Gather,
     found: Option<Pairs>,
     batch_size: usize,
@@ -105,7 +84,9 @@ impl Run {
     async fn search(&mut self, held: &RecordBatch, first: RecordBatch) -> Result<Pairs> {
         let holds_queries = self.knn.held == self.knn.queries;
         let [queries, rows] = if holds_queries { [held, &first] } else { [&first, held] };
-        let mut search = self.pace.timed(|| Search::new(Arc::clone(&self.knn), queries.clone(), rows))?;
+        let mut search = self
+            .pace
+            .timed(|| Search::new(Arc::clone(&self.knn), queries.clone(), rows, self.device.is_some()))?;
         let (mut streamed, mut start) = (Some(first), 0);
         loop {
             let rows = match holds_queries {
@@ -119,7 +100,7 @@ impl Run {
             };
             self.memory.try_resize(search.bytes())?;
             let Some(rows) = rows else { return Ok(search.finish()) };
-            self.measured.add(search.feed(&rows, &self.memory, &mut self.pace).await?);
+            self.measured.add(search.feed(&rows, self.device.as_mut(), &self.memory, &mut self.pace).await?);
         }
     }
 }

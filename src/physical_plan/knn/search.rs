@@ -10,9 +10,11 @@ use datafusion::common::{NullEquality, exec_datafusion_err};
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion_predict_runtime::cpu::{Cpu, Screen, ScreenScratch};
+use datafusion_predict_runtime::graph::Graph;
 
 use super::Knn;
 use super::best::{Best, Entry, Rank};
+use super::device::{DeviceScreen, GPU_TILE_ROWS};
 use super::kept::Kept;
 use super::pairs::Pairs;
 use crate::boundary::{VectorColumn, holds_f32};
@@ -22,7 +24,7 @@ use crate::physical_plan::ExprRef;
 use crate::physical_plan::pace::Pace;
 
 /// The queries that share one preparation of a tile of rows. With a tile, they are under a millisecond of work.
-const BLOCK_QUERIES: usize = 1024;
+pub(crate) const BLOCK_QUERIES: usize = 1024;
 /// For fewer queries, measuring every pair is quicker than screening.
 const FEWEST_SCREENED: usize = 4;
 /// Until a query has a bar, everything survives. So the first tiles are small.
@@ -53,6 +55,8 @@ struct Block {
     /// Ascending.
     queries: Vec<u32>,
     screen: Option<Screen>,
+    /// What a GPU runs for the screen.
+    products: Option<Arc<Graph>>,
     rows_seen: usize,
 }
 
@@ -69,7 +73,7 @@ struct Fed<'a> {
 
 impl Search {
     /// `rows` has the columns of the rows that will be fed.
-    pub fn new(knn: Arc<Knn>, queries: RecordBatch, rows: &RecordBatch) -> Result<Self> {
+    pub fn new(knn: Arc<Knn>, queries: RecordBatch, rows: &RecordBatch, for_gpu: bool) -> Result<Self> {
         let count = u32::try_from(queries.num_rows())
             .map_err(|_| exec_datafusion_err!("a search has too many queries"))?;
         let (array, cpu) = (evaluate(&knn.vectors[0], &queries)?, Cpu::detect());
@@ -97,13 +101,17 @@ impl Search {
                         Screen::new(cpu, knn.metric, knn.order.descending, width, all)
                     })
                 });
+                let products = screen.as_ref().filter(|_| for_gpu);
+                let products = products.map(|screen| vectors.with_rows(queries, |all| screen.products(all)));
+                let products = products.transpose().executing(metric_name(knn.metric))?;
+                fixed_bytes += products.as_ref().map_or(0, |graph| graph.bytes());
                 fixed_bytes += size_of::<Block>() + 2 * key.len() + screen.as_ref().map_or(0, Screen::bytes);
                 widest = widest.max(width);
-                blocks.push(Block { queries: queries.to_vec(), screen, rows_seen: 0 });
+                blocks.push(Block { queries: queries.to_vec(), screen, products, rows_seen: 0 });
             }
             groups.insert(key, first..blocks.len());
         }
-        fixed_bytes += ScreenScratch::bytes(widest);
+        fixed_bytes += ScreenScratch::bytes(if for_gpu { GPU_TILE_ROWS } else { Screen::MOST_ROWS }, widest);
         let (best, (kept, scratch, entries, longest_tie)) =
             ((0..count).map(|_| Best::default()).collect(), Default::default());
         Ok(Self {
@@ -134,6 +142,7 @@ impl Search {
     pub async fn feed(
         &mut self,
         batch: &RecordBatch,
+        mut device: Option<&mut DeviceScreen>,
         memory: &MemoryReservation,
         pace: &mut Pace,
     ) -> Result<usize> {
@@ -143,10 +152,12 @@ impl Search {
             for block in first..end {
                 let mut rest = &rows[..];
                 while !rest.is_empty() {
-                    let count =
-                        self.blocks[block].rows_seen.clamp(FIRST_TILE, Screen::MOST_ROWS).min(rest.len());
-                    let (tile, entries) = (rest.split_off(..count).unwrap_or_default(), self.entries);
-                    pace.timed(|| self.search_tile(block, tile, &mut fed, &mut pairs))?;
+                    pairs.clear();
+                    let screened =
+                        self.screen(block, (&fed.vectors, rest), device.as_deref_mut(), &mut pairs, pace);
+                    let (tile, entries) =
+                        (rest.split_off(..screened.await?).unwrap_or_default(), self.entries);
+                    pace.timed(|| self.measure(block, tile, &mut fed, &mut pairs))?;
                     if self.entries > entries {
                         memory.try_resize(self.bytes())?;
                     }
@@ -180,26 +191,46 @@ impl Search {
         Ok((fed, by_group))
     }
 
-    fn search_tile(
+    /// Lists the pairs that survive of a block and some of the first `rows`, and returns how many rows those are.
+    async fn screen(
+        &mut self,
+        block: usize,
+        (vectors, rows): (&VectorColumn, &[u32]),
+        device: Option<&mut DeviceScreen>,
+        pairs: &mut Vec<[u32; 2]>,
+        pace: &mut Pace,
+    ) -> Result<usize> {
+        let Block { queries, screen, products, rows_seen } = &self.blocks[block];
+        let first = |most: usize| &rows[..(*rows_seen).max(FIRST_TILE).min(most).min(rows.len())];
+        if let Some((device, screen)) = device.zip(screen.as_ref().zip(products.as_ref())) {
+            while let tile @ [_, ..] = first(device.most_rows) {
+                if device.survivors(screen, (vectors, tile), &mut self.scratch, pairs).await? {
+                    return Ok(tile.len());
+                }
+            }
+            device.metrics.cpu_rows.add(first(Screen::MOST_ROWS).len());
+        }
+        let tile = first(Screen::MOST_ROWS);
+        pace.timed(|| match screen {
+            Some(screen) => vectors.with_rows(tile, |rows| screen.survivors(rows, &mut self.scratch, pairs)),
+            None => pairs.extend(
+                (0..tile.len() as u32)
+                    .flat_map(|row| (0..queries.len() as u32).map(move |query| [row, query])),
+            ),
+        });
+        Ok(tile.len())
+    }
+
+    fn measure(
         &mut self,
         block: usize,
         tile: &[u32],
         fed: &mut Fed,
         pairs: &mut Vec<[u32; 2]>,
     ) -> Result<()> {
-        let (Block { queries, screen, rows_seen }, Knn { metric, order, k, .. }) =
+        let (Block { queries, screen, rows_seen, .. }, Knn { metric, order, k, .. }) =
             (&mut self.blocks[block], &*self.knn);
         *rows_seen += tile.len();
-        pairs.clear();
-        match screen {
-            Some(screen) => {
-                fed.vectors.with_rows(tile, |rows| screen.survivors(rows, &mut self.scratch, pairs))
-            }
-            None => pairs.extend(
-                (0..tile.len() as u32)
-                    .flat_map(|row| (0..queries.len() as u32).map(move |query| [row, query])),
-            ),
-        }
         pairs.iter_mut().for_each(|pair| *pair = [tile[pair[0] as usize], queries[pair[1] as usize]]);
         self.knn.retain(pairs, [fed.batch, &self.queries])?;
         fed.measured += pairs.len();

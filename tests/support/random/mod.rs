@@ -4,6 +4,7 @@
 //! so the two must agree exactly.
 
 mod queries;
+pub mod search;
 mod table;
 
 use datafusion::prelude::{SessionConfig, SessionContext};
@@ -11,7 +12,7 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
-use self::queries::{Check, Query};
+pub use self::queries::{Check, Query};
 use super::session::{Outcome, Session, cells};
 
 const QUERIES_FOR_EACH_SEED: usize = 12;
@@ -29,21 +30,25 @@ pub async fn compare_with_stock(session: &Session, seed: u64) -> Vec<Outcome> {
 
     let mut outcomes = Vec::new();
     for _ in 0..QUERIES_FOR_EACH_SEED {
-        let query = Query::random(rng);
-        let (ours, theirs) = (query.with_calls(), query.written_out());
-        let expected = stock.sql(&theirs).await.unwrap_or_else(|error| panic!("{theirs}\n{error}"));
-        let mut expected = cells(&expected.collect().await.unwrap());
-        let outcome = session.run(&ours).await;
-        let mut actual = cells(&outcome.batches);
-        for rows in [&mut expected, &mut actual] {
-            match query.check {
-                Check::InOrder => {}
-                Check::AnyOrder => rows.sort(),
-                Check::Count => rows.iter_mut().for_each(Vec::clear),
-            }
-        }
-        assert_eq!(actual, expected, "seed {seed}: {ours}\n{}", outcome.explained());
-        outcomes.push(outcome);
+        outcomes.push(compare(session, &stock, &Query::random(rng), seed).await);
     }
     outcomes
+}
+
+/// Asserts that the two spellings of a query agree, and returns what ours did.
+pub async fn compare(session: &Session, stock: &SessionContext, query: &Query, seed: u64) -> Outcome {
+    let (ours, theirs) = (query.with_calls(), query.written_out());
+    let expected = stock.sql(&theirs).await.unwrap_or_else(|error| panic!("{theirs}\n{error}"));
+    let mut expected = cells(&expected.collect().await.unwrap());
+    let outcome = session.run(&ours).await;
+    let mut actual = cells(&outcome.batches);
+    for rows in [&mut expected, &mut actual] {
+        match query.check {
+            Check::InOrder => {}
+            Check::AnyOrder => rows.sort(),
+            Check::Count => rows.iter_mut().for_each(Vec::clear),
+        }
+    }
+    assert_eq!(actual, expected, "seed {seed}: {ours}\n{}", outcome.explained());
+    outcome
 }

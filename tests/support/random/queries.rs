@@ -18,6 +18,10 @@ pub enum Check {
 }
 
 impl Query {
+    pub fn new(text: String, check: Check) -> Self {
+        Self { text, check }
+    }
+
     pub fn random(rng: &mut StdRng) -> Self {
         // Few, so that they recur within the query.
         let numbers = [number(rng), number(rng)];
@@ -69,7 +73,7 @@ impl Query {
                 Check::AnyOrder,
             ),
         };
-        Self { text, check }
+        Self::new(text, check)
     }
 
     pub fn with_calls(&self) -> String {

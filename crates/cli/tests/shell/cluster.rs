@@ -175,6 +175,65 @@ fn what_only_the_client_has_runs_there() {
 }
 
 #[test]
+fn what_encoding_would_change_keeps_its_answer() {
+    let cluster = Cluster::start();
+    let _executor = cluster.executor(&[]);
+    cluster.alone("COPY (SELECT id, bmi FROM '$TMP/t/*.parquet' WHERE id < 9) TO '$TMP/few.csv.gz' STORED AS CSV OPTIONS (compression gzip)");
+    let cases = [
+        ("SELECT id FROM '$TMP/t/*.parquet' WHERE id < 9 ORDER BY id OFFSET 4", "an OFFSET without a LIMIT"),
+        (
+            "SELECT lag(nullif(id % 3, 1)) IGNORE NULLS OVER (ORDER BY id) AS n FROM '$TMP/t/*.parquet' WHERE id < 9",
+            "a window function",
+        ),
+        (
+            "CREATE EXTERNAL TABLE z STORED AS CSV LOCATION '$TMP/few.csv.gz' OPTIONS (compression gzip);
+             SELECT * FROM z ORDER BY id",
+            "a compressed CSV file",
+        ),
+    ];
+    for (sql, reason) in cases {
+        let local = cluster.query(sql);
+        assert!(local.stderr.contains(&format!("because it has {reason}")), "{local:?}");
+        assert_eq!(local.success(), cluster.alone(sql), "{sql}");
+    }
+}
+
+#[test]
+fn bare_file_names_array_functions_and_the_options_of_a_copy_cross() {
+    let cluster = Cluster::start();
+    let (executor, folder) = (cluster.executor(&[]), cluster.folder.path());
+    cluster.alone("COPY (SELECT * FROM '$TMP/t/*.parquet' WHERE id < 3) TO '$TMP/few.parquet'");
+    let sql =
+        "COPY (SELECT id, max(array_length(v)), round(sum(l2_distance(v, v))) AS zero FROM 'few.parquet'
+                     GROUP BY id ORDER BY id DESC) TO 'out.csv' OPTIONS (delimiter ';')";
+    let mut client = crate::harness::command(&["--cluster", &cluster.address, "-c", sql]);
+    finish(client.current_dir(folder).spawn().unwrap()).success();
+    assert_eq!(
+        fs::read_to_string(folder.join("out.csv")).unwrap(),
+        "id;max(array_length(few.parquet.v));zero\n2;4;0.0\n1;4;0.0\n0;4;0.0\n"
+    );
+    assert_eq!(executor.rows_of("PredictExec"), 3);
+}
+
+#[test]
+fn ctrl_c_cancels_the_job() {
+    let cluster = Cluster::start();
+    let executor = cluster.executor(&[]);
+    let client = cluster.submit(
+        "SELECT count(embed('models/tiny_encoder', repeat('a b ', (a.id + b.id) % 30)))
+         FROM '$TMP/t/*.parquet' a CROSS JOIN '$TMP/t/*.parquet' b",
+    );
+    executor.wait_for_line("tiny_encoder");
+    assert!(Command::new("kill").args(["-INT", &client.id().to_string()]).status().unwrap().success());
+    finish(client).assert_failure(130, "ancelled");
+    // The executor has one thread, and the first job would hold it for hours.
+    assert_eq!(
+        cluster.query("SELECT count(id) AS n FROM '$TMP/t/*.parquet' WHERE id % 9 < 9").success(),
+        format!("n\n{ROWS}\n")
+    );
+}
+
+#[test]
 fn a_wrong_address_is_named() {
     let cluster = Cluster::start();
     let port = cluster.address.rsplit(':').next().unwrap().to_owned();

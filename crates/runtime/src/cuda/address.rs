@@ -19,8 +19,10 @@ pub enum Space {
     Scratch,
     /// What the host gets back.
     Download,
-    /// The weights of the job's nth network.
+    /// The job's nth block of weights.
     Weights(usize),
+    /// The table of the job's nth join.
+    Table(usize),
 }
 
 /// The address of some `T`s.
@@ -52,6 +54,11 @@ impl<T> Ptr<T> {
 
     pub fn cast<U>(self) -> Ptr<U> {
         Ptr::new(self.space, self.offset)
+    }
+
+    /// The same offset in another space. Null stays null.
+    pub fn within(self, space: Space) -> Self {
+        if self.is_null() { self } else { Self::new(space, self.offset) }
     }
 
     pub fn add_bytes(self, bytes: usize) -> Self {
@@ -101,6 +108,7 @@ pub struct Bases {
     pub scratch: u64,
     pub download: u64,
     pub weights: Vec<u64>,
+    pub tables: Vec<u64>,
 }
 
 impl Bases {
@@ -116,6 +124,7 @@ impl Bases {
             Space::Scratch => self.scratch + offset,
             Space::Download => self.download + offset,
             Space::Weights(network) => self.weights[network] + offset,
+            Space::Table(join) => self.tables[join] + offset,
         }
     }
 }

@@ -42,7 +42,7 @@ impl Backend for Gpu {
         if graph.output_width() == 0 {
             bail!(Input, "a graph with no outputs cannot be run");
         }
-        self.0.pool.weights(graph)?;
+        self.0.pool.weights(&(Arc::clone(graph) as _))?;
         let by_input = MAX_CHUNK_INPUT_BYTES / size_of::<f32>() / graph.input_width().max(1);
         let by_arena = MAX_CHUNK_WORKING_BYTES / working_bytes(graph, 64).div_ceil(64);
         let network = Stage::Network { graph: Arc::clone(graph), features: vec![0] };

@@ -8,9 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::driver::{Context, Function};
 use super::pinned::PinnedPool;
 use super::pool::Pool;
-use super::{DeviceInfo, Scope, kernels};
+use super::{DeviceInfo, Resident, Scope, kernels};
 use crate::Result;
-use crate::graph::Graph;
 
 /// A device with its kernels and memory pool. Clones share them.
 ///
@@ -82,9 +81,9 @@ impl Gpu {
         Usage { query_bytes, cached_bytes, kernel_launches: self.0.kernel_launches.load(Ordering::Relaxed) }
     }
 
-    /// Whether a job could run `graph` without uploading its weights.
-    pub fn has_weights(&self, graph: &Arc<Graph>) -> bool {
-        self.0.pool.has_weights(graph)
+    /// Whether a job could use `resident` without uploading it.
+    pub fn has_weights(&self, resident: &Arc<impl Resident>) -> bool {
+        self.0.pool.has_weights(&**resident)
     }
 
     /// Whether an error has left the device unusable. The driver resets it only when nothing in the process

@@ -14,7 +14,7 @@ use super::pinned::PinnedLease;
 use super::plan::{Download, Plan, Results};
 use super::pool::Lease;
 use super::weights::Weights;
-use super::{Gpu, Output};
+use super::{DeviceTable, Gpu, Output};
 use crate::Result;
 use crate::error::bail;
 
@@ -41,7 +41,11 @@ impl Job {
         let mut flight = self.0.into_inner()?;
         flight.advance(|event| event.wait().map(|()| true))?;
         let layout = std::mem::take(&mut flight.download.layout);
-        Ok(Output::new(layout, flight.landing.take(), flight.traffic))
+        let output = Output::new(layout, flight.landing.take(), flight.traffic);
+        if output.failed_rows() > 0 {
+            bail!(Input, "a model cannot score {} of the rows", output.failed_rows());
+        }
+        Ok(output)
     }
 }
 
@@ -61,6 +65,7 @@ struct Flight {
     event: Option<Event>,
     /// Before the blocks, so that the pool can evict these when it gets those back.
     weights: Vec<Arc<Weights>>,
+    tables: Vec<Arc<DeviceTable>>,
     blocks: Vec<Lease>,
     staging: Option<PinnedLease>,
     landing: Option<PinnedLease>,
@@ -72,13 +77,14 @@ struct Flight {
 
 impl Flight {
     fn start(gpu: &Gpu, stream: &Arc<Stream>, plan: Plan<'_>) -> Result<Self> {
-        let Plan { upload, kept_bytes, scratch_bytes, graphs, launches, results } = plan;
+        let Plan { upload, kept_bytes, scratch_bytes, residents, tables, launches, results } = plan;
         let mut flight = Self {
             gpu: gpu.clone(),
             stream: Arc::clone(stream),
             busy: false,
             event: None,
             weights: Vec::new(),
+            tables,
             blocks: Vec::new(),
             staging: None,
             landing: None,
@@ -94,13 +100,15 @@ impl Flight {
 
         // All memory is taken before anything is enqueued, so running out of it wastes no work.
         let device = &gpu.0;
-        flight.weights = graphs.iter().map(|graph| device.pool.weights(graph)).collect::<Result<_>>()?;
+        flight.weights =
+            residents.iter().map(|resident| device.pool.weights(resident)).collect::<Result<_>>()?;
         let block = device.pool.lease(upload.bytes() + kept_bytes + scratch_bytes + download_bytes)?;
         let kept = block.address() + upload.bytes() as u64;
         let scratch = kept + kept_bytes as u64;
         let weights = flight.weights.iter().map(|weights| weights.address()).collect();
         let download = scratch + scratch_bytes as u64;
-        flight.bases = Bases { upload: block.address(), kept, scratch, download, weights };
+        let tables = flight.tables.iter().map(|table| table.address()).collect();
+        flight.bases = Bases { upload: block.address(), kept, scratch, download, weights, tables };
         flight.blocks.push(block);
         let landing = device.pinned.lease(download_bytes)?;
         let staging = flight.staging.insert(device.pinned.lease(upload.bytes())?);

@@ -7,8 +7,10 @@ use std::sync::Arc;
 
 use super::address::{Ptr, Word};
 use super::driver::{Context, Function, Grid, Module};
+use crate::encoder::PoolingMode;
 use crate::graph::{Activation, BinaryOp};
-use crate::pipeline::Element;
+use crate::pipeline::{Element, JoinKind};
+use crate::trees::Aggregate;
 use crate::{Metric, Result};
 
 /// The block size of every kernel but the tiled matrix products.
@@ -22,6 +24,18 @@ pub fn grid_over(items: usize) -> Grid {
 /// How many threads share a row of `width` values: enough that each reads about eight, up to a warp.
 pub fn lanes_for(width: usize) -> usize {
     (width / 8).clamp(1, 32).next_power_of_two()
+}
+
+/// Packs the selected rows of an array into `output`, padded with zeros. Also gives the bytes that this writes.
+pub fn gather(rows: Rows, input: Ptr<u8>, row_bytes: usize, output: Ptr<u8>) -> (Launch, usize) {
+    let bytes = (rows.count.capacity * row_bytes).next_multiple_of(8);
+    let launch = if row_bytes.is_multiple_of(4) {
+        let (width, length) = (row_bytes / 4, bytes / 4);
+        GatherWords { rows, input: input.cast(), width, output: output.cast(), length }.on(grid_over(length))
+    } else {
+        GatherBytes { rows, input, width: row_bytes, output, length: bytes }.on(grid_over(bytes))
+    };
+    (launch, bytes)
 }
 
 /// A kernel with its arguments.
@@ -94,11 +108,15 @@ macro_rules! arguments {
 
 arguments! {
     usize as "u32" = |size| [Word::Value(size as u64)];
+    u64 as "u64" = |number| [Word::Value(number)];
     bool as "u32" = |flag| [Word::Value(flag.into())];
     f32 as "f32" = |number| [Word::Value(number.to_bits().into())];
     Element as "u32" = |element| [Word::Value(element as u64)];
     Metric as "u32" = |metric| [Word::Value(metric as u64)];
     BinaryOp as "u32" = |op| [Word::Value(op as u64)];
+    JoinKind as "u32" = |kind| [Word::Value(kind as u64)];
+    Aggregate as "u32" = |aggregate| [Word::Value(aggregate as u64)];
+    PoolingMode as "u32" = |mode| [Word::Value(mode as u64)];
     Count as "u64 u32" = |count| [count.on_device.word(), Word::Value(count.capacity as u64)];
     Rows as "u64 u64 u32" = |rows| [rows.selection.word()].into_iter().chain(rows.count.words());
     Activation as "u32 f32" = |activation| {
@@ -213,6 +231,9 @@ kernels! {
         GatherWords = "gather_words" {
             rows: Rows, input: Ptr<u32>, width: usize, output: Ptr<u32>, length: usize,
         }
+        ReachThresholds = "reach_thresholds" {
+            rows: Rows, products: Ptr<u8>, handicaps: Ptr<u8>, thresholds: Ptr<u8>, width: usize, output: Ptr<u32>,
+        }
     }
     "distance.ptx" {
         DistanceF32 = "distance_f32" {
@@ -236,6 +257,60 @@ kernels! {
             rows: Rows, marks: Ptr<u8>, span: usize, tallies: Ptr<u64>, last: Ptr<Word>,
             new_selection: Ptr<u32>, new_count: Ptr<u32>,
         }
+    }
+    "join.ptx" {
+        Probe = "probe" {
+            rows: Rows, columns: Ptr<Word>, key_count: usize, kind: JoinKind, slots: Ptr<u8>, slot_mask: usize,
+            group_keys: Ptr<u8>, starts: Ptr<u8>, matches: Ptr<u64>, tallies: Ptr<u64>,
+        }
+        NumberPairs = "number_pairs" {
+            count: Count, matches: Ptr<u64>, tallies: Ptr<u64>, numbers: Ptr<u64>, total: Ptr<u64>,
+        }
+        ListPairs = "list_pairs" {
+            rows: Rows, matches: Ptr<u64>, numbers: Ptr<u64>, total: Ptr<u64>, members: Ptr<u8>, skipped: u64,
+            room: usize, own_rows: Ptr<u32>, table_rows: Ptr<u32>, new_selection: Ptr<u32>, new_count: Ptr<u32>,
+        }
+    }
+    "aggregate.ptx" {
+        ClearGroups = "clear_groups" {
+            rows: Rows, reductions: Ptr<Word>, reduction_count: usize, slots: Ptr<u32>, slot_count: usize,
+        }
+        FindLeaders = "find_leaders" {
+            rows: Rows, columns: Ptr<Word>, key_count: usize, slots: Ptr<u32>, slot_mask: usize,
+            leaders: Ptr<u32>, marks: Ptr<u8>,
+        }
+        ReduceGroups = "reduce_groups" {
+            rows: Rows, reductions: Ptr<Word>, reduction_count: usize, leaders: Ptr<u32>,
+        }
+        FinishGroups = "finish_groups" { rows: Rows, reductions: Ptr<Word>, reduction_count: usize }
+    }
+    "script.ptx" {
+        Interpret = "interpret" {
+            rows: Rows, words: Ptr<u64>, registers: Ptr<u64>, instructions: Ptr<u64>, length: usize, first: usize,
+            sources: Ptr<Word>, present: Ptr<u8>, failures: Ptr<u32>,
+        }
+        ToRows = "to_rows" {
+            count: Count, words: Ptr<u64>, registers: Ptr<u64>, operands: Ptr<u64>, output: Ptr<f32>, width: usize,
+        }
+        FromRows = "from_rows" { count: Count, input: Ptr<f32>, width: usize, registers: Ptr<u64>, first: usize }
+        WalkTrees = "walk_trees" {
+            count: Count, lanes: usize, words: Ptr<u64>, registers: Ptr<u64>, starts: Ptr<u64>, outputs: usize,
+            single: bool, aggregate: Aggregate, first: usize,
+        }
+    }
+    "text.ptx" {
+        EmbedTokens = "embed_tokens" {
+            rows: usize, tokens: Ptr<u8>, words: Ptr<f32>, places: Ptr<f32>, output: Ptr<f32>, width: usize,
+        }
+        Attend = "attend" {
+            rows: usize, lanes: usize, tokens: Ptr<u8>, input: Ptr<f32>, heads: usize, bias: Ptr<f32>, reach: usize,
+            output: Ptr<f32>, width: usize,
+        }
+        Pool = "pool" {
+            texts: usize, starts: Ptr<u8>, states: Ptr<f32>, width: usize, mode: PoolingMode, skipped: usize,
+            output: Ptr<f32>, stride: usize,
+        }
+        Normalize = "normalize" { rows: usize, lanes: usize, values: Ptr<f32>, width: usize, smallest_norm: f32 }
     }
 }
 

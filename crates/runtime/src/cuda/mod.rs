@@ -19,6 +19,7 @@ mod plan;
 mod pool;
 mod scope;
 mod shelf;
+mod table;
 mod weights;
 
 pub use driver::{DeviceInfo, probe};
@@ -27,5 +28,6 @@ pub use job::Job;
 pub use kernels::kernels_version;
 pub use output::Output;
 pub use plan::working_bytes;
-pub use scope::Scope;
-pub use weights::weight_bytes;
+pub use scope::{Batch, Scope};
+pub use table::DeviceTable;
+pub use weights::{Resident, weight_bytes};

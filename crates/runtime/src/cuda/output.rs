@@ -33,7 +33,7 @@ impl Output {
         self.layout.selected_rows(self.downloaded())
     }
 
-    /// Their numbers in the input, ascending. `None` if the pipeline has no filter or top-k.
+    /// Their numbers in the input, ascending. `None` if the pipeline has no filter or top-k, or has a join or groups.
     pub fn selection(&self) -> Option<&[u32]> {
         self.layout.selection.map(|offset| bytemuck::cast_slice(self.rows_at(offset, size_of::<u32>())))
     }
@@ -52,9 +52,18 @@ impl Output {
         }
     }
 
-    /// For each network stage, the rows that it gave a result for, whatever later stages did with them.
+    /// For each stage that is a model, the rows that it gave a result for, whatever later stages did with them.
     pub fn rows_scored(&self) -> impl Iterator<Item = usize> {
         self.layout.scored_rows(self.downloaded())
+    }
+
+    /// For each join, the number of all its pairs, in or out of its window.
+    pub fn pair_totals(&self) -> Vec<u64> {
+        self.layout.pair_totals(self.downloaded())
+    }
+
+    pub(super) fn failed_rows(&self) -> usize {
+        self.layout.failed_rows(self.downloaded())
     }
 
     /// The bytes copied to the device, not counting weights.

@@ -6,9 +6,8 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::driver::{Context, DeviceMemory};
 use super::shelf::{Shelf, size_class};
-use super::weights::{Weights, weight_bytes};
+use super::weights::{Resident, Weights};
 use crate::error::bail;
-use crate::graph::Graph;
 use crate::{ErrorKind, Result};
 
 pub struct Pool {
@@ -26,14 +25,14 @@ struct State {
 }
 
 struct Cached {
-    /// Also keeps the graph's address from being given to another graph.
-    graph: Weak<Graph>,
+    /// Also keeps the address from being given to another.
+    resident: Weak<dyn Resident>,
     weights: Arc<Weights>,
 }
 
 impl Cached {
-    fn is_of(&self, graph: &Arc<Graph>) -> bool {
-        self.graph.as_ptr() == Arc::as_ptr(graph)
+    fn is_of(&self, resident: &dyn Resident) -> bool {
+        std::ptr::addr_eq(self.resident.as_ptr(), resident)
     }
 
     /// Shares are handed out only under the pool's lock, so a `false` holds for as long as the lock does.
@@ -60,22 +59,22 @@ impl Pool {
         Ok(Lease { pool: Arc::clone(self), address: memory.address(), memory: Some(memory) })
     }
 
-    /// The graph's weights, uploaded if need be. They are not evicted while the result is held.
-    pub fn weights(&self, graph: &Arc<Graph>) -> Result<Arc<Weights>> {
+    /// Its copy on the device, uploaded if need be. They are not evicted while the result is held.
+    pub fn weights(&self, resident: &Arc<dyn Resident>) -> Result<Arc<Weights>> {
         let mut state = self.lock();
         self.context.check_usable()?;
-        let weights = match state.cached.iter().position(|cached| cached.is_of(graph)) {
+        let weights = match state.cached.iter().position(|cached| cached.is_of(&**resident)) {
             Some(index) => state.cached.remove(index).weights,
-            None => Arc::new(Weights::new(state.allocate(&self.context, weight_bytes(graph))?)),
+            None => Arc::new(Weights::new(state.allocate(&self.context, resident.device_bytes())?)),
         };
-        state.cached.push(Cached { graph: Arc::downgrade(graph), weights: Arc::clone(&weights) });
+        state.cached.push(Cached { resident: Arc::downgrade(resident), weights: Arc::clone(&weights) });
         drop(state);
-        weights.upload_once(&self.context, graph)?;
+        weights.upload_once(&self.context, &**resident)?;
         Ok(weights)
     }
 
-    pub fn has_weights(&self, graph: &Arc<Graph>) -> bool {
-        self.lock().cached.iter().any(|cached| cached.is_of(graph) && cached.weights.is_uploaded())
+    pub fn has_weights(&self, resident: &dyn Resident) -> bool {
+        self.lock().cached.iter().any(|cached| cached.is_of(resident) && cached.weights.is_uploaded())
     }
 
     /// The bytes that are lent, and those that are idle or hold weights.
@@ -98,7 +97,7 @@ impl Pool {
     /// Locks the pool, and first frees what it should no longer hold.
     fn lock(&self) -> MutexGuard<'_, State> {
         let mut state = self.state.lock();
-        state.cached.retain(|cached| cached.graph.strong_count() > 0 || cached.is_in_use());
+        state.cached.retain(|cached| cached.resident.strong_count() > 0 || cached.is_in_use());
         state.make_room(0);
         state
     }

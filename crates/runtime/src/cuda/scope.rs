@@ -5,9 +5,24 @@ use std::sync::Arc;
 
 use super::driver::Stream;
 use super::plan::Plan;
-use super::{Gpu, Job};
+use super::{DeviceTable, Gpu, Job};
 use crate::Result;
-use crate::pipeline::{HostColumn, Pipeline};
+use crate::pipeline::{HostColumn, Pipeline, Tokens, Window};
+
+/// The input of one job.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Batch<'a> {
+    /// The number of rows.
+    pub rows: usize,
+    /// The pipeline's first columns.
+    pub columns: &'a [HostColumn<'a>],
+    /// For each encoder.
+    pub tokens: &'a [Tokens],
+    /// For each join.
+    pub joins: &'a [(Arc<DeviceTable>, Window)],
+    /// The rows that the first download has room for. If the result has more, there is a second.
+    pub expected_rows: Option<usize>,
+}
 
 /// Two streams that take jobs in turn, so that one job's copies overlap the other's kernels.
 ///
@@ -30,7 +45,12 @@ impl Scope {
     ///
     /// After an error of the kind [`OutOfMemory`](crate::ErrorKind::OutOfMemory), fewer rows may fit.
     pub fn submit(&mut self, pipeline: &Pipeline, rows: usize, columns: &[HostColumn<'_>]) -> Result<Job> {
-        let job = Job::start(&self.gpu, &self.streams[0], Plan::new(pipeline, rows, columns)?)?;
+        self.submit_batch(pipeline, Batch { rows, columns, ..Batch::default() })
+    }
+
+    /// As [`submit`](Self::submit), for a pipeline that needs more than columns.
+    pub fn submit_batch(&mut self, pipeline: &Pipeline, batch: Batch<'_>) -> Result<Job> {
+        let job = Job::start(&self.gpu, &self.streams[0], Plan::new(pipeline, batch)?)?;
         self.streams.swap(0, 1);
         Ok(job)
     }

@@ -1,5 +1,6 @@
-//! A graph's weights as the kernels read them: one block of f32, with up to two arrays for each node.
+//! What a device keeps of a model. A graph's weights are one block of f32, with up to two arrays for each node.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -8,7 +9,51 @@ use parking_lot::Mutex;
 use super::address::ALIGNMENT;
 use super::driver::{Context, DeviceMemory, Stream};
 use crate::Result;
-use crate::graph::{Graph, Linear, Op};
+use crate::graph::{Attention, Graph, Linear, Op};
+use crate::pipeline::{Encoder, Script};
+
+/// Something of which a device keeps a copy, for as long as it lives and there is room.
+pub trait Resident: Send + Sync {
+    /// The size of the copy.
+    fn device_bytes(&self) -> usize;
+
+    /// The copy.
+    fn device_copy(&self) -> Cow<'_, [u8]>;
+}
+
+impl Resident for Graph {
+    fn device_bytes(&self) -> usize {
+        weight_bytes(self)
+    }
+
+    fn device_copy(&self) -> Cow<'_, [u8]> {
+        bytemuck::cast_slice(&pack(self)).to_vec().into()
+    }
+}
+
+impl Resident for Script {
+    fn device_bytes(&self) -> usize {
+        size_of_val(&self.words[..])
+    }
+
+    fn device_copy(&self) -> Cow<'_, [u8]> {
+        bytemuck::cast_slice(&self.words).into()
+    }
+}
+
+/// Its tables of words and of positions.
+impl Resident for Encoder {
+    fn device_bytes(&self) -> usize {
+        self.embeddings.bytes()
+    }
+
+    fn device_copy(&self) -> Cow<'_, [u8]> {
+        [&self.embeddings.words, &self.embeddings.places]
+            .map(|table| bytemuck::cast_slice(table))
+            .concat()
+            .into()
+    }
+}
 
 /// The share of a matrix product that one block computes.
 #[derive(Clone, Copy)]
@@ -39,10 +84,12 @@ impl Tile {
     }
 }
 
-/// The lengths of a node's arrays: the matrix and the bias, the scale and the shift, or a constant alone.
+/// The lengths of a node's arrays: the matrix and the bias, the scale and the shift, or a constant or an
+/// attention's bias alone.
 fn lengths(op: &Op) -> [usize; 2] {
     match op {
         Op::Constant(values) => [values.len(), 0],
+        Op::Attention(Attention { bias: Some(bias), .. }) => [bias.terms.len(), 0],
         Op::Affine(affine) => [affine.scale.len(); 2],
         Op::Linear(linear) => match Tile::for_outputs(linear.outputs()) {
             Some(tile) => {
@@ -82,6 +129,9 @@ fn pack(graph: &Graph) -> Vec<f32> {
         let (first, second) = block[first..].split_at_mut(second - first);
         match &node.op {
             Op::Constant(values) => narrow(values, first),
+            Op::Attention(Attention { bias: Some(bias), .. }) => {
+                first[..bias.terms.len()].copy_from_slice(&bias.terms)
+            }
             Op::Affine(affine) => {
                 narrow(&affine.scale, first);
                 narrow(&affine.shift, second);
@@ -140,18 +190,26 @@ impl Weights {
     }
 
     /// Fills the block unless that has been done. It waits for the copy, so any stream may then read it.
-    pub fn upload_once(&self, context: &Arc<Context>, graph: &Graph) -> Result<()> {
+    pub fn upload_once(&self, context: &Arc<Context>, resident: &dyn Resident) -> Result<()> {
         let _turn = self.uploading.lock();
         if self.is_uploaded() {
             return Ok(());
         }
-        context.check_usable()?;
-        let (block, stream) = (pack(graph), Stream::new(context)?);
-        let source = &bytemuck::cast_slice(&block)[..self.bytes()];
-        // SAFETY: the two are of one size, nothing reads the weights yet, and the stream is drained at once.
-        let enqueued = unsafe { stream.upload(source, self.address()) };
-        enqueued.and(stream.drain())?;
+        // SAFETY: the two are of one size, and nothing reads the weights yet.
+        unsafe { upload_now(context, &resident.device_copy()[..self.bytes()], self.address()) }?;
         self.uploaded.store(true, Ordering::Release);
         Ok(())
     }
+}
+
+/// Copies to a device on a stream of its own, and waits for that.
+///
+/// # Safety
+/// `target` has room for `source`, and no other work touches it.
+pub unsafe fn upload_now(context: &Arc<Context>, source: &[u8], target: u64) -> Result<()> {
+    context.check_usable()?;
+    let stream = Stream::new(context)?;
+    // SAFETY: the caller vouches for the target, and the stream is drained while the source is borrowed.
+    let enqueued = unsafe { stream.upload(source, target) };
+    enqueued.and(stream.drain())
 }

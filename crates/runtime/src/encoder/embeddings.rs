@@ -32,6 +32,15 @@ impl Positions {
 impl Embeddings {
     /// Appends a row to `rows` for each token of one text.
     pub fn append(&self, ids: &[u32], rows: &mut Vec<f32>) -> Result<()> {
+        self.for_each(ids, |id, position| {
+            let [word, place] =
+                [(&self.words, id), (&self.places, position)].map(|(table, at)| &table[at * self.width..]);
+            rows.extend(word.iter().zip(place).take(self.width).map(|(word, place)| word + place));
+        })
+    }
+
+    /// Gives `visit` each token of one text and its position, both of which have a row.
+    pub fn for_each(&self, ids: &[u32], mut visit: impl FnMut(usize, usize)) -> Result<()> {
         let mut next = self.positions.first();
         for id in ids.iter().map(|&id| id as usize) {
             let position = match self.positions {
@@ -41,18 +50,18 @@ impl Embeddings {
                     next - 1
                 }
             };
-            let Some(word) = self.words.chunks_exact(self.width).nth(id) else {
+            if id >= self.words.len() / self.width {
                 bail!(
                     Format,
                     "the tokenizer gave token {id}, but the weights have only {} tokens; \
                      use the tokenizer that the model was trained with",
                     self.words.len() / self.width
                 );
-            };
-            let Some(place) = self.places.chunks_exact(self.width).nth(position) else {
+            }
+            if position >= self.places.len() / self.width {
                 bail!(Internal, "position {position} has no embedding");
-            };
-            rows.extend(word.iter().zip(place).map(|(word, place)| word + place));
+            }
+            visit(id, position);
         }
         Ok(())
     }

@@ -8,30 +8,44 @@ mod pooling;
 mod tokenizer;
 
 use std::fmt;
+use std::sync::Arc;
 
 pub(crate) use embeddings::{Embeddings, Positions};
-pub(crate) use pooling::{Finish, Pooling, PoolingMode};
+pub(crate) use pooling::{Finish, Pooling, PoolingMode, SMALLEST_NORM};
 pub(crate) use tokenizer::{Tokenizer, contained};
 
 use crate::cpu::SequenceNetwork;
 use crate::error::bail;
+use crate::graph::{Graph, Op};
+use crate::placement::Work;
 use crate::program::Program;
 use crate::{Result, Values};
 
 /// The length of text that estimates of work are for.
 const TYPICAL_TOKENS: usize = 32;
 
-pub(crate) struct Encoder {
-    pub tokenizer: Tokenizer,
-    pub embeddings: Embeddings,
+/// A model that turns texts into vectors.
+pub struct Encoder {
+    pub(crate) tokenizer: Tokenizer,
+    pub(crate) embeddings: Embeddings,
     /// From each token's embedding to its last hidden state, which is as wide.
-    pub network: SequenceNetwork,
+    pub(crate) graph: Arc<Graph>,
+    /// The same, ready for the CPU.
+    pub(crate) network: SequenceNetwork,
     /// What the network is, in words.
-    pub architecture: String,
-    pub multiply_adds_per_token: usize,
-    pub pooling: Pooling,
-    pub finish: Vec<Finish>,
-    pub dimension: usize,
+    pub(crate) architecture: String,
+    pub(crate) pooling: Pooling,
+    pub(crate) finish: Vec<Finish>,
+    pub(crate) dimension: usize,
+}
+
+/// The tokens of some texts, end to end, as a GPU takes them.
+#[derive(Debug)]
+pub struct Tokens {
+    /// The fields of `Token` in text.cu.
+    pub(crate) tokens: Vec<[u32; 4]>,
+    /// Where each text starts, and where the last one ends.
+    pub(crate) starts: Vec<u32>,
 }
 
 /// Texts that are waiting to run, and room for their rows.
@@ -43,6 +57,37 @@ struct Block {
 }
 
 impl Encoder {
+    /// A missing text has no tokens.
+    pub fn tokenize<'a>(&self, texts: impl IntoIterator<Item = Option<&'a str>>) -> Result<Tokens> {
+        let (mut all, mut ids) = (Tokens { tokens: Vec::new(), starts: vec![0] }, Vec::new());
+        for text in texts {
+            ids.clear();
+            text.map_or(Ok(()), |text| self.tokenizer.encode(text, &mut ids))?;
+            let (start, length) = (all.tokens.len() as u32, ids.len() as u32);
+            self.embeddings
+                .for_each(&ids, |id, place| all.tokens.push([id as u32, place as u32, start, length]))?;
+            all.starts.push(start + length);
+        }
+        Ok(all)
+    }
+
+    /// What it does to each token, and how many of those a text is taken to have.
+    pub fn works(&self) -> (Vec<Work>, usize) {
+        let attention = self.graph.nodes().iter().filter(|node| matches!(node.op, Op::Attention(_)));
+        let products =
+            attention.map(|node| Work::MatrixProduct { inputs: 2 * node.width, outputs: TYPICAL_TOKENS });
+        (Work::of_graph(&self.graph).into_iter().chain(products).collect(), TYPICAL_TOKENS)
+    }
+
+    /// Its networks, whose weights a device holds beside its tables.
+    pub fn graphs(&self) -> impl Iterator<Item = &Arc<Graph>> {
+        let last = self.finish.iter().filter_map(|step| match step {
+            Finish::Network { graph, .. } => Some(graph),
+            _ => None,
+        });
+        [&self.graph].into_iter().chain(last)
+    }
+
     /// Empties `block` into the start of `output`, and returns the rest.
     fn run_block<'a>(&self, block: &mut Block, output: &'a mut [f32]) -> Result<&'a mut [f32]> {
         let width = self.embeddings.width;
@@ -99,7 +144,11 @@ impl Program for Encoder {
 
     fn bytes(&self) -> usize {
         let finish: usize = self.finish.iter().map(Finish::bytes).sum();
-        self.tokenizer.bytes() + self.embeddings.bytes() + self.network.weight_bytes() + finish
+        self.tokenizer.bytes()
+            + self.embeddings.bytes()
+            + self.graph.bytes()
+            + self.network.weight_bytes()
+            + finish
     }
 
     fn working_bytes(&self) -> usize {
@@ -112,7 +161,17 @@ impl Program for Encoder {
     }
 
     fn work_per_row(&self) -> usize {
-        TYPICAL_TOKENS * self.multiply_adds_per_token
+        TYPICAL_TOKENS * self.graph.multiply_adds()
+    }
+
+    fn encoder(self: Arc<Self>) -> Option<Arc<Encoder>> {
+        Some(self)
+    }
+}
+
+impl fmt::Debug for Encoder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Encoder({self})")
     }
 }
 

@@ -1,11 +1,13 @@
 //! From the states of a text's tokens to its vector.
 
 use std::fmt;
+use std::sync::Arc;
 
+use crate::graph::Graph;
 use crate::{Executable, Result};
 
 /// PyTorch's floor under the length that a vector is divided by.
-const SMALLEST_NORM: f64 = 1e-12;
+pub(crate) const SMALLEST_NORM: f64 = 1e-12;
 
 pub(crate) struct Pooling {
     /// Their results are joined.
@@ -95,9 +97,8 @@ impl fmt::Display for Pooling {
 /// A step after pooling.
 pub(crate) enum Finish {
     Network {
+        graph: Arc<Graph>,
         executable: Box<dyn Executable>,
-        width: usize,
-        steps: String,
     },
     /// Scales to unit length.
     Normalize,
@@ -110,8 +111,8 @@ impl Finish {
     pub(super) fn apply(&self, mut vectors: Vec<f32>, rows: usize) -> Result<Vec<f32>> {
         let given = vectors.len() / rows;
         Ok(match self {
-            Self::Network { executable, width, .. } => {
-                let mut results = vec![0.0; rows * width];
+            Self::Network { graph, executable } => {
+                let mut results = vec![0.0; rows * graph.output_width()];
                 executable.run(&vectors, &mut results)?;
                 results
             }
@@ -131,7 +132,7 @@ impl Finish {
 
     pub(super) fn bytes(&self) -> usize {
         match self {
-            Self::Network { executable, .. } => executable.weight_bytes(),
+            Self::Network { graph, executable } => graph.bytes() + executable.weight_bytes(),
             Self::Normalize | Self::Truncate(_) => 0,
         }
     }
@@ -140,7 +141,7 @@ impl Finish {
 impl fmt::Display for Finish {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Network { steps, .. } => f.write_str(steps),
+            Self::Network { graph, .. } => graph.fmt(f),
             Self::Normalize => f.write_str("normalize"),
             Self::Truncate(kept) => write!(f, "truncate({kept})"),
         }

@@ -32,9 +32,15 @@ pub(super) struct Kernels {
     pub row_wise: Table<2>,
     pub distance_f32: Table<2>,
     pub distance_f64: Table<2>,
-    /// By rows, as is the next.
+    /// By rows and steps, as is the next.
+    pub small_trees: Table<2>,
+    pub large_trees: Table<2>,
+    /// By rows and values.
+    pub aggregate: Table<2>,
+    /// By rows, as are the next two.
     pub filter: Table<1>,
     pub top_k: Table<1>,
+    pub join: Table<1>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,7 +87,7 @@ impl Profile {
     }
 
     /// A profile that is given rather than measured. Work other than a matrix product counts as one
-    /// multiply-add for each value in a row, and a filter or a top-k as one for the row.
+    /// multiply-add for each value in a row or step in a tree, and a filter, a top-k or a join as one for the row.
     pub fn from_rates(fingerprint: Fingerprint, rates: Rates) -> Result<Self> {
         let Rates { bytes_per_second, latency_seconds, launch_seconds, .. } = rates;
         let link = Link { latency_seconds, bytes_per_second };
@@ -136,7 +142,11 @@ impl Kernels {
             transcendental: by_width.clone(),
             row_wise: by_width.clone(),
             distance_f32: by_width.clone(),
-            distance_f64: by_width,
+            distance_f64: by_width.clone(),
+            small_trees: by_width.clone(),
+            large_trees: by_width.clone(),
+            aggregate: by_width,
+            join: by_rows.clone(),
             filter: by_rows.clone(),
             top_k: by_rows,
         })
@@ -150,7 +160,11 @@ impl Kernels {
             }
             Work::Filter => return self.filter.seconds([rows]),
             Work::TopK => return self.top_k.seconds([rows]),
-            Work::Unmeasured => return 0.0,
+            Work::Join => return self.join.seconds([rows]),
+            Work::Unmeasured | Work::Trees { steps: 0, .. } => return 0.0,
+            Work::Trees { steps, small: true } => (&self.small_trees, steps),
+            Work::Trees { steps, small: false } => (&self.large_trees, steps),
+            Work::Aggregate { values } => (&self.aggregate, values.max(1)),
             Work::ElementWise { width } => (&self.element_wise, width),
             Work::Transcendental { width, .. } => (&self.transcendental, width),
             Work::RowWise { width } => (&self.row_wise, width),

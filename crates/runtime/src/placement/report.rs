@@ -33,6 +33,10 @@ impl Display for Kernels {
         summarise(f, "row-wise", &self.row_wise, "values")?;
         summarise(f, "distance, f32", &self.distance_f32, "values")?;
         summarise(f, "distance, f64", &self.distance_f64, "values")?;
+        summarise(f, "small trees", &self.small_trees, "steps")?;
+        summarise(f, "large trees", &self.large_trees, "steps")?;
+        summarise(f, "aggregate", &self.aggregate, "values")?;
+        summarise(f, "join", &self.join, "rows")?;
         summarise(f, "filter", &self.filter, "rows")?;
         summarise(f, "top-k", &self.top_k, "rows")
     }

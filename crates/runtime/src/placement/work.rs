@@ -20,6 +20,12 @@ pub enum Work {
     Filter,
     /// The selection of the first few rows in the order of a column.
     TopK,
+    /// Trees in which a row meets `steps` nodes in all. The CPU has a kernel of its own for `small` ones.
+    Trees { steps: usize, small: bool },
+    /// Finding a key in a join's table, and listing the pairs.
+    Join,
+    /// Finding a row's group, and adding `values` values to it.
+    Aggregate { values: usize },
     /// Anything else. It is taken to cost nothing anywhere.
     Unmeasured,
 }
@@ -60,11 +66,15 @@ impl Work {
     /// The kernels that a GPU launches for one batch.
     pub(super) fn launches(self) -> f64 {
         match self {
-            Self::Unmeasured | Self::Transcendental { fused: true, .. } => 0.0,
+            Self::Unmeasured | Self::Trees { steps: 0, .. } | Self::Transcendental { fused: true, .. } => 0.0,
             // One marks the rows, and two compact them.
             Self::Filter => 3.0,
             // One for each byte of an f64 key, one marks the rows, and two compact them.
             Self::TopK => 11.0,
+            // One finds the matches, and two list the pairs.
+            Self::Join => 3.0,
+            // Four make the groups, and two compact them.
+            Self::Aggregate { .. } => 6.0,
             _ => 1.0,
         }
     }

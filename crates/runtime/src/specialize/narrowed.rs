@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use crate::error::bail;
 use crate::program::Program;
+use crate::script::{Builder, NO_TEXT, Value};
 use crate::{InputSpec, Layout, Result, Signature, ValueType, Values};
 
 pub(super) struct Narrowed {
@@ -117,6 +118,18 @@ impl Program for Narrowed {
 
     fn work_per_row(&self) -> usize {
         self.program.work_per_row()
+    }
+
+    fn script<'a>(&'a self, script: &mut Builder<'a>, features: &[Value]) -> Option<Vec<Value>> {
+        let (mut given, mut all) = (features.iter().copied(), Vec::new());
+        for run in &self.runs {
+            let blank = if self.inputs[run.input].value_type == ValueType::Text { NO_TEXT } else { 0 };
+            for &is_given in &run.given {
+                all.push(if is_given { given.next()? } else { blank.into() });
+            }
+        }
+        let outputs = self.program.script(script, &all)?;
+        Some(self.outputs.iter().map(|&at| outputs[at]).collect())
     }
 }
 

@@ -58,9 +58,9 @@ impl ForestBuilder {
     /// As [`build`](Self::build), on `cpu`. A `preferred` kernel gets every tree that it can run.
     pub fn build_for(self, cpu: Cpu, preferred: Option<Kernel>) -> Forest {
         let (parameters, count) = (MAX_TREE_VALUES - self.room, self.trees.len());
-        let source = (parameters <= Forest::MOST_PARAMETERS_TO_CUT).then(|| self.trees.clone());
+        let (source, can_be_cut) = (self.trees.clone(), parameters <= Forest::MOST_PARAMETERS_TO_CUT);
         let splits = self.trees.iter().map(|tree| tree.splits.len()).sum();
         let kernels = Kernels::new(cpu, self.shape, self.trees, preferred);
-        Forest { shape: self.shape, base: self.base, parameters, count, splits, source, kernels }
+        Forest { shape: self.shape, base: self.base, parameters, count, splits, source, can_be_cut, kernels }
     }
 }

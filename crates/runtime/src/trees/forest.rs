@@ -6,8 +6,10 @@ use super::tree::{Shape, Tree};
 use super::{Aggregate, Column, Kernel};
 use crate::Result;
 use crate::cpu::Cpu;
-use crate::cpu::trees::Kernels;
+use crate::cpu::trees::{Kernels, is_small};
 use crate::error::bail;
+use crate::placement::Work;
+use crate::script::{Builder, Op, Value};
 use crate::specialize::Possible;
 
 /// Trees that turn columns of features into raw scores. `Display` describes it in one line.
@@ -18,8 +20,9 @@ pub struct Forest {
     /// What an average divides by.
     pub(super) count: usize,
     pub(super) splits: usize,
-    /// The trees that the kernels were prepared from, if it can be [cut](Self::cut).
-    pub(super) source: Option<Vec<Tree>>,
+    /// The trees that the kernels were prepared from, for [cutting](Self::cut) and for a GPU.
+    pub(super) source: Vec<Tree>,
+    pub(super) can_be_cut: bool,
     pub(super) kernels: Kernels,
 }
 
@@ -31,17 +34,44 @@ impl Forest {
     /// `None` if there are none.
     pub(crate) fn cut(&self, columns: &[Possible], outputs: Option<&[usize]>) -> Option<Self> {
         let is_read = |tree: &&Tree| tree.output.zip(outputs).is_none_or(|(own, read)| read.contains(&own));
-        let trees = self.source.as_ref()?.iter().filter(is_read);
+        let trees = self.can_be_cut.then_some(&self.source)?.iter().filter(is_read);
         let trees: Vec<Tree> = trees.map(|tree| tree.cut(columns, self.shape.precision)).collect();
         let splits = trees.iter().map(|tree| tree.splits.len()).sum();
         (splits < self.splits).then(|| {
-            let kernels = Kernels::new(Cpu::detect(), self.shape, trees, None);
-            Self { base: self.base.clone(), splits, source: None, kernels, ..*self }
+            let kernels = Kernels::new(Cpu::detect(), self.shape, trees.clone(), None);
+            Self { base: self.base.clone(), splits, source: trees, can_be_cut: false, kernels, ..*self }
         })
     }
 
     pub(crate) fn splits(&self) -> usize {
         self.splits
+    }
+
+    pub(crate) fn source(&self) -> (Shape, &[Tree]) {
+        (self.shape, &self.source)
+    }
+
+    /// What [`run`](Self::run) gives, as steps of a script.
+    pub(crate) fn write_script<'a>(&'a self, script: &mut Builder<'a>, features: &[Value]) -> Vec<Value> {
+        let finish = |(score, &base): (Value, &f64), script: &mut Builder| {
+            let score = match self.shape.aggregate {
+                Aggregate::Sum => score,
+                Aggregate::Average => script.apply(Op::Div, &[score, (self.count.max(1) as f64).into()]),
+                Aggregate::Min | Aggregate::Max => {
+                    script.choose(Op::Equal, &[score, score], [score, 0.0.into()])
+                }
+            };
+            script.apply(Op::Add, &[score, base.into()])
+        };
+        script.leaves(self, features).into_iter().zip(&self.base).map(|pair| finish(pair, script)).collect()
+    }
+
+    /// The work in its small trees, and in the others.
+    pub(crate) fn works(&self) -> [Work; 2] {
+        [true, false].map(|small| {
+            let trees = self.source.iter().filter(|tree| is_small(tree) == small);
+            Work::Trees { steps: trees.map(|tree| tree.mean_depth() + 1).sum(), small }
+        })
     }
 
     /// Fills `scores` with whole rows of outputs: the combined leaves plus the base values. There is a column for
@@ -109,7 +139,7 @@ impl Forest {
     pub fn bytes(&self) -> usize {
         self.kernels.bytes()
             + size_of_val(&self.base[..])
-            + self.source.iter().flatten().map(Tree::bytes).sum::<usize>()
+            + self.source.iter().map(Tree::bytes).sum::<usize>()
     }
 
     /// The further memory that one call of [`run`](Self::run) uses, however many rows it scores.

@@ -113,6 +113,10 @@ impl Positions {
         self.0.binary_search_by_key(&key, |pair| pair.0).ok().map(|at| self.0[at].1)
     }
 
+    pub(super) fn pairs(&self) -> &[(i64, i64)] {
+        &self.0
+    }
+
     pub(super) fn bytes(&self) -> usize {
         size_of_val(&self.0[..])
     }

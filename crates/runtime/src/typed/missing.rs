@@ -1,7 +1,7 @@
 //! Finds the inputs in which a program handles a missing value: NaN, or the absence of a text.
 
-use super::words::NO_TEXT;
 use super::{Binary, Data, Kind, Node, Op, Unary};
+use crate::script::NO_TEXT;
 
 /// For each of the first `inputs` nodes, whether a missing value in any of its columns reaches only trees and
 /// tests for one, through steps that keep it in its column. The last node is the result.

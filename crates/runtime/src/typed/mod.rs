@@ -11,6 +11,7 @@ pub(crate) mod missing;
 mod moves;
 pub(crate) mod network;
 mod op;
+mod script;
 mod specialize;
 mod trees;
 mod words;
@@ -27,6 +28,7 @@ pub(crate) use self::op::{Node, Op};
 pub(crate) use self::words::{Vocabulary, Words};
 use crate::error::bail;
 use crate::program::Program;
+use crate::script::{Builder, Value};
 use crate::trees::Forest;
 use crate::{Domain, Result, Values};
 
@@ -205,6 +207,10 @@ impl Program for TypedProgram {
         let cut = (self.splits() > 0).then(|| self.cut_forests(domains)).filter(|cut| !cut.is_empty())?;
         let (nodes, vocabulary) = (Arc::clone(&self.nodes), Arc::clone(&self.vocabulary));
         Some(Box::new(Self { nodes, cut, last_readers: self.last_readers.clone(), vocabulary, ..*self }))
+    }
+
+    fn script<'a>(&'a self, script: &mut Builder<'a>, features: &[Value]) -> Option<Vec<Value>> {
+        self.write_script(script, features)
     }
 
     fn splits(&self) -> usize {

@@ -62,8 +62,8 @@ pub(super) fn extract(nodes: &mut [Node]) -> Result<()> {
         last.inputs = vec![source];
         last.op = Op::Network {
             executable: Cpu::detect().prepare(&graph)?,
-            steps: graph.to_string(),
             multiply_adds: pieces * graph.multiply_adds(),
+            graph,
         };
     }
     Ok(())

@@ -1,10 +1,11 @@
 //! The steps of a typed program.
 
 use std::fmt;
+use std::sync::Arc;
 
 use super::{Binary, Data, Kind, Positions, Unary};
 use crate::Executable;
-use crate::graph::Linear;
+use crate::graph::{Graph, Linear};
 use crate::trees::Forest;
 
 /// One step and the value that it defines: `width` values of one type for each row.
@@ -74,10 +75,10 @@ pub(crate) enum Op {
         count: usize,
     },
     Trees(Box<Forest>),
-    /// A graph on the CPU backend.
+    /// A graph, which is ready for the CPU backend.
     Network {
+        graph: Arc<Graph>,
         executable: Box<dyn Executable>,
-        steps: String,
         multiply_adds: usize,
     },
 }
@@ -114,7 +115,7 @@ impl Op {
             Self::Linear(linear) => size_of_val(&linear.weights[..]),
             Self::Find { positions, .. } => positions.bytes(),
             Self::Trees(trees) => trees.bytes(),
-            Self::Network { executable, .. } => executable.weight_bytes(),
+            Self::Network { graph, executable, .. } => graph.bytes() + executable.weight_bytes(),
             _ => 0,
         }
     }
@@ -129,7 +130,7 @@ impl fmt::Display for Op {
             Self::Binary(Binary::Arithmetic(op)) => return f.write_str(&lower(op)),
             Self::Binary(function) => return f.write_str(&lower(function)),
             Self::Trees(trees) => return trees.fmt(f),
-            Self::Network { steps, .. } => return write!(f, "network[{steps}]"),
+            Self::Network { graph, .. } => return write!(f, "network[{graph}]"),
             Self::Input(_) => "input",
             Self::Constant(_) => "constant",
             Self::Select(_) => "select",

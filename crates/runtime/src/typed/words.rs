@@ -2,8 +2,7 @@
 
 use std::collections::HashMap;
 
-/// The code of a missing text.
-pub(super) const NO_TEXT: i64 = -1;
+use crate::script::NO_TEXT;
 
 /// Numbers the strings that a model knows, so that its steps work on integers.
 #[derive(Default)]

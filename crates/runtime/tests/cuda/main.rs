@@ -4,6 +4,9 @@
 #![cfg(target_os = "linux")]
 
 mod data;
+#[allow(dead_code)]
+#[path = "../encoder/support.rs"]
+mod folders;
 mod query;
 mod reference;
 mod support;
@@ -12,6 +15,7 @@ mod columns;
 mod concurrency;
 mod devices;
 mod distances;
+mod encoders;
 mod executable;
 mod failures;
 mod filters;

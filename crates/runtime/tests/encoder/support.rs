@@ -10,8 +10,10 @@ use tempfile::TempDir;
 
 pub const BERT: &str = "tiny_encoder";
 
+/// In the repository, or in the copy that `scripts/gpu-check` carries.
 pub fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../models").join(name)
+    let repository = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    std::env::var_os("DFPREDICT_TEST_ROOT").map_or_else(repository, PathBuf::from).join("models").join(name)
 }
 
 pub fn read_json(file: &Path) -> Value {

@@ -3,7 +3,7 @@
 use datafusion_predict_runtime::Metric;
 use datafusion_predict_runtime::pipeline::{ColumnId, Element, Operand, Stage};
 
-use super::{Compiler, Holds, Obstacle, Resident, constant};
+use super::{Compiler, Holds, Obstacle, Place, Resident, constant};
 use crate::boundary::{Form, constant_vector, holds_f32, narrows_safely};
 use crate::physical_plan::ExprRef;
 
@@ -25,7 +25,7 @@ impl Compiler {
             None => Operand::Column(self.vectors(right, element)?),
         };
         let id = self.append(Stage::Distance { metric, left, right });
-        self.appended.push(Resident { id, holds: Holds::Number });
+        self.places.push(Place::Device(Resident { id, holds: Holds::Number }));
         Ok(())
     }
 

@@ -15,7 +15,7 @@ use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion_predict_runtime::Model;
 use datafusion_predict_runtime::pipeline::{ColumnId, Comparison, Predicate, Term};
 
-use super::{Compiler, Holds, Obstacle, Resident, constant};
+use super::{Compiler, Holds, Obstacle, Place, Resident, constant};
 use crate::boundary::{Form, constant_term, native_element};
 use crate::functions::labels_of;
 use crate::physical_plan::ExprRef;
@@ -116,8 +116,8 @@ impl Compiler {
     /// The classes and their model, if `expr` reads a `predict_label` and nothing else.
     fn sole_label(&self, expr: &ExprRef) -> Option<(ColumnId, Arc<Model>)> {
         let [column] = &Vec::from_iter(collect_columns(expr))[..] else { return None };
-        match self.appended.get(column.index().checked_sub(self.on_host)?)? {
-            Resident { id, holds: Holds::Class(model) } if !is_volatile(expr) => {
+        match self.places.get(column.index())? {
+            Place::Device(Resident { id, holds: Holds::Class(model) }) if !is_volatile(expr) => {
                 Some((*id, Arc::clone(model)))
             }
             _ => None,

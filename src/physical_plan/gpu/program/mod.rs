@@ -3,90 +3,82 @@
 //! An expression is either computed on the device from what is already there, or evaluated on the host and
 //! uploaded. So only what a kernel reads is copied.
 
+mod aggregate;
 mod distance;
 mod filter;
+mod join;
+mod obstacle;
 mod operands;
 mod predict;
+mod resident;
+mod upload;
 
-use std::fmt;
 use std::sync::Arc;
 
-use datafusion::arrow::array::ArrayRef;
-use datafusion::arrow::datatypes::{DataType, SchemaRef};
-use datafusion::error::DataFusionError;
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion_predict_runtime::Model;
 use datafusion_predict_runtime::cuda::Output;
-use datafusion_predict_runtime::pipeline::{ColumnId, HostColumn, Pipeline, Stage};
+use datafusion_predict_runtime::pipeline::{ColumnId, Encoder, Pipeline, Stage};
 
+pub(crate) use self::obstacle::Obstacle;
 pub(crate) use self::operands::constant;
+use self::resident::{Holds, Resident};
+pub(crate) use self::upload::Upload;
 use super::Step;
-use crate::boundary::{self, Form};
-use crate::error::Problem;
-use crate::functions::labels_of;
+use crate::physical_plan::ExprRef;
 use crate::physical_plan::call::shown;
-use crate::physical_plan::{ExprRef, Function};
 
 pub(crate) struct Program {
-    pub(super) uploads: Vec<Upload>,
+    /// Of the run's input, and then of each join's table.
+    pub uploads: Vec<Vec<Upload>>,
+    /// What the host turns into tokens, for each encoder.
+    pub(super) texts: Vec<(ExprRef, Arc<Encoder>)>,
     pub(super) pipeline: Pipeline,
-    /// One for each of the pipeline's outputs.
-    pub(super) downloads: Vec<Resident>,
-    /// For each network in the pipeline, the model whose last part it is.
+    /// Each column that the run returns, with the pipeline's output that has it. For a column of the host's that is
+    /// the number of its row, which only a join makes necessary.
+    pub(super) returned: Vec<(Place, Option<usize>)>,
+    /// The work in its models, for one row.
+    pub(super) multiply_adds: usize,
+    /// For each model in the pipeline, the one whose last part it is.
     finishes: Vec<Option<Arc<Model>>>,
 }
 
-/// An expression over the run's input, which the host evaluates for each batch.
-pub(super) struct Upload {
-    pub expr: ExprRef,
-    pub form: Form,
-}
-
-/// A column that a stage computes.
+/// Where a column is.
 #[derive(Clone)]
-pub(super) struct Resident {
-    id: ColumnId,
-    holds: Holds,
-}
-
-#[derive(Clone)]
-enum Holds {
-    /// This many F32 in each row.
-    List(usize),
-    /// One F32 or F64.
-    Number,
-    /// One output of a model, which stays a `Float32`.
-    Single,
-    /// The index of one of the model's classes, which the host turns into its label.
-    Class(Arc<Model>),
-}
-
-/// What keeps a step out of a run.
-#[derive(Debug)]
-pub(crate) enum Obstacle {
-    /// It could start a new run, once the host has the results of this one.
-    NeedsHost(String),
-    Type(DataType),
-    Expression(String),
+pub(super) enum Place {
+    /// Among those of a source: 0 is the run's input, and the joins' tables follow.
+    Host {
+        source: usize,
+        index: usize,
+    },
+    Device(Resident),
 }
 
 impl Program {
     /// `columns` are those to return, numbered as in the output of the last step.
     pub fn new(input: &SchemaRef, steps: &[Step], columns: &[usize]) -> Result<Self, Obstacle> {
         // Stages number their columns after the uploads, so a first pass counts those.
-        let uploads = Compiler::run(input, steps, 0)?.uploads.len();
-        let Compiler { uploads, stages, appended, finishes, .. } = Compiler::run(input, steps, uploads)?;
-        let computed = columns.iter().filter_map(|index| index.checked_sub(input.fields().len()));
-        let downloads: Vec<Resident> = computed.map(|index| appended[index].clone()).collect();
-        let pipeline = Pipeline { stages, outputs: downloads.iter().map(|column| column.id).collect() };
-        Ok(Self { uploads, pipeline, downloads, finishes })
-    }
-
-    /// The work in the networks, for one row.
-    pub(super) fn multiply_adds(&self) -> usize {
-        let of =
-            |stage: &Stage| if let Stage::Network { graph, .. } = stage { graph.multiply_adds() } else { 0 };
-        self.pipeline.stages.iter().map(of).sum()
+        let uploads = Compiler::run(input, steps, 0)?.sources[0].uploads.len();
+        let Compiler { sources, texts, stages, places, multiply_adds, finishes, .. } =
+            Compiler::run(input, steps, uploads)?;
+        let mut outputs = Vec::new();
+        let mut output_of = |id| {
+            outputs.iter().position(|&other| other == id).unwrap_or_else(|| {
+                outputs.push(id);
+                outputs.len() - 1
+            })
+        };
+        let returned = columns.iter().map(|&column| {
+            let id = match &places[column] {
+                Place::Host { source, .. } => sources[*source].rows,
+                Place::Device(resident) => Some(resident.id),
+            };
+            (places[column].clone(), id.map(&mut output_of))
+        });
+        let (returned, uploads) =
+            (returned.collect(), sources.into_iter().map(|source| source.uploads).collect());
+        Ok(Self { uploads, texts, pipeline: Pipeline { stages, outputs }, returned, multiply_adds, finishes })
     }
 
     pub(super) fn count_rows_scored(&self, output: &Output) {
@@ -96,63 +88,62 @@ impl Program {
     }
 }
 
-impl Resident {
-    /// The downloaded column, with the type that its call returns.
-    pub fn read(&self, column: HostColumn) -> Result<ArrayRef, Problem> {
-        match &self.holds {
-            Holds::List(_) => Ok(Arc::new(boundary::downloaded_lists(column)?)),
-            Holds::Single => Ok(Arc::new(boundary::downloaded_singles(column))),
-            Holds::Number => Ok(Arc::new(boundary::downloaded_numbers(column))),
-            Holds::Class(model) => labels_of(model.signature(), boundary::downloaded_classes(column)),
-        }
-    }
+/// The run's input, or a join's table.
+#[derive(Default)]
+struct Source {
+    uploads: Vec<Upload>,
+    /// The pipeline's column for each of those.
+    ids: Vec<ColumnId>,
+    /// The column that says which of its rows each pair has, once there has been a join.
+    rows: Option<ColumnId>,
 }
 
 /// A program as far as the steps seen so far. Each kind of step adds its methods in its own file.
 struct Compiler {
-    /// The input's columns, which the host has, and then those in `appended`.
+    /// The columns that the next step sees, and where each is.
     schema: SchemaRef,
-    on_host: usize,
-    appended: Vec<Resident>,
-    uploads: Vec<Upload>,
+    places: Vec<Place>,
+    sources: Vec<Source>,
+    texts: Vec<(ExprRef, Arc<Encoder>)>,
     stages: Vec<Stage>,
     next_id: ColumnId,
+    multiply_adds: usize,
     finishes: Vec<Option<Arc<Model>>>,
     /// Whether some rows have been dropped, which the host cannot know when it evaluates an upload.
     narrowed: bool,
+    /// Whether a step's result has decided that, so that the CPU, which rounds otherwise, might keep other rows.
+    narrowed_by_results: bool,
 }
 
 impl Compiler {
     fn run(input: &SchemaRef, steps: &[Step], uploads: usize) -> Result<Self, Obstacle> {
         let mut compiler = Self {
             schema: Arc::clone(input),
-            on_host: input.fields().len(),
-            appended: Vec::new(),
-            uploads: Vec::new(),
+            places: (0..input.fields().len()).map(|index| Place::Host { source: 0, index }).collect(),
+            sources: vec![Source::default()],
+            texts: Vec::new(),
             stages: Vec::new(),
             next_id: uploads,
+            multiply_adds: 0,
             finishes: Vec::new(),
             narrowed: false,
+            narrowed_by_results: false,
         };
         steps.iter().try_for_each(|step| compiler.step(step))?;
         Ok(compiler)
     }
 
     fn step(&mut self, step: &Step) -> Result<(), Obstacle> {
-        let narrowing = match step {
-            Step::Call(call) => {
-                match &call.function {
-                    Function::Model(model, part) => self.predict(call, model, part)?,
-                    &Function::Distance(metric) => self.distance(metric, &call.arguments)?,
-                }
-                self.schema = call.output_schema(&self.schema);
-                return Ok(());
-            }
-            Step::Filter(predicate) => Stage::Filter(self.predicate(predicate)?),
-            Step::TopK { key, k, keep_ties } => self.top_k(key, *k, *keep_ties)?,
+        let (narrowing, by) = match step {
+            Step::Call(call) => return self.call(call),
+            Step::Join(join) => return self.join(join),
+            Step::Aggregate(aggregation) => return self.aggregate(aggregation),
+            Step::Filter(predicate) => (Stage::Filter(self.predicate(predicate)?), predicate),
+            Step::TopK { key, k, keep_ties } => (self.top_k(key, *k, *keep_ties)?, &key.expr),
         };
         self.stages.push(narrowing);
         self.narrowed = true;
+        self.narrowed_by_results |= self.reads_results(by);
         Ok(())
     }
 
@@ -166,31 +157,13 @@ impl Compiler {
 
     /// Adds a stage that appends a column.
     fn append(&mut self, stage: Stage) -> ColumnId {
+        self.append_several(stage, 1)
+    }
+
+    /// Gives the first of them.
+    fn append_several(&mut self, stage: Stage, columns: usize) -> ColumnId {
         self.stages.push(stage);
-        self.next_id += 1;
-        self.next_id - 1
-    }
-}
-
-impl fmt::Display for Upload {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let prefix = if self.form == Form::Validity { "NULLs of " } else { "" };
-        write!(f, "{prefix}{}", shown(&self.expr))
-    }
-}
-
-impl fmt::Display for Obstacle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NeedsHost(expr) => write!(f, "{expr} is computed on the host"),
-            Self::Type(data_type) => write!(f, "no GPU kernel takes the type {data_type}"),
-            Self::Expression(expr) => write!(f, "no GPU kernel computes {expr}"),
-        }
-    }
-}
-
-impl From<DataFusionError> for Obstacle {
-    fn from(error: DataFusionError) -> Self {
-        Self::Expression(format!("this expression ({})", error.message()))
+        self.next_id += columns;
+        self.next_id - columns
     }
 }

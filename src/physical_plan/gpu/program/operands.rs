@@ -1,5 +1,6 @@
 //! Where a stage's operand comes from: the device, a constant, or an upload.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
@@ -14,16 +15,17 @@ use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion_predict_runtime::pipeline::{ColumnId, Stage};
 
-use super::{Compiler, Holds, Obstacle, Resident, Upload};
+use super::{Compiler, Holds, Obstacle, Place, Resident, Upload};
 use crate::boundary::{Form, element_type};
-use crate::physical_plan::ExprRef;
 use crate::physical_plan::call::shown;
+use crate::physical_plan::{ExprRef, substitute};
 
 impl Compiler {
     /// The column that holds `expr`, if it is a call's output, one element of that, or an exact cast of either.
     pub(super) fn resident(&mut self, expr: &ExprRef) -> Option<Resident> {
         if let Some(column) = expr.downcast_ref::<Column>() {
-            return self.appended.get(column.index().checked_sub(self.on_host)?).cloned();
+            let Place::Device(resident) = self.places.get(column.index())? else { return None };
+            return Some(resident.clone());
         }
         if let Some(cast) = expr.downcast_ref::<CastExpr>() {
             let is_exact = |column: &Resident| match column.holds {
@@ -31,7 +33,7 @@ impl Compiler {
                 Holds::List(_) => {
                     matches!(cast.cast_type(), DataType::List(of) if *of.data_type() == DataType::Float32)
                 }
-                Holds::Class(_) => false,
+                _ => false,
             };
             return self.resident(cast.expr()).filter(is_exact);
         }
@@ -46,21 +48,46 @@ impl Compiler {
         Some(Resident { id: self.append(Stage::Pick { column: id, index }), holds: Holds::Number })
     }
 
-    /// Has the host evaluate `expr` for every row of the input, and send it in the given form.
+    /// Has the host evaluate `expr` for every row of the input or of a table, and send it in the given form.
     pub(super) fn upload(&mut self, expr: &ExprRef, form: Form) -> Result<ColumnId, Obstacle> {
-        if self.reads_results(expr) || (self.narrowed && !self.cannot_fail(expr)) {
-            return Err(Obstacle::NeedsHost(shown(expr)));
+        match self.narrowed && !self.cannot_fail(expr) {
+            true => Err(Obstacle::NeedsHost(shown(expr))),
+            false => self.upload_early(expr, form),
         }
+    }
+
+    /// The same even if it might fail for a row that is dropped. Such a batch is left to the CPU, which drops it first.
+    pub(super) fn upload_early(&mut self, expr: &ExprRef, form: Form) -> Result<ColumnId, Obstacle> {
+        let on_host = |column: &Column| match self.places.get(column.index()) {
+            Some(&Place::Host { source, index }) => Some((source, index)),
+            _ => None,
+        };
+        let sources: BTreeSet<_> =
+            collect_columns(expr).iter().map(|column| Some(on_host(column)?.0)).collect();
+        let source = match Vec::from_iter(sources)[..] {
+            // It would get one value for all the pairs of a row, or another in each of their jobs.
+            _ if is_volatile(expr) && self.sources.len() > 1 => return Err(Obstacle::NeedsHost(shown(expr))),
+            [] => 0,
+            [Some(source)] => source,
+            _ => return Err(Obstacle::NeedsHost(shown(expr))),
+        };
+        let expr = substitute(expr, |column| Some(Arc::new(Column::new(column.name(), on_host(column)?.1))))?;
         let is_same =
-            |upload: &Upload| upload.form == form && upload.expr == Arc::clone(expr) && !is_volatile(expr);
-        Ok(self.uploads.iter().position(is_same).unwrap_or_else(|| {
-            self.uploads.push(Upload { expr: Arc::clone(expr), form });
-            self.uploads.len() - 1
-        }))
+            |upload: &Upload| upload.form == form && upload.expr == Arc::clone(&expr) && !is_volatile(&expr);
+        if let Some(position) = self.sources[source].uploads.iter().position(is_same) {
+            return Ok(self.sources[source].ids[position]);
+        }
+        let column = self.sources[source].uploads.len();
+        let id = source.checked_sub(1).map_or(column, |join| self.append(Stage::Fetch { join, column }));
+        self.sources[source].uploads.push(Upload { expr, form });
+        self.sources[source].ids.push(id);
+        Ok(id)
     }
 
     pub(super) fn reads_results(&self, expr: &ExprRef) -> bool {
-        collect_columns(expr).iter().any(|column| column.index() >= self.on_host)
+        collect_columns(expr)
+            .iter()
+            .any(|column| matches!(self.places.get(column.index()), Some(Place::Device(_))))
     }
 
     /// Whether `expr` may be evaluated for rows that a filter has dropped.

@@ -3,26 +3,43 @@
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion_predict_runtime::pipeline::{ColumnId, Element, Stage};
-use datafusion_predict_runtime::{Model, ModelPart};
+use datafusion::physical_expr::ScalarFunctionExpr;
+use datafusion_predict_runtime::pipeline::{ColumnId, Element, Encoder, Feature, Features, Script, Stage};
+use datafusion_predict_runtime::{Model, ModelPart, ValueType};
 
-use super::{Compiler, Holds, Obstacle, Resident};
-use crate::boundary::{Form, native_element};
+use super::{Compiler, Holds, Obstacle, Place, Resident, constant};
+use crate::boundary::{Form, ScriptFeatures, constant_vector, known_width, native_element};
 use crate::functions::Reading;
-use crate::physical_plan::{Call, ExprRef};
+use crate::physical_plan::call::shown;
+use crate::physical_plan::{Call, ExprRef, Function};
 
 impl Compiler {
-    pub(super) fn predict(
-        &mut self,
-        call: &Call,
-        model: &Arc<Model>,
-        part: &ModelPart,
-    ) -> Result<(), Obstacle> {
-        let graph =
-            part.graph().ok_or_else(|| Obstacle::Expression(format!("this {} model", model.format())))?;
-        let features =
-            call.arguments.iter().map(|feature| self.feature(feature)).collect::<Result<_, _>>()?;
-        let outputs = self.append(Stage::Network { graph: Arc::clone(graph), features });
+    pub(super) fn call(&mut self, call: &Call) -> Result<(), Obstacle> {
+        match &call.function {
+            Function::Model(model, part) => self.predict(call, model, part)?,
+            &Function::Distance(metric) => self.distance(metric, &call.arguments)?,
+        }
+        self.schema = call.output_schema(&self.schema);
+        Ok(())
+    }
+
+    fn predict(&mut self, call: &Call, model: &Arc<Model>, part: &ModelPart) -> Result<(), Obstacle> {
+        let types = call.arguments.iter().map(|argument| argument.data_type(&self.schema));
+        let types: Vec<DataType> = types.collect::<Result<_, _>>()?;
+        if let Some(record) = types.iter().find(|data_type| matches!(data_type, DataType::Struct(_))) {
+            return Err(Obstacle::Type(record.clone()));
+        }
+        let stage = if let Some(graph) = part.graph() {
+            let features = call.arguments.iter().zip(&types).map(|(expr, of)| self.network_feature(expr, of));
+            Stage::Network { graph: Arc::clone(graph), features: features.collect::<Result<_, _>>()? }
+        } else if let (Some(encoder), [text]) = (part.encoder(), &call.arguments[..]) {
+            self.encode(encoder, text)?
+        } else {
+            let no_script = || Obstacle::Expression(format!("this {} model", model.format()));
+            self.script(model.script().ok_or_else(no_script)?, &call.arguments, &types)?
+        };
+        let outputs = self.append(stage);
+        self.multiply_adds += part.work_per_row();
         self.finishes.push(model.ends_with(part).then(|| Arc::clone(model)));
 
         let width = part.output_width();
@@ -38,23 +55,80 @@ impl Compiler {
                 }
                 Reading::Label => (self.append(Stage::Class(outputs)), Holds::Class(Arc::clone(model))),
             };
-            self.appended.push(Resident { id, holds });
+            self.places.push(Place::Device(Resident { id, holds }));
         }
         Ok(())
     }
 
     /// A plain scalar goes as it is, so that a filter can share it. The host converts everything else.
-    fn feature(&mut self, expr: &ExprRef) -> Result<ColumnId, Obstacle> {
-        if let Some(Resident { id, holds: Holds::List(_) | Holds::Number | Holds::Single }) =
-            self.resident(expr)
-        {
-            return Ok(id);
+    fn network_feature(&mut self, expr: &ExprRef, data_type: &DataType) -> Result<ColumnId, Obstacle> {
+        match self.resident(expr) {
+            Some(Resident { id, holds: Holds::List(_) | Holds::Number | Holds::Single }) => Ok(id),
+            _ => {
+                self.upload(expr, native_element(data_type).map_or(Form::Floats(Element::F32), Form::Native))
+            }
         }
-        let data_type = expr.data_type(&self.schema)?;
-        if matches!(data_type, DataType::Struct(_)) {
-            return Err(Obstacle::Type(data_type));
+    }
+
+    /// The host makes the tokens, and must know which rows need them.
+    fn encode(&mut self, encoder: Arc<Encoder>, text: &ExprRef) -> Result<Stage, Obstacle> {
+        if self.narrowed {
+            return Err(Obstacle::NeedsHost(format!("the tokens of {}", shown(text))));
         }
-        let native = native_element(&data_type);
-        self.upload(expr, native.map_or(Form::Floats(Element::F32), Form::Native))
+        let texts = self.upload(text, Form::Tokens)?;
+        self.texts.push((Arc::clone(text), Arc::clone(&encoder)));
+        Ok(Stage::Encode { encoder, texts })
+    }
+
+    fn script(
+        &mut self,
+        script: &Arc<Script>,
+        arguments: &[ExprRef],
+        types: &[DataType],
+    ) -> Result<Stage, Obstacle> {
+        let (mut wanted, mut features) = (script.features(), Vec::new());
+        let widths = Vec::from_iter(arguments.iter().zip(types).map(|(expr, of)| Self::width_of(expr, of)));
+        let open = widths.iter().filter(|width| width.is_none()).count();
+        let left = wanted.len().saturating_sub(widths.iter().flatten().sum());
+        for ((expr, data_type), width) in arguments.iter().zip(types).zip(widths) {
+            let width = width.or((open == 1).then_some(left));
+            let own = width.and_then(|width| wanted.split_off(..width)).unwrap_or_default();
+            let Some(&feature) = own.first().filter(|&first| own.iter().all(|other| other == first)) else {
+                return Err(Obstacle::Expression(format!("which features {} holds", shown(expr))));
+            };
+            let (column, may_be_missing) = self.script_feature(script, feature, expr, data_type)?;
+            features.push(Features { column, width: own.len(), may_be_missing });
+        }
+        Ok(Stage::Script { script: Arc::clone(script), features })
+    }
+
+    /// The number of features in an argument, if its type or the way that it is written shows that.
+    fn width_of(expr: &ExprRef, data_type: &DataType) -> Option<usize> {
+        let written = expr.downcast_ref::<ScalarFunctionExpr>().filter(|call| call.name() == "make_array");
+        let of_constant = || constant_vector(&constant(expr)?).map(|values| values.len());
+        let of_type = if data_type.is_null() { Some(1) } else { known_width(data_type) };
+        of_type.or(written.map(|call| call.args().len())).or_else(of_constant)
+    }
+
+    /// The column, and whether a row without a value there is a missing feature.
+    fn script_feature(
+        &mut self,
+        script: &Arc<Script>,
+        feature: Feature,
+        expr: &ExprRef,
+        data_type: &DataType,
+    ) -> Result<(ColumnId, bool), Obstacle> {
+        let is_float = matches!(feature.value_type, ValueType::F32 | ValueType::F64);
+        // The CPU rounds a UInt64 twice on its way to f32, and a tree must get the same value.
+        let native = native_element(data_type).filter(|&element| is_float && element != Element::U64);
+        Ok(match (self.resident(expr).filter(|_| is_float), native) {
+            (Some(Resident { id, holds: Holds::List(_) }), _) => (id, false),
+            (Some(Resident { id, holds: Holds::Number | Holds::Single }), _) => (id, feature.accepts_missing),
+            (_, Some(element)) => (self.upload(expr, Form::Native(element))?, feature.accepts_missing),
+            (_, None) => {
+                let form = Form::Features(ScriptFeatures { script: Arc::clone(script), feature });
+                (self.upload(expr, form)?, false)
+            }
+        })
     }
 }

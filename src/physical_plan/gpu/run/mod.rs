@@ -1,9 +1,9 @@
 //! One partition of a run of GPU operators: keeps the device busy, and every row in order whatever fails.
 //!
-//! All device memory is held by the jobs in the queue, so dropping this returns it.
+//! All device memory is held by the jobs in the queue and the tables beside it, so dropping this returns it.
 
-mod batch;
-mod metrics;
+mod piece;
+mod work;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,117 +11,169 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::metrics::RecordOutput;
-use datafusion_predict_runtime::cuda::{Gpu, Job, Output, Scope};
-use futures::{StreamExt, poll};
+use datafusion::physical_plan::metrics::{BaselineMetrics, Count, RecordOutput};
+use datafusion_predict_runtime::cuda::{DeviceTable, Job};
+use futures::{Stream, StreamExt, TryStreamExt, poll, stream};
 use tokio::task::yield_now;
 
-use self::batch::{Failure, Work};
-use self::metrics::Metrics;
-use super::{DeviceToHostExec, Program, Step};
+use self::piece::Piece;
+use self::work::{Planned, Work};
+use super::access::{Access, finish};
+use super::failure::Failure;
+use super::metrics::{Metrics, bytes_uploaded};
+use super::{DeviceToHostExec, HostToDeviceExec, Step};
 use crate::physical_plan::gather::Gather;
 use crate::physical_plan::pace::Pace;
 use crate::physical_plan::remarks::Fallbacks;
-use crate::{Engine, PredictOptions};
 
 /// One for each of a scope's two streams.
 const JOBS_IN_FLIGHT: usize = 2;
 /// Fewer rows than this do not pay for a job's launches.
 const ENOUGH_ROWS: usize = 4096;
-/// A dropped query waits for its jobs, so each is kept to some milliseconds on the slowest supported GPU.
-const JOB_MULTIPLY_ADDS: usize = 1 << 35;
 /// After this many jobs have found room, jobs that were made smaller double again.
 const JOBS_BEFORE_GROWING: usize = 16;
 /// How long a single row waits for other queries' jobs to end before it gives up on the GPU.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-pub(super) struct Run {
-    engine: Engine,
-    options: PredictOptions,
-    wanted: Option<usize>,
-    partition: usize,
+struct Run {
+    access: Access,
     work: Work,
     input: Gather,
-    /// Rows that have been read but not yet submitted.
-    waiting: VecDeque<RecordBatch>,
+    /// What has been read but not yet submitted.
+    waiting: VecDeque<Piece>,
     /// In input order, each with its job or the reason that it has none.
-    queue: VecDeque<(RecordBatch, Result<Job, Failure>)>,
-    /// Made for the first batch, by when the values of subqueries are known.
-    program: Option<Program>,
-    /// Opened for the first batch, and for the next one again if that failed.
-    device: Option<(Gpu, Scope)>,
+    queue: VecDeque<(Piece, Result<Job, Failure>)>,
+    /// The joins' tables on the device, or why the rest of the rows do without them.
+    tables: Option<Result<Vec<Arc<DeviceTable>>, Failure>>,
+    table_bytes: Vec<Count>,
     /// Set while memory is short: the most rows in a job, and the jobs that have fitted since that changed.
     shortage: Option<(usize, usize)>,
+    /// Whether some rows have had more pairs than one job holds. Later rows then wait their turn.
+    overflows: bool,
+    last_rows: usize,
     fallbacks: Fallbacks,
     metrics: Metrics,
     pace: Pace,
 }
 
-impl Run {
-    pub fn new(exec: &DeviceToHostExec, partition: usize, context: &Arc<TaskContext>) -> Result<Self> {
-        let (start, steps) = exec.unwind()?;
-        let fallbacks = Fallbacks::new(context, &exec.metrics, partition, &exec.warned);
-        if let Some(reason) = &exec.remarks.fallback {
-            fallbacks.take(reason)?;
+pub(super) fn start(
+    exec: &DeviceToHostExec,
+    partition: usize,
+    context: &Arc<TaskContext>,
+) -> Result<impl Stream<Item = Result<RecordBatch>> + use<>> {
+    let (start, operators) = exec.unwind()?;
+    let fallbacks = Fallbacks::new(context, &exec.metrics, partition, &exec.warned);
+    if let Some(reason) = &exec.remarks.fallback {
+        fallbacks.take(reason)?;
+    }
+    let (mut enough_rows, mut tables, mut table_bytes) = (ENOUGH_ROWS, Vec::new(), Vec::new());
+    for operator in &operators {
+        match (&operator.step, &operator.table) {
+            (Step::Call(call), _) => enough_rows = enough_rows.min(call.wanted_rows),
+            (Step::Join(join), Some(table)) => {
+                tables.push(operator.hold(join, table, partition, context));
+                let upload = table.downcast_ref::<HostToDeviceExec>();
+                table_bytes.push(
+                    upload.map_or_else(Count::new, |upload| bytes_uploaded(&upload.metrics, partition)),
+                );
+            }
+            _ => {}
         }
-        let wanted = |step: &Step| if let Step::Call(call) = step { Some(call.wanted_rows) } else { None };
-        let enough_rows = steps.iter().filter_map(wanted).fold(ENOUGH_ROWS, usize::min);
-        let metrics = Metrics::new(&start.metrics, &exec.metrics, partition);
-        Ok(Self {
-            engine: exec.engine.clone(),
-            options: PredictOptions::of(context.session_config().options()),
-            wanted: start.gpu,
-            partition,
-            work: Work::new(start.schema(), steps, exec.columns.clone(), exec.schema(), context, partition),
-            input: Gather::new(&start.input, partition, context, enough_rows)?,
+    }
+    let planned = Planned {
+        input: start.schema(),
+        steps: operators.iter().map(|operator| operator.step.clone()).collect(),
+        tables,
+        columns: exec.columns.clone(),
+        output: exec.schema(),
+        context: Arc::clone(context),
+        partition,
+    };
+    let baseline = BaselineMetrics::new(&exec.metrics, partition);
+    let (metrics, pace) =
+        (Metrics::new(&start.metrics, &exec.metrics, partition), Pace::new(baseline.elapsed_compute()));
+    let access = Access::new(&exec.engine, start.gpu, partition, context);
+    let input = Gather::new(&start.input, partition, context, enough_rows)?;
+    let run = async move {
+        let run = Work::new(planned).await?.map(|work| Run {
+            access,
+            work,
+            input,
             waiting: VecDeque::new(),
             queue: VecDeque::new(),
-            program: None,
-            device: None,
+            tables: None,
+            table_bytes,
             shortage: None,
+            overflows: false,
+            last_rows: 0,
             fallbacks,
-            pace: Pace::new(metrics.baseline.elapsed_compute()),
             metrics,
-        })
-    }
+            pace,
+        });
+        Ok::<_, DataFusionError>(stream::iter(run).flat_map(|run| stream::try_unfold(run, Run::next)))
+    };
+    let size = context.session_config().batch_size();
+    let in_batches =
+        move |rows: RecordBatch| {
+            let starts = (0..rows.num_rows()).step_by(size);
+            stream::iter(starts.map(move |start| {
+                Ok::<_, DataFusionError>(rows.slice(start, size.min(rows.num_rows() - start)))
+            }))
+        };
+    let batches = stream::once(run).try_flatten().map_ok(in_batches).try_flatten();
+    Ok(batches.map_ok(move |batch| batch.record_output(&baseline)))
+}
 
-    pub async fn next(mut self) -> Result<Option<(RecordBatch, Self)>> {
+impl Run {
+    async fn next(mut self) -> Result<Option<(RecordBatch, Self)>> {
         loop {
             self.fill_queue().await?;
-            let Some((batch, job)) = self.queue.pop_front() else { return Ok(None) };
-            let was_submitted = job.is_ok();
-            let result = match (finish(job).await, &self.program) {
-                // A top-k takes room for unexpected ties late. Later jobs start again too, to keep the order.
-                (Err(failure), _) if was_submitted && failure.is_out_of_memory() && batch.num_rows() > 1 => {
+            let Some((piece, job)) = self.queue.pop_front() else { return Ok(None) };
+            let (was_submitted, new_rows) = (job.is_ok(), if piece.is_first() { piece.rows() } else { 0 });
+            let (result, totals) = match finish(job).await {
+                // A download takes room for unexpected rows late.
+                Err(failure) if was_submitted && failure.is_out_of_memory() && new_rows > 1 => {
                     self.metrics.retries.add(1);
-                    self.shortage = Some((batch.num_rows() / 2, 0));
-                    let again = self.queue.drain(..).rev().map(|(later, _)| later).chain([batch]);
-                    again.for_each(|batch| self.waiting.push_front(batch));
+                    self.shortage = Some((new_rows / 2, 0));
+                    self.go_on_with(piece);
                     continue;
                 }
-                (Ok(output), Some(program)) => {
-                    self.metrics.ran_on_gpu(batch.num_rows(), &output);
-                    self.pace.timed(|| self.work.assemble(program, &batch, &output))?
+                Ok(output) => {
+                    self.metrics.ran_on_gpu(new_rows, &output);
+                    self.last_rows = output.rows();
+                    (self.pace.timed(|| self.work.assemble(&piece.batch, &output))?, output.pair_totals())
                 }
-                (outcome, _) => self.on_cpu(batch, outcome.err()).await?,
+                Err(failure) => {
+                    self.metrics.cpu_rows.add(new_rows);
+                    self.on_cpu(&piece, failure).await?
+                }
             };
+            if let Some(rest) = piece.next(&totals, self.work.most_pairs) {
+                self.overflows = true;
+                self.go_on_with(rest);
+            }
             if result.num_rows() > 0 {
-                return Ok(Some((result.record_output(&self.metrics.baseline), self)));
+                return Ok(Some((result, self)));
             }
         }
     }
 
-    async fn on_cpu(&mut self, batch: RecordBatch, failure: Option<Failure>) -> Result<RecordBatch> {
-        if let Some(Failure::Device(error)) = &failure {
+    /// Makes `piece` the next. Later jobs start again, to keep the order.
+    fn go_on_with(&mut self, piece: Piece) {
+        let again = self.queue.drain(..).rev().map(|(later, _)| later).chain([piece]);
+        again.for_each(|piece| self.waiting.push_front(piece));
+    }
+
+    async fn on_cpu(&mut self, piece: &Piece, failure: Failure) -> Result<(RecordBatch, Vec<u64>)> {
+        if let Failure::Device(error) = &failure {
             self.fallbacks.take(error)?;
         }
-        self.metrics.cpu_rows.add(batch.num_rows());
-        let result = self.work.on_cpu(batch, &mut self.pace).await?;
+        let result = self.work.on_cpu(piece, &mut self.pace).await?;
         // Only now: if the rows are at fault, the CPU has just said how.
-        if let Some(Failure::Rows(reason)) = &failure {
+        if let Failure::Rows(reason) = &failure {
             self.fallbacks.take(reason)?;
         }
         Ok(result)
@@ -129,61 +181,63 @@ impl Run {
 
     /// Submits what the input has ready. It waits for the input only when there is nothing else to wait for.
     async fn fill_queue(&mut self) -> Result<()> {
-        // While memory is short, none is held between two polls, when the consumer may be waiting for another query.
-        while self.queue.len() < if self.shortage.is_some() { 1 } else { JOBS_IN_FLIGHT } {
+        // While memory is short, no job is held between two polls, when the consumer may be waiting for another query.
+        while self.queue.len() < if self.shortage.is_some() || self.overflows { 1 } else { JOBS_IN_FLIGHT } {
             self.pace.yield_if_due().await;
-            let next = match self.waiting.pop_front() {
-                Some(rest) => Some(Ok(rest)),
-                None if self.queue.is_empty() => self.input.next().await,
-                None => match poll!(self.input.next()) {
-                    Poll::Ready(next) => next,
-                    Poll::Pending => None,
-                },
-            };
-            let Some(batch) = next.transpose()? else { break };
-            self.enqueue(batch).await?;
+            if self.waiting.is_empty() {
+                let next = match self.queue.is_empty() {
+                    true => Poll::Ready(self.input.next().await),
+                    false => poll!(self.input.next()),
+                };
+                if let Poll::Ready(Some(batch)) = next {
+                    self.waiting.push_back(Piece::new(batch?));
+                }
+            }
+            let Some(piece) = self.waiting.pop_front() else { break };
+            self.enqueue(piece).await;
         }
         Ok(())
     }
 
-    /// Submits as many of the first rows of `batch` as fit, and leaves the rest waiting.
-    async fn enqueue(&mut self, batch: RecordBatch) -> Result<()> {
-        let program = match self.program.take() {
-            Some(program) => program,
-            None => self.work.compile()?,
-        };
-        let most_rows = (JOB_MULTIPLY_ADDS / program.multiply_adds().max(1)).max(1);
-        let mut starved_since = None;
+    /// Submits as many of the first rows of `piece` as fit, and leaves the rest waiting.
+    async fn enqueue(&mut self, piece: Piece) {
+        let (all, mut starved_since) = (piece.rows(), None);
+        let fewest = if piece.is_first() { 1 } else { all };
         let (rows, job) = loop {
             let rows =
-                batch.num_rows().min(most_rows).min(self.shortage.map_or(usize::MAX, |(rows, _)| rows));
-            let job = self.submit(&program, &batch.slice(0, rows)).await;
-            if !job.as_ref().is_err_and(Failure::is_out_of_memory) {
-                self.note_room(batch.num_rows());
-                break (rows, Some(job));
-            }
+                self.work.most_rows.min(self.shortage.map_or(all, |(rows, _)| rows)).clamp(fewest, all);
+            let failure = match self.submit(&piece.slice(0, rows)).await {
+                Err(failure) if failure.is_out_of_memory() => failure,
+                job => {
+                    self.note_room(all);
+                    break (rows, Some(job));
+                }
+            };
             self.metrics.retries.add(1);
             if !self.queue.is_empty() {
                 self.shortage = Some((rows, 0));
                 break (0, None);
             }
-            self.shortage = Some((if rows > 1 { rows / 2 } else { batch.num_rows() }, 0));
-            if rows == 1 {
-                let others_hold_memory =
-                    self.device.as_ref().is_some_and(|(gpu, _)| gpu.usage().query_bytes > 0);
-                if !others_hold_memory || starved_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE
-                {
-                    break (batch.num_rows(), Some(job));
-                }
-                yield_now().await;
+            self.shortage = Some((if rows > fewest { rows / 2 } else { all }, 0));
+            if rows > fewest {
+                continue;
             }
+            if !self.access.memory_is_lent()
+                || starved_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE
+            {
+                // The tables may be what leaves no room, and would then make every batch wait.
+                if !self.table_bytes.is_empty() {
+                    self.tables =
+                        Some(Err(Failure::Rows(format!("a join's table leaves no room: {failure}"))));
+                }
+                break (all, Some(Err(failure)));
+            }
+            yield_now().await;
         };
-        self.program = Some(program);
-        self.queue.extend(job.map(|job| (batch.slice(0, rows), job)));
-        if rows < batch.num_rows() {
-            self.waiting.push_front(batch.slice(rows, batch.num_rows() - rows));
+        self.queue.extend(job.map(|job| (piece.slice(0, rows), job)));
+        if rows < all {
+            self.waiting.push_front(piece.slice(rows, all - rows));
         }
-        Ok(())
     }
 
     fn note_room(&mut self, offered_rows: usize) {
@@ -194,24 +248,17 @@ impl Run {
         };
     }
 
-    async fn submit(&mut self, program: &Program, batch: &RecordBatch) -> Result<Job, Failure> {
-        let (_, scope) = match &mut self.device {
-            Some(device) => device,
-            unopened => {
-                let gpu = self.engine.open_gpu(self.wanted, self.partition, &self.options).await?;
-                let scope = gpu.scope()?;
-                unopened.insert((gpu, scope))
-            }
-        };
-        self.pace.timed(|| batch::submit(scope, program, batch))
+    async fn submit(&mut self, piece: &Piece) -> Result<Job, Failure> {
+        let (gpu, scope) = self.access.open().await?;
+        self.pace.timed(|| {
+            let tables = self.tables.get_or_insert_with(|| {
+                let tables = self.work.tables_on(gpu)?.into_iter().zip(&self.table_bytes);
+                Ok(tables
+                    .inspect(|((_, bytes), count)| count.add(*bytes))
+                    .map(|((table, _), _)| table)
+                    .collect())
+            });
+            self.work.submit(scope, tables.as_ref().map_err(Clone::clone)?, piece, self.last_rows)
+        })
     }
-}
-
-/// Lets other tasks run until the job is done.
-async fn finish(job: Result<Job, Failure>) -> Result<Output, Failure> {
-    let job = job?;
-    while !job.is_done()? {
-        yield_now().await;
-    }
-    Ok(job.finish()?)
 }

@@ -23,6 +23,11 @@ const TILE_BYTES: usize = 1 << 19;
 const MAX_TILE_BYTES: usize = 1 << 24;
 const MAX_TILE_ROWS: usize = 4096;
 
+/// Whether [`Kernel::Columns`] can run it.
+pub(crate) fn is_small(tree: &Tree) -> bool {
+    tree.leaves() <= descent::MAX_LEAVES
+}
+
 /// The trees of a forest, each prepared for one kernel.
 pub(crate) struct Kernels {
     isa: Isa,
@@ -38,9 +43,7 @@ impl Kernels {
         trees.iter().flat_map(|tree| &tree.splits).for_each(|split| used[split.feature as usize] = true);
         let (small, rest) = match preferred {
             Some(Kernel::Traversal) => (Vec::new(), trees),
-            Some(Kernel::Columns) | None => {
-                trees.into_iter().partition(|tree| tree.leaves() <= descent::MAX_LEAVES)
-            }
+            Some(Kernel::Columns) | None => trees.into_iter().partition(is_small),
         };
         let (columns, traversal) = (Columns::new(shape, small), Traversal::new(shape, rest));
         Self { isa: cpu.isa, shape, used, columns, traversal }

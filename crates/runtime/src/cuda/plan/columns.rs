@@ -2,7 +2,7 @@
 
 use super::{Column, Planner};
 use crate::Result;
-use crate::cuda::kernels::{Classify, Pick, Widen};
+use crate::cuda::kernels::{Classify, Pick, ReachThresholds, Widen};
 use crate::error::bail;
 use crate::pipeline::{ColumnId, Element};
 
@@ -36,7 +36,28 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn f32_column(&self, id: ColumnId) -> Result<Column> {
+    pub(super) fn reach(
+        &mut self,
+        products: ColumnId,
+        handicaps: ColumnId,
+        thresholds: &[f32],
+    ) -> Result<()> {
+        let (Column { width, values: products, present, .. }, handicaps) =
+            (self.f32_column(products)?, self.f32_column(handicaps)?);
+        if (width, handicaps.width) != (thresholds.len(), 1) || width == 0 {
+            bail!(Input, "there must be a threshold for each product, and one handicap");
+        }
+        let (words, thresholds) =
+            (width.div_ceil(32), self.upload.own(bytemuck::cast_slice(thresholds).to_vec()));
+        let (output, handicaps) = (self.append(Element::U32, words, present)?, handicaps.values);
+        self.launch(
+            self.capacity() * words * 32,
+            ReachThresholds { rows: self.rows, products, handicaps, thresholds, width, output },
+        );
+        Ok(())
+    }
+
+    fn f32_column(&mut self, id: ColumnId) -> Result<Column> {
         let column = self.column(id)?;
         if column.element != Element::F32 {
             bail!(Input, "F32 is needed, but column {id} is {:?}", column.element);

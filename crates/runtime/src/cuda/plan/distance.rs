@@ -49,7 +49,7 @@ impl<'a> Planner<'a> {
             self.launch(threads, kernel);
         }
         let present = self.all_present([left.present, right.present, defined]);
-        self.columns.push(Column { element: Element::F64, width: 1, values: output.cast(), present });
+        self.push(Column { element: Element::F64, width: 1, values: output.cast(), present });
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use super::Column;
 use crate::cuda::address::{Ptr, Space};
-use crate::cuda::kernels::{Count, GatherBytes, GatherWords, Kernel, Launch, Rows, grid_over};
+use crate::cuda::kernels::{Count, Launch, Rows, gather};
 use crate::pipeline::Element;
 
 /// Where the results are after the last stage.
@@ -11,8 +11,13 @@ pub struct Results {
     /// How many rows the first download has room for.
     pub expected_rows: usize,
     pub(super) columns: Vec<Column>,
-    /// The rows that each network gave a result for.
+    /// Whether the selected rows are still rows of the input, so that their numbers mean something to the host.
+    pub(super) are_input_rows: bool,
+    /// The rows that each model gave a result for.
     pub(super) scored: Vec<Tally<Ptr<u32>>>,
+    pub(super) pair_totals: Vec<Ptr<u64>>,
+    /// Null if there is no script.
+    pub(super) failures: Ptr<u32>,
 }
 
 /// A number of rows that the host knows, or the place where the device leaves it.
@@ -40,6 +45,8 @@ pub struct Layout {
     pub selection: Option<usize>,
     pub columns: Vec<PackedColumn>,
     scored: Vec<Tally<usize>>,
+    pair_totals: Vec<usize>,
+    failures: Option<usize>,
 }
 
 pub struct PackedColumn {
@@ -55,7 +62,18 @@ impl Layout {
         self.count.map_or(self.capacity, |offset| read_count(downloaded, offset))
     }
 
-    /// For each network, the rows that it gave a result for. With nothing to download, none of them ran.
+    pub fn pair_totals(&self, downloaded: &[u8]) -> Vec<u64> {
+        self.pair_totals
+            .iter()
+            .map(|&offset| bytemuck::pod_read_unaligned(&downloaded[offset..][..8]))
+            .collect()
+    }
+
+    pub fn failed_rows(&self, downloaded: &[u8]) -> usize {
+        self.failures.map_or(0, |offset| read_count(downloaded, offset))
+    }
+
+    /// For each model, the rows that it gave a result for. With nothing to download, none of them ran.
     pub fn scored_rows(&self, downloaded: &[u8]) -> impl Iterator<Item = usize> {
         self.scored.iter().map(|tally| match *tally {
             _ if downloaded.is_empty() => 0,
@@ -77,8 +95,8 @@ impl Results {
         let (mut count, mut selection) = (None, None);
         if !rows.selection.is_null() {
             count = (capacity > 0).then(|| download.gather(Rows::first(1), rows.count.on_device.cast(), 4));
-            selection =
-                Some(download.gather(Rows { selection: Ptr::NULL, ..rows }, rows.selection.cast(), 4));
+            let numbers = Rows { selection: Ptr::NULL, ..rows };
+            selection = self.are_input_rows.then(|| download.gather(numbers, rows.selection.cast(), 4));
         }
         let columns = self.columns.iter().map(|column| PackedColumn {
             element: column.element,
@@ -91,7 +109,12 @@ impl Results {
             Tally::Known(rows) => Tally::Known(rows),
             Tally::At(count) => Tally::At(download.gather(Rows::first(1), count.cast(), 4)),
         });
-        download.layout = Layout { capacity, count, selection, columns, scored: scored.collect() };
+        let scored = scored.collect();
+        let pair_totals =
+            self.pair_totals.iter().map(|total| download.gather(Rows::first(1), total.cast(), 8)).collect();
+        let failures =
+            (!self.failures.is_null()).then(|| download.gather(Rows::first(1), self.failures.cast(), 4));
+        download.layout = Layout { capacity, count, selection, columns, scored, pair_totals, failures };
         download
     }
 }
@@ -99,15 +122,9 @@ impl Results {
 impl Download {
     /// Adds the selected rows of an array, and returns their offset.
     fn gather(&mut self, rows: Rows, input: Ptr<u8>, row_bytes: usize) -> usize {
-        let (offset, bytes) = (self.bytes, (rows.count.capacity * row_bytes).next_multiple_of(8));
-        let output = Ptr::new(Space::Download, offset);
-        self.gathers.push(if row_bytes.is_multiple_of(4) {
-            let (width, length) = (row_bytes / 4, bytes / 4);
-            GatherWords { rows, input: input.cast(), width, output: output.cast(), length }
-                .on(grid_over(length))
-        } else {
-            GatherBytes { rows, input, width: row_bytes, output, length: bytes }.on(grid_over(bytes))
-        });
+        let offset = self.bytes;
+        let (launch, bytes) = gather(rows, input, row_bytes, Ptr::new(Space::Download, offset));
+        self.gathers.push(launch);
         self.bytes += bytes;
         offset
     }

@@ -76,7 +76,7 @@ impl Planner<'_> {
     }
 
     /// Works backwards, so that every jump is to a test that exists. Returns the target to start at.
-    fn compile(&self, predicate: &Predicate) -> Result<(Program, usize)> {
+    fn compile(&mut self, predicate: &Predicate) -> Result<(Program, usize)> {
         let mut program = Program::default();
         let exits = Exits { pass: ACCEPT, fail: REJECT };
         let mut lists =
@@ -125,7 +125,7 @@ impl Planner<'_> {
     }
 
     /// A constant becomes the key that `comparison_key` in selection.cu would give it.
-    fn side(&self, term: Term) -> Result<(Side, Family)> {
+    fn side(&mut self, term: Term) -> Result<(Side, Family)> {
         let (key, family) = match term {
             Term::Signed(value) => (value as u64 ^ SIGN, Family::Signed),
             Term::Unsigned(value) => (value, Family::Unsigned),

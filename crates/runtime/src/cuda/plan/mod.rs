@@ -4,27 +4,32 @@
 //! that it appends. The selection and its length stay on the device, so grids are sized for the most rows
 //! that could be selected, and the threads beyond the real count return at once.
 
+mod aggregate;
 mod columns;
 mod distance;
 mod download;
 mod filter;
+mod join;
 mod network;
+mod script;
 mod selection;
+mod text;
 mod upload;
 
 use std::sync::Arc;
 
 use download::Tally;
 pub use download::{Download, Layout, Results};
+use join::Joined;
 pub use network::working_bytes;
-use upload::Upload;
+pub use upload::Upload;
 
-use super::address::{ALIGNMENT, Ptr, Regions, Space};
+use super::address::{ALIGNMENT, Ptr, Regions, Space, Word};
 use super::kernels::{AllPresent, Kernel, Launch, Rows, grid_over};
+use super::{Batch, DeviceTable, Resident};
 use crate::Result;
 use crate::error::{bail, error};
-use crate::graph::Graph;
-use crate::pipeline::{ColumnId, Element, HostColumn, Pipeline, Stage};
+use crate::pipeline::{ColumnId, Element, Pipeline, Stage};
 
 /// The largest column or intermediate value. The kernels' indices have 32 bits.
 const MAX_ARRAY_BYTES: usize = 1 << 31;
@@ -34,44 +39,66 @@ pub struct Plan<'a> {
     pub upload: Upload<'a>,
     pub kept_bytes: usize,
     pub scratch_bytes: usize,
-    /// The graph behind each [`Space::Weights`].
-    pub graphs: Vec<&'a Arc<Graph>>,
+    /// What is behind each [`Space::Weights`].
+    pub residents: Vec<Arc<dyn Resident>>,
+    /// What is behind each [`Space::Table`].
+    pub tables: Vec<Arc<DeviceTable>>,
     pub launches: Vec<Launch>,
     pub results: Results,
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(pipeline: &'a Pipeline, rows: usize, columns: &[HostColumn<'a>]) -> Result<Self> {
+    pub fn new(pipeline: &'a Pipeline, batch: Batch<'a>) -> Result<Self> {
         let mut planner = Planner {
-            input_rows: rows,
-            rows: Rows::first(rows),
-            expected_rows: rows,
+            batch,
+            input_rows: batch.rows,
+            rows: Rows::first(batch.rows),
+            expected_rows: batch.rows,
             columns: Vec::new(),
-            upload: Upload::default(),
+            joins: Vec::new(),
+            has_groups: false,
+            upload: Upload::to(Space::Upload),
             kept: Regions::new(Space::Kept),
             scratch_bytes: 0,
-            graphs: Vec::new(),
+            residents: Vec::new(),
             launches: Vec::new(),
             scored: Vec::new(),
+            pair_totals: Vec::new(),
+            failures: Ptr::NULL,
         };
-        for (id, column) in columns.iter().enumerate() {
-            planner.upload_column(column).map_err(|error| error.about(format_args!("column {id}")))?;
+        for (id, column) in batch.columns.iter().enumerate() {
+            let column = planner.upload.column(column, batch.rows);
+            planner.push(column.map_err(|error| error.about(format_args!("column {id}")))?);
         }
-        array_bytes(rows, 1, size_of::<u32>())?;
+        array_bytes(batch.rows, 1, size_of::<u32>())?;
         for (index, stage) in pipeline.stages.iter().enumerate() {
             planner.stage(stage).map_err(|error| error.about(format_args!("stage {index}")))?;
         }
         let columns = pipeline.outputs.iter().map(|&id| planner.column(id)).collect::<Result<_>>()?;
-        let Planner { rows, expected_rows, upload, kept, scratch_bytes, graphs, launches, scored, .. } =
-            planner;
-        let results = Results { rows, expected_rows, columns, scored };
-        Ok(Self { upload, kept_bytes: kept.bytes(), scratch_bytes, graphs, launches, results })
+        let Planner {
+            rows,
+            upload,
+            kept,
+            scratch_bytes,
+            residents,
+            launches,
+            scored,
+            pair_totals,
+            failures,
+            ..
+        } = planner;
+        let hint = batch.expected_rows.filter(|_| !rows.selection.is_null());
+        let expected_rows = planner.expected_rows.min(hint.map_or(usize::MAX, |rows| rows.max(1)));
+        let are_input_rows = planner.joins.is_empty() && !planner.has_groups;
+        let results = Results { rows, expected_rows, columns, are_input_rows, scored, pair_totals, failures };
+        let tables = batch.joins.iter().map(|(table, _)| Arc::clone(table)).collect();
+        Ok(Self { upload, kept_bytes: kept.bytes(), scratch_bytes, residents, tables, launches, results })
     }
 }
 
 /// A column on the device.
 #[derive(Clone, Copy)]
-struct Column {
+pub struct Column {
     element: Element,
     width: usize,
     values: Ptr<u8>,
@@ -83,43 +110,48 @@ impl Column {
     fn row_bytes(&self) -> usize {
         self.width * self.element.bytes()
     }
+
+    /// The fields of `Key` in keys.cuh.
+    fn as_key(&self) -> [Word; 3] {
+        [self.values.word(), Word::Value(self.element as u64), self.present.word()]
+    }
 }
 
 /// A plan as far as the stages seen so far. Each kind of stage adds its method in its own file.
 struct Planner<'a> {
+    /// Without the tokens that earlier stages took.
+    batch: Batch<'a>,
+    /// The rows that a column has room for: the input's, or the pairs of the last join.
     input_rows: usize,
     rows: Rows,
     /// How many rows are selected at most, unless a top-k meets many ties.
     expected_rows: usize,
-    columns: Vec<Column>,
+    /// Each with the number of joins that its rows have been through.
+    columns: Vec<(Column, usize)>,
+    joins: Vec<Joined>,
+    has_groups: bool,
     upload: Upload<'a>,
     kept: Regions,
     scratch_bytes: usize,
-    graphs: Vec<&'a Arc<Graph>>,
+    residents: Vec<Arc<dyn Resident>>,
     launches: Vec<Launch>,
     scored: Vec<Tally<Ptr<u32>>>,
+    pair_totals: Vec<Ptr<u64>>,
+    failures: Ptr<u32>,
 }
 
 impl<'a> Planner<'a> {
-    fn upload_column(&mut self, column: &HostColumn<'a>) -> Result<()> {
-        let (&HostColumn { element, width, values, present }, rows) = (column, self.input_rows);
-        let bytes = width.checked_mul(element.bytes()).and_then(|row_bytes| row_bytes.checked_mul(rows));
-        if bytes != Some(values.len()) {
-            bail!(Input, "{} bytes are not {rows} rows of {width} {element:?} values", values.len());
-        }
-        if let Some(present) = present.filter(|present| present.len() != rows) {
-            bail!(Input, "it has {rows} rows, but presence is given for {}", present.len());
-        }
-        array_bytes(rows, width, element.bytes())?;
-        let values = self.upload.borrow(values);
-        let present = present.map_or(Ptr::NULL, |present| self.upload.borrow(present));
-        self.columns.push(Column { element, width, values, present });
-        Ok(())
-    }
-
     fn stage(&mut self, stage: &'a Stage) -> Result<()> {
         match *stage {
             Stage::Network { ref graph, ref features } => self.network(graph, features),
+            Stage::Script { ref script, ref features } => self.script(script, features),
+            Stage::Encode { ref encoder, texts } => self.encode(encoder, texts),
+            Stage::Join { ref keys, kind } => self.join(keys, kind),
+            Stage::Fetch { join, column } => self.fetch(join, column),
+            Stage::Aggregate { ref keys, ref reductions } => self.aggregate(keys, reductions),
+            Stage::Reach { products, handicaps, ref thresholds } => {
+                self.reach(products, handicaps, thresholds)
+            }
             Stage::Pick { column, index } => self.pick(column, index),
             Stage::Widen(column) => self.widen(column),
             Stage::Class(column) => self.class(column),
@@ -131,12 +163,36 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn column(&self, id: ColumnId) -> Result<Column> {
+    /// The column, for the rows as they are now.
+    fn column(&mut self, id: ColumnId) -> Result<Column> {
         let missing = || error!(Input, "there is no column {id}, only {} columns", self.columns.len());
-        self.columns.get(id).copied().ok_or_else(missing)
+        let (mut column, joins) = self.columns.get(id).copied().ok_or_else(missing)?;
+        for join in joins..self.joins.len() {
+            column = self.copy_rows(column, self.joins[join].own_rows)?;
+        }
+        self.columns[id] = (column, self.joins.len());
+        Ok(column)
     }
 
-    fn scalar(&self, id: ColumnId) -> Result<Column> {
+    fn push(&mut self, column: Column) {
+        self.columns.push((column, self.joins.len()));
+    }
+
+    /// Has the job hold weights.
+    fn hold(&mut self, resident: Arc<dyn Resident>) -> Space {
+        self.residents.push(resident);
+        Space::Weights(self.residents.len() - 1)
+    }
+
+    /// Where scripts count the rows that they cannot score.
+    fn failures(&mut self) -> Ptr<u32> {
+        if self.failures.is_null() {
+            self.failures = self.upload.own(vec![0; size_of::<u32>()]).cast();
+        }
+        self.failures
+    }
+
+    fn scalar(&mut self, id: ColumnId) -> Result<Column> {
         let column = self.column(id)?;
         if column.width != 1 {
             bail!(Input, "a scalar is needed, but column {id} has {} values in a row", column.width);
@@ -152,7 +208,7 @@ impl<'a> Planner<'a> {
     /// Appends a column, and returns where its values are to be written.
     fn append<T>(&mut self, element: Element, width: usize, present: Ptr<u8>) -> Result<Ptr<T>> {
         let values = self.kept.take(array_bytes(self.input_rows, width, element.bytes())?);
-        self.columns.push(Column { element, width, values, present });
+        self.push(Column { element, width, values, present });
         Ok(values.cast())
     }
 

@@ -6,15 +6,15 @@ use super::download::Tally;
 use super::{Column, Planner, array_bytes};
 use crate::Result;
 use crate::arena::{self, Request};
-use crate::cuda::address::{ALIGNMENT, Ptr, Space, Word};
+use crate::cuda::address::{ALIGNMENT, Ptr, Word};
 use crate::cuda::driver::Grid;
 use crate::cuda::kernels::{
-    Affine, Binary, CountPresent, JoinFeatures, Kernel, LayerNorm, LinearFew, LinearTiled, RepeatRow,
-    Softmax, StoreResults, lanes_for,
+    Affine, Attend, Binary, Count, CountPresent, JoinFeatures, Kernel, LayerNorm, LinearFew, LinearTiled,
+    RepeatRow, Softmax, StoreResults, lanes_for,
 };
 use crate::cuda::weights::{self, Tile};
 use crate::error::bail;
-use crate::graph::{Graph, Linear, Node, Op};
+use crate::graph::{Attention, Graph, Linear, Node, Op};
 use crate::pipeline::{ColumnId, Element};
 
 /// The device memory that a network stage needs for `rows` rows beside its weights and the columns that it
@@ -32,37 +32,62 @@ fn plan_arena(graph: &Graph, rows: usize, include_inputs: bool) -> Result<arena:
     graph.plan_arena(&Request { bounds: &[rows.max(1)], alignment: ALIGNMENT, include_inputs }, |width| width)
 }
 
-impl<'a> Planner<'a> {
-    pub(super) fn network(&mut self, graph: &'a Arc<Graph>, features: &[ColumnId]) -> Result<()> {
+/// What a graph reads.
+pub(super) enum Input<'a> {
+    /// Dense rows of f32, outside the scratch space.
+    Rows(Ptr<f32>),
+    /// The selected rows of these.
+    Columns(&'a [Column]),
+}
+
+impl Planner<'_> {
+    pub(super) fn network(&mut self, graph: &Arc<Graph>, features: &[ColumnId]) -> Result<()> {
         let features: Vec<Column> = features.iter().map(|&id| self.column(id)).collect::<Result<_>>()?;
         let given = features.iter().fold(0usize, |sum, column| sum.saturating_add(column.width));
         if given != graph.input_width() {
             bail!(Input, "the network takes {} features, but {given} were given", graph.input_width());
         }
-        let dense_input = match features[..] {
-            [only] if only.element == Element::F32 && self.rows.selection.is_null() => Some(only.values),
-            _ => None,
+        let input = match features[..] {
+            [only] if only.element == Element::F32 && self.rows.selection.is_null() => {
+                Input::Rows(only.values.cast())
+            }
+            _ => Input::Columns(&features),
         };
-        let arena = plan_arena(graph, self.capacity(), dense_input.is_none())?;
+        let results = self.run_graph(graph, self.rows.count, input, Ptr::NULL)?;
+        let present = self.all_present(features.iter().map(|column| column.present));
+        self.store_results(results, graph.output_width(), present)
+    }
+
+    /// Returns the graph's dense results, which last until the scratch space is next used. `tokens` is null unless
+    /// the rows are tokens.
+    pub(super) fn run_graph(
+        &mut self,
+        graph: &Arc<Graph>,
+        count: Count,
+        input: Input,
+        tokens: Ptr<u8>,
+    ) -> Result<Ptr<f32>> {
+        let outside = if let Input::Rows(rows) = input { rows } else { Ptr::NULL };
+        let arena = plan_arena(graph, count.capacity, outside.is_null())?;
         let start: Ptr<f32> = self.scratch(arena.peak_bytes);
-        let outside = dense_input.map_or(Ptr::NULL, Ptr::cast);
         let values: Vec<Ptr<f32>> = arena
             .offsets
             .iter()
             .map(|offset| offset.map_or(outside, |offset| start.add_bytes(offset)))
             .collect();
-        if dense_input.is_none() {
-            self.join_features(&features, values[Graph::INPUT]);
+        if let Input::Columns(features) = input {
+            self.join_features(features, values[Graph::INPUT]);
         }
-
-        let space = Space::Weights(self.graphs.len());
-        self.graphs.push(graph);
+        let space = self.hold(Arc::clone(graph) as _);
         for ((node, offsets), &output) in graph.nodes().iter().zip(weights::offsets(graph)).zip(&values) {
-            self.node(node, &values, offsets.map(|offset| Ptr::new(space, offset)), output)?;
+            let arrays = offsets.map(|offset| Ptr::new(space, offset));
+            self.node(node, count, tokens, &values, arrays, output)?;
         }
+        Ok(values[graph.output()])
+    }
 
-        let (input, width) = (values[graph.output()], graph.output_width());
-        let present = self.all_present(features.iter().map(|column| column.present));
+    /// Appends a model's dense results as a column.
+    pub(super) fn store_results(&mut self, input: Ptr<f32>, width: usize, present: Ptr<u8>) -> Result<()> {
         let output = self.append(Element::F32, width, present)?;
         self.launch(self.capacity() * width, StoreResults { rows: self.rows, input, output, width });
         self.count_scored(present);
@@ -103,18 +128,20 @@ impl<'a> Planner<'a> {
     fn node(
         &mut self,
         node: &Node,
+        count: Count,
+        tokens: Ptr<u8>,
         values: &[Ptr<f32>],
         arrays: [Ptr<f32>; 2],
         output: Ptr<f32>,
     ) -> Result<()> {
-        let (count, width, lanes) = (self.rows.count, node.width, lanes_for(node.width));
+        let (width, lanes) = (node.width, lanes_for(node.width));
         let operand = |index: usize| node.inputs.get(index).map_or(Ptr::NULL, |&value| values[value]);
         let input = operand(0);
         let (each_value, each_row) = (count.capacity * width, count.capacity * lanes);
         match node.op {
             Op::Input | Op::View => {}
             Op::Constant(_) => self.launch(each_value, RepeatRow { count, row: arrays[0], output, width }),
-            Op::Linear(ref linear) => self.linear(linear, input, arrays, output),
+            Op::Linear(ref linear) => self.linear(linear, count, input, arrays, output),
             Op::Affine(ref affine) => {
                 let ([scale, shift], activation) = (arrays, affine.activation);
                 self.launch(each_value, Affine { count, input, scale, shift, activation, output, width });
@@ -130,13 +157,31 @@ impl<'a> Planner<'a> {
                 self.launch(each_row, LayerNorm { count, lanes, input, epsilon, output, width });
             }
             Op::Softmax { log } => self.launch(each_row, Softmax { count, lanes, input, log, output, width }),
-            Op::Attention(_) => bail!(Device, "attention runs only on the CPU"),
+            Op::Attention(_) if tokens.is_null() => {
+                bail!(Device, "attention runs only within a text encoder")
+            }
+            Op::Attention(Attention { heads, ref bias }) => {
+                // A lane takes up to `SHARE` of text.cu.
+                let (rows, lanes) = (count.capacity, (width / heads).div_ceil(8).next_power_of_two());
+                let (bias, reach) = bias.as_ref().map_or((Ptr::NULL, 0), |bias| (arrays[0], bias.reach));
+                self.launch(
+                    rows * heads * lanes,
+                    Attend { rows, lanes, tokens, input, heads, bias, reach, output, width },
+                );
+            }
         }
         Ok(())
     }
 
-    fn linear(&mut self, linear: &Linear, input: Ptr<f32>, [weights, bias]: [Ptr<f32>; 2], output: Ptr<f32>) {
-        let (count, activation) = (self.rows.count, linear.activation);
+    fn linear(
+        &mut self,
+        linear: &Linear,
+        count: Count,
+        input: Ptr<f32>,
+        [weights, bias]: [Ptr<f32>; 2],
+        output: Ptr<f32>,
+    ) {
+        let activation = linear.activation;
         let (inputs, outputs) = (linear.inputs(), linear.outputs());
         if let Some(Tile { variant, rows, columns, threads }) = Tile::for_outputs(outputs) {
             let blocks = (count.capacity.div_ceil(rows) * outputs.div_ceil(columns)) as u32;

@@ -2,7 +2,11 @@
 
 use std::borrow::Cow;
 
+use super::{Column, array_bytes};
+use crate::Result;
 use crate::cuda::address::{ALIGNMENT, Bases, Ptr, Regions, Space, Word};
+use crate::error::bail;
+use crate::pipeline::HostColumn;
 
 enum Piece<'a> {
     Bytes(Cow<'a, [u8]>),
@@ -16,18 +20,36 @@ pub struct Upload<'a> {
     regions: Regions,
 }
 
-impl Default for Upload<'_> {
-    fn default() -> Self {
-        Self { pieces: Vec::new(), regions: Regions::new(Space::Upload) }
-    }
-}
-
 impl<'a> Upload<'a> {
+    pub fn to(space: Space) -> Self {
+        Self { pieces: Vec::new(), regions: Regions::new(space) }
+    }
+
+    /// Checks that the column has `rows` rows, and adds it.
+    pub fn column(&mut self, column: &HostColumn<'a>, rows: usize) -> Result<Column> {
+        let &HostColumn { element, width, values, present } = column;
+        let bytes = width.checked_mul(element.bytes()).and_then(|row_bytes| row_bytes.checked_mul(rows));
+        if bytes != Some(values.len()) {
+            bail!(Input, "{} bytes are not {rows} rows of {width} {element:?} values", values.len());
+        }
+        if let Some(present) = present.filter(|present| present.len() != rows) {
+            bail!(Input, "it has {rows} rows, but presence is given for {}", present.len());
+        }
+        array_bytes(rows, width, element.bytes())?;
+        let values = self.borrow(values);
+        Ok(Column {
+            element,
+            width,
+            values,
+            present: present.map_or(Ptr::NULL, |present| self.borrow(present)),
+        })
+    }
+
     pub fn bytes(&self) -> usize {
         self.regions.bytes()
     }
 
-    pub(super) fn borrow(&mut self, bytes: &'a [u8]) -> Ptr<u8> {
+    pub fn borrow(&mut self, bytes: &'a [u8]) -> Ptr<u8> {
         self.pieces.push(Piece::Bytes(bytes.into()));
         self.regions.take(bytes.len())
     }

@@ -6,6 +6,7 @@ mod document;
 mod feature;
 mod link;
 mod program;
+mod script;
 mod specialize;
 
 pub(super) use categories::{Categories, Names, Unseen};

@@ -5,6 +5,7 @@ use std::fmt;
 use super::{Feature, Link, Reading};
 use crate::error::bail;
 use crate::program::Program;
+use crate::script::{Builder, Value};
 use crate::trees::{Column, Forest, Precision};
 use crate::{Domain, Result, Values};
 
@@ -148,6 +149,10 @@ impl Program for Booster {
 
     fn specialize(&self, domains: &[Domain], outputs: Option<&[usize]>) -> Option<Box<dyn Program>> {
         Some(Box::new(self.cut(domains, outputs)?))
+    }
+
+    fn script<'a>(&'a self, script: &mut Builder<'a>, features: &[Value]) -> Option<Vec<Value>> {
+        Some(self.write_script(script, features))
     }
 
     fn splits(&self) -> usize {

@@ -129,11 +129,7 @@ pub(super) fn finish(
     let graph = Arc::new(builder.graph);
     *dimension = graph.output_width();
     *parameters += weights.into_count();
-    Ok(Finish::Network {
-        executable: Cpu::detect().prepare(&graph)?,
-        width: *dimension,
-        steps: graph.to_string(),
-    })
+    Ok(Finish::Network { executable: Cpu::detect().prepare(&graph)?, graph })
 }
 
 struct Builder<'a> {

@@ -15,6 +15,7 @@ mod vocabulary;
 mod weights;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use self::folder::Folder;
 use self::recipe::Recipe;
@@ -81,7 +82,7 @@ pub(crate) fn import(files: BTreeMap<String, Vec<u8>>, options: &Options) -> Res
         embeddings,
         network: Cpu::detect().prepare_sequences(&graph, longest)?,
         architecture: recipe.architecture.to_string(),
-        multiply_adds_per_token: graph.multiply_adds(),
+        graph: Arc::new(graph),
         pooling: Pooling { modes: recipe.modes, skipped },
         finish,
         dimension,

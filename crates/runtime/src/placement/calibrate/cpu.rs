@@ -1,14 +1,16 @@
 //! Times work on one core.
 
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, HashMap};
 use std::hint::black_box;
 use std::time::Instant;
 
 use super::samples;
 use super::timing::{Timing, fastest, marginal};
 use crate::cpu::{Cpu, Float, Vectors};
+use crate::pipeline::{JoinKind, Window};
 use crate::placement::Work;
-use crate::{Backend, Metric, Result};
+use crate::trees::Column;
+use crate::{Backend, JoinTable, Metric, Result};
 
 /// The rows that the stand-in for a top-k keeps.
 const K: usize = 10;
@@ -19,6 +21,9 @@ pub(super) fn time(work: Work, rows: usize, deadline: Instant) -> Result<Timing>
         Work::Distance { width, double: true } => distance(rows, width, deadline, |value| value),
         Work::Filter => on_column(rows, deadline, filter),
         Work::TopK => on_column(rows, deadline, top_k),
+        Work::Trees { steps, small } => trees(rows, steps, small, deadline),
+        Work::Join => join(rows, deadline),
+        Work::Aggregate { values } => aggregate(rows, values, deadline),
         _ => return network(work, rows, deadline),
     }?;
     Ok(Timing { seconds, effort: seconds })
@@ -38,6 +43,46 @@ fn distance<T: Float>(rows: usize, width: usize, deadline: Instant, convert: fn(
     let (cpu, mut output) = (Cpu::detect(), vec![0.0; rows]);
     let operands = [Vectors::Each(&column), Vectors::Same(query)];
     fastest(deadline, || cpu.distances(Metric::L2, operands, width, &mut output, &mut |_| {}))
+}
+
+fn trees(rows: usize, steps: usize, small: bool, deadline: Instant) -> Result<f64> {
+    let (forest, mut scores) = (samples::forest(steps, small)?, vec![0.0; rows]);
+    let values: Vec<f32> =
+        samples::values().take(samples::TREE_FEATURES * rows).map(|value| value as f32).collect();
+    let columns: Vec<Column> = values.chunks(rows).map(Column::F32).collect();
+    fastest(deadline, || forest.run(&columns, &mut scores))
+}
+
+/// Stands in for the query engine's hash join.
+fn join(rows: usize, deadline: Instant) -> Result<f64> {
+    let (known, keys) = (Vec::from_iter(0..samples::DISTINCT_KEYS as i64), samples::keys(rows));
+    let table = JoinTable::new(&[samples::key_column(&known)], known.len(), false)?;
+    fastest(deadline, || {
+        black_box(table.probe(
+            &[samples::key_column(&keys)],
+            rows,
+            JoinKind::Inner,
+            Window { skipped: 0, room: rows },
+        ));
+        Ok(())
+    })
+}
+
+/// Stands in for the query engine's aggregation, which also numbers the groups and then adds up each column.
+fn aggregate(rows: usize, values: usize, deadline: Instant) -> Result<f64> {
+    let (keys, mut numbers) = (samples::keys(rows), HashMap::new());
+    let mut sums = vec![vec![0; samples::DISTINCT_KEYS]; values];
+    fastest(deadline, || {
+        let number = |key| {
+            let next = numbers.len();
+            *numbers.entry(key).or_insert(next)
+        };
+        let groups: Vec<usize> = keys.iter().map(number).collect();
+        for sums in black_box(&mut sums) {
+            groups.iter().zip(&keys).for_each(|(&group, value)| sums[group] += value);
+        }
+        Ok(())
+    })
 }
 
 fn on_column<T>(rows: usize, deadline: Instant, run: fn(&[f64]) -> T) -> Result<f64> {

@@ -9,27 +9,32 @@ use std::time::Instant;
 
 use super::samples;
 use super::timing::{Timing, fastest, marginal, portion, rounded, sweep, without};
-use crate::cuda::{Gpu, Scope};
+use crate::cuda::{Batch, Gpu, Scope};
 use crate::error::error;
-use crate::pipeline::{Comparison, Element, HostColumn, Operand, Pipeline, Predicate, Stage, Term};
+use crate::pipeline::{
+    Comparison, Element, Features, HostColumn, JoinKind, Operand, Pipeline, Predicate, Reducer, Stage, Term,
+    Window,
+};
 use crate::placement::Work;
 use crate::placement::profile::{GpuTimings, Link};
-use crate::{Metric, Result};
+use crate::script::{Builder, Op};
+use crate::{InputSpec, JoinTable, Layout, Metric, Result, ValueType};
 
 /// The copies to try. The largest that can be afforded gives the bandwidth.
 const COPY_BYTES: &[usize] = &[1 << 10, 8 << 10, 64 << 10, 512 << 10, 4 << 20];
 
 pub(super) fn measure(gpu: &Gpu, deadline: Instant) -> Result<GpuTimings> {
-    let timings = gpu.scope().and_then(|scope| Bench { scope }.measure(deadline));
+    let timings = gpu.scope().and_then(|scope| Bench { gpu, scope }.measure(deadline));
     gpu.release_idle();
     timings.map_err(|error| error.about(format_args!("calibrating cuda:{}", gpu.info().ordinal)))
 }
 
-struct Bench {
+struct Bench<'a> {
+    gpu: &'a Gpu,
     scope: Scope,
 }
 
-impl Bench {
+impl Bench<'_> {
     fn measure(&mut self, deadline: Instant) -> Result<GpuTimings> {
         let launch = self.work(Work::ElementWise { width: 1 }, 1, portion(deadline, 0.02))?.seconds;
         // Every job has one copy each way, so their latencies can only be measured together.
@@ -56,9 +61,20 @@ impl Bench {
         let values: Vec<f64> = samples::values().take(rows).collect();
         let values = bytemuck::cast_slice(&values);
         let column = HostColumn { element: Element::F64, width: 1, values, present: None };
+        let (known, keys) = (Vec::from_iter(0..samples::DISTINCT_KEYS as i64), samples::keys(rows));
+        let (mut columns, mut joins) = (vec![column], Vec::new());
+        if matches!(work, Work::Join | Work::Aggregate { .. }) {
+            columns.push(samples::key_column(&keys));
+        }
+        if work == Work::Join {
+            let table = JoinTable::new(&[samples::key_column(&known)], known.len(), false)?;
+            joins.push((Arc::new(self.gpu.upload_table(&table, &[])?), Window { skipped: 0, room: rows }));
+        }
         marginal(deadline, samples::most_repeats(work), |repeats, deadline| {
             let pipeline = Pipeline { stages: stages(work, rows, repeats)?, outputs: vec![0] };
-            fastest(deadline, || self.scope.submit(&pipeline, rows, &[column])?.finish().map(drop))
+            let joins: Vec<_> = joins.iter().cycle().take(repeats).cloned().collect();
+            let batch = Batch { rows, columns: &columns, joins: &joins, ..Batch::default() };
+            fastest(deadline, || self.scope.submit_batch(&pipeline, batch)?.finish().map(drop))
         })
     }
 
@@ -90,7 +106,7 @@ fn link(
     Ok(Link { latency_seconds: rounded(latency), bytes_per_second: rounded(bytes as f64 / seconds) })
 }
 
-/// Stages that do `work` several times, given a column of scalars. Selections keep every row, so that each
+/// Stages that do `work` several times, given a column of floats and one of keys. Selections keep every row, so that each
 /// repeat has as much to do as the first.
 fn stages(work: Work, rows: usize, repeats: usize) -> Result<Vec<Stage>> {
     let mut stages = Vec::new();
@@ -105,8 +121,33 @@ fn stages(work: Work, rows: usize, repeats: usize) -> Result<Vec<Stage>> {
         Work::TopK => {
             Stage::TopK { column: 0, k: rows, descending: true, absent_first: false, keep_ties: false }
         }
+        Work::Trees { steps, small } => trees(steps, small)?,
+        Work::Join => Stage::Join { keys: vec![1], kind: JoinKind::Inner },
+        Work::Aggregate { values } => {
+            Stage::Aggregate { keys: vec![1], reductions: vec![(Reducer::Sum, Some(0)); values] }
+        }
         _ => return Ok(vec![Stage::Network { graph: samples::network(work, repeats)?, features: vec![0] }]),
     };
     stages.extend(std::iter::repeat_n(repeated, repeats));
     Ok(stages)
+}
+
+/// Its features are the fractions of multiples of the first column.
+fn trees(steps: usize, small: bool) -> Result<Stage> {
+    let (forest, value_type) = (samples::forest(steps, small)?, ValueType::F64);
+    let input =
+        InputSpec { name: String::new(), value_type, width: 1, layout: Layout::Rows, accepts_missing: false };
+    let (mut builder, given) = Builder::new(&[input]);
+    let feature = |factor: f64| {
+        let multiple = builder.apply(Op::Mul, &[given[0], (1000.0 * factor).into()]);
+        let whole = builder.apply(Op::Floor, &[multiple]);
+        builder.apply(Op::Sub, &[multiple, whole])
+    };
+    let features: Vec<_> = samples::values().take(samples::TREE_FEATURES).map(feature).collect();
+    let scores = forest.write_script(&mut builder, &features);
+    let script = builder.finish(&scores).ok_or_else(|| error!(Internal, "the sample trees are too large"))?;
+    Ok(Stage::Script {
+        script: Arc::new(script),
+        features: vec![Features { column: 0, width: 1, may_be_missing: false }],
+    })
 }

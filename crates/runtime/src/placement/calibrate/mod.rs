@@ -26,6 +26,10 @@ const CPU_NETWORK_ROWS: &[usize] = &[24, 192];
 const WIDTHS: &[usize] = &[8, 64, 512];
 /// Both backends have a kernel of their own for very few outputs.
 const OUTPUTS: &[usize] = &[1, 16, 128, 512];
+/// Of 4 and of 64 small trees, and of 2 and of 8 large ones.
+const SMALL_TREE_STEPS: &[usize] = &[28, 448];
+const LARGE_TREE_STEPS: &[usize] = &[20, 80];
+const AGGREGATED_VALUES: &[usize] = &[1, 4];
 
 /// Times the CPU and `gpus`, of which there may be none. It blocks for under two seconds: a slow device is timed
 /// at fewer sizes. GPUs of the same name share one set of timings.
@@ -52,16 +56,26 @@ fn kernels(
     deadline: Instant,
     mut time: impl FnMut(Work, usize, Instant) -> Result<Timing>,
 ) -> Result<Kernels> {
-    // Each table may take an eighth of what is left. Matrix products matter most, so they get all the rest.
-    let turn = || portion(deadline, 1.0 / 8.0);
+    // Each table may take a twelfth of what is left. Matrix products matter most, so they get all the rest.
+    let turn = || portion(deadline, 1.0 / 12.0);
     let mut by_rows = |work| sweep([ROWS], turn(), |[rows], deadline| time(work, rows, deadline));
-    let (filter, top_k) = (by_rows(Work::Filter)?, by_rows(Work::TopK)?);
+    let (filter, top_k, join) = (by_rows(Work::Filter)?, by_rows(Work::TopK)?, by_rows(Work::Join)?);
+    let mut by_size = |sizes: &[usize], work: fn(usize) -> Work| {
+        sweep([ROWS, sizes], turn(), |[rows, size], deadline| time(work(size), rows, deadline))
+    };
+    let small_trees = by_size(SMALL_TREE_STEPS, |steps| Work::Trees { steps, small: true })?;
+    let large_trees = by_size(LARGE_TREE_STEPS, |steps| Work::Trees { steps, small: false })?;
+    let aggregate = by_size(AGGREGATED_VALUES, |values| Work::Aggregate { values })?;
     let mut by_width = |rows: &[usize], work: fn(usize) -> Work| {
         sweep([rows, WIDTHS], turn(), |[rows, width], deadline| time(work(width), rows, deadline))
     };
     Ok(Kernels {
         filter,
         top_k,
+        join,
+        small_trees,
+        large_trees,
+        aggregate,
         element_wise: by_width(network_rows, |width| Work::ElementWise { width })?,
         transcendental: by_width(network_rows, |width| Work::Transcendental { width, fused: false })?,
         row_wise: by_width(network_rows, |width| Work::RowWise { width })?,

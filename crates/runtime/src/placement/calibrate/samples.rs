@@ -5,7 +5,9 @@ use std::sync::Arc;
 use crate::Result;
 use crate::error::bail;
 use crate::graph::{Activation, Affine, Graph, Linear, Op};
+use crate::pipeline::{Element, HostColumn};
 use crate::placement::Work;
+use crate::trees::{Aggregate, Forest, ForestBuilder, Node, Precision, Test};
 
 /// Bounds the weights in a graph of repeated products, and so the time to build and pack it.
 const MAX_WEIGHTS: usize = 1 << 20;
@@ -22,10 +24,45 @@ pub(super) fn source(width: usize) -> Result<Graph> {
     Ok(graph)
 }
 
+/// The features that the trees test.
+pub(super) const TREE_FEATURES: usize = 8;
+/// The rows of a join's table, and the number of groups.
+pub(super) const DISTINCT_KEYS: usize = 1024;
+
+/// Keys below [`DISTINCT_KEYS`], in no order.
+pub(super) fn keys(rows: usize) -> Vec<i64> {
+    values().take(rows).map(|value| (value * DISTINCT_KEYS as f64) as i64).collect()
+}
+
+pub(super) fn key_column(keys: &[i64]) -> HostColumn<'_> {
+    HostColumn { element: Element::I64, width: 1, values: bytemuck::cast_slice(keys), present: None }
+}
+
+/// Full trees in which a row meets `steps` nodes.
+pub(super) fn forest(steps: usize, small: bool) -> Result<Forest> {
+    let depth = if small { 6 } else { 9 };
+    let (mut builder, mut values) =
+        (ForestBuilder::new(TREE_FEATURES, 1, Precision::F32, Aggregate::Sum)?, values());
+    for _ in 0..steps / (depth + 1) {
+        let node = |(index, value): (usize, f64)| match index < (1 << depth) - 1 {
+            true => {
+                // Libraries choose their thresholds from some hundreds for each feature.
+                let (feature, test) = (index % TREE_FEATURES, Test::Below((value * 256.0).round() / 256.0));
+                Node::Split { feature, test, yes: 2 * index + 1, no: 2 * index + 2, missing_is_yes: true }
+            }
+            false => Node::Leaf { output: 0, value },
+        };
+        builder.add_tree(&(0..(2 << depth) - 1).zip(&mut values).map(node).collect::<Vec<_>>())?;
+    }
+    Ok(builder.build())
+}
+
 /// How often `work` may be repeated in one [`network`].
 pub(super) fn most_repeats(work: Work) -> usize {
     match work {
         Work::MatrixProduct { inputs, outputs } => MAX_WEIGHTS / (inputs * outputs),
+        // A second one would have only the groups to work on.
+        Work::Aggregate { .. } => 1,
         _ => usize::MAX,
     }
 }

@@ -1,30 +1,27 @@
 //! Describes a chain to the placer: its steps, the values that they read, and DataFusion's row estimates.
 
+mod calls;
+mod relational;
+
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::Schema;
 use datafusion::error::Result;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::utils::collect_columns;
-use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExpr;
 use datafusion_predict_runtime::placement::{Side, Step, Value, Work, Workload};
-use datafusion_predict_runtime::{Model, cuda};
 
 use super::choose::Choice;
 use super::{Context, Kind, Link};
-use crate::boundary::{constant_vector, element_type, holds_f32, known_width};
 use crate::devices::Slot;
-use crate::functions::Reading;
 use crate::optimizer::search::estimated_rows;
-use crate::physical_plan::gpu::constant;
-use crate::physical_plan::{Call, ExprRef, Function, Plan};
+use crate::physical_plan::{ExprRef, Function, Plan};
 
 /// The rows of an input that has no statistics, such as a CSV file.
-const ASSUMED_ROWS: usize = 1_000_000;
+pub(super) const ASSUMED_ROWS: usize = 1_000_000;
 /// The length of vectors when neither a type nor a constant gives it.
-const ASSUMED_WIDTH: usize = 256;
+pub(super) const ASSUMED_WIDTH: usize = 256;
 const SCALAR_BYTES: usize = 8;
 
 pub(super) struct Described {
@@ -59,6 +56,8 @@ struct Describer<'a> {
     origins: Vec<Origin>,
     /// Each filter's step, and the rows that it drops.
     filters: Vec<(usize, usize)>,
+    /// The values that say which rows each of those keeps.
+    selections: Vec<usize>,
     rows: usize,
     batches: usize,
     gpus: &'a [Arc<Slot>],
@@ -81,8 +80,9 @@ impl Described {
             on_host: (0..columns).map(|_| HostColumn::default()).collect(),
             origins: (0..columns).map(Origin::Host).collect(),
             filters: Vec::new(),
+            selections: Vec::new(),
             rows,
-            batches: rows.div_ceil(context.batch_size).max(1),
+            batches: rows.div_ceil(context.config.execution.batch_size.into()).max(1),
             gpus,
         };
         let mut steps = Vec::new();
@@ -101,7 +101,7 @@ impl Described {
 
 impl Describer<'_> {
     fn link(&mut self, link: &Link) -> Result<()> {
-        let input = link.node.children()[0].schema();
+        let input = link.node.children()[link.input].schema();
         match link.kind {
             Kind::Call(call) => match &call.function {
                 Function::Model(model, _) => self.model(call, model, &input)?,
@@ -110,6 +110,8 @@ impl Describer<'_> {
             Kind::Filter(filter) => self.filter(filter, estimated_rows(link.node)?),
             Kind::Project(projection) => self.project(projection.expr()),
             Kind::Spread => {}
+            Kind::Join(join) => self.join(link, join)?,
+            Kind::Aggregate(aggregate) => self.aggregate(aggregate),
             Kind::TopK(sort) => {
                 let step = self.step(vec![Work::TopK]);
                 self.read(step, &sort.expr().first().expr, SCALAR_BYTES);
@@ -117,84 +119,6 @@ impl Describer<'_> {
             }
         }
         Ok(())
-    }
-
-    fn model(&mut self, call: &Call, model: &Model, input: &Schema) -> Result<()> {
-        let widths = call.arguments.iter().map(|argument| Ok(known_width(&argument.data_type(input)?)));
-        let widths: Vec<Option<usize>> = widths.collect::<Result<_>>()?;
-        let unknown = model.signature().features().saturating_sub(widths.iter().flatten().sum());
-        let lists = widths.iter().filter(|width| width.is_none()).count();
-
-        let read_features = |describer: &mut Self, step| {
-            for (argument, width) in call.arguments.iter().zip(&widths) {
-                describer.read(step, argument, width.unwrap_or_else(|| unknown / lists) * size_of::<f32>());
-            }
-        };
-        let Some(graph) = model.graph() else {
-            let step = self.step(vec![Work::Unmeasured]);
-            read_features(self, step);
-            self.produce_outputs(call, model);
-            return Ok(());
-        };
-        let resident = self.gpus.iter().all(|slot| slot.if_open().is_some_and(|gpu| gpu.has_weights(graph)));
-        // A job can be made as small as one row.
-        let working_bytes = cuda::working_bytes(graph, 1);
-        let mut handed_on = None;
-        for section in model.sections() {
-            let step = self.step(Work::of_section(graph, section));
-            let described = &mut self.workload.steps[step];
-            (described.weight_bytes, described.weights_resident) = (section.bytes, resident);
-            described.working_bytes = working_bytes;
-            match handed_on {
-                Some(value) => self.consume(step, value, 0),
-                None => read_features(self, step),
-            }
-            if section.nodes.end < graph.nodes().len() {
-                handed_on = Some(self.produce(step, section.output_width * size_of::<f32>(), self.batches));
-            }
-        }
-        self.produce_outputs(call, model);
-        Ok(())
-    }
-
-    /// The results of the last step.
-    fn produce_outputs(&mut self, call: &Call, model: &Model) {
-        let step = self.workload.steps.len() - 1;
-        for (position, (reading, _)) in call.outputs.iter().enumerate() {
-            let all = model.signature().outputs * size_of::<f32>();
-            let row_bytes =
-                if matches!(reading, Reading::Outputs | Reading::Embedding) { all } else { SCALAR_BYTES };
-            let origin = self.produce(step, row_bytes, if position == 0 { self.batches } else { 0 });
-            self.origins.push(origin);
-        }
-    }
-
-    fn distance(&mut self, call: &Call, input: &Schema) -> Result<()> {
-        let (mut width, mut double) = (None, false);
-        for argument in &call.arguments {
-            let data_type = argument.data_type(input)?;
-            let vector = constant(argument).and_then(|value| constant_vector(&value));
-            double |= vector.is_none() && element_type(&data_type).is_some() && !holds_f32(&data_type);
-            width = width.or(known_width(&data_type)).or(vector.map(|vector| vector.len()));
-        }
-        let width = width.unwrap_or(ASSUMED_WIDTH);
-        let step = self.step(vec![Work::Distance { width, double }]);
-        let row_bytes = width * if double { size_of::<f64>() } else { size_of::<f32>() };
-        call.arguments.iter().for_each(|argument| self.read(step, argument, row_bytes));
-        let origin = self.produce(step, SCALAR_BYTES, self.batches);
-        self.origins.push(origin);
-        Ok(())
-    }
-
-    fn filter(&mut self, filter: &FilterExec, estimate: Option<usize>) {
-        let step = self.step(vec![Work::Filter]);
-        for column in collect_columns(filter.predicate()) {
-            self.consume(step, self.origins[column.index()], SCALAR_BYTES);
-        }
-        if let Some(kept) = filter.projection() {
-            self.origins = kept.iter().map(|&index| self.origins[index]).collect();
-        }
-        self.narrow(step, estimate.unwrap_or(self.rows / 100 * usize::from(filter.default_selectivity())));
     }
 
     /// An expression over a step's result is priced as that result: a GPU either picks from it or hands it back.
@@ -212,10 +136,12 @@ impl Describer<'_> {
             .iter()
             .map(|&index| self.origins[index])
             .rfind(|origin| matches!(origin, Origin::Step(..)));
-        computed.unwrap_or_else(|| {
-            self.on_host.push(HostColumn::default());
-            Origin::Host(self.on_host.len() - 1)
-        })
+        computed.unwrap_or_else(|| self.new_host_column())
+    }
+
+    fn new_host_column(&mut self) -> Origin {
+        self.on_host.push(HostColumn::default());
+        Origin::Host(self.on_host.len() - 1)
     }
 
     fn step(&mut self, works: Vec<Work>) -> usize {
@@ -261,6 +187,7 @@ impl Describer<'_> {
         let selection = self.workload.values.len();
         self.produce(step, size_of::<u32>(), self.batches);
         self.workload.values[selection].needed_on_host = true;
+        self.selections.push(selection);
     }
 
     /// Adds the host's columns. A filter on the GPU makes later steps upload the rows that it drops too, so each

@@ -1,5 +1,7 @@
 //! Rebuilds a chain with each link where it was chosen to be, and copies exactly where neighbours differ.
 
+mod join;
+
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -7,6 +9,7 @@ use datafusion::arrow::datatypes::{DataType, Field, SchemaRef};
 use datafusion::error::Result;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{PhysicalSortExpr, conjunction, split_conjunction};
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
@@ -28,27 +31,38 @@ pub(super) struct Built {
     pub plan: Plan,
     /// For each link, whether any of it is on a GPU.
     pub moved: Vec<bool>,
+    /// For each join or aggregate that was to be there and has no kernel, why not.
+    pub reasons: Vec<Option<String>>,
 }
 
 pub(super) fn build(engine: &Engine, input: Plan, links: &[Link], choices: &[Choice]) -> Result<Built> {
-    let mut builder = Builder { engine, plan: input, segment: None, notes: Vec::new() };
-    let add = |(link, choice): (&Link, &Choice)| {
+    let mut builder = Builder { engine, plan: input, segment: None, notes: Vec::new(), reason: None };
+    let (mut moved, mut reasons) = (Vec::new(), Vec::new());
+    for (link, choice) in links.iter().zip(choices) {
         let on_gpu = choice.sides.contains(&Side::Gpu);
-        match link.kind {
-            Kind::Call(call) => builder.call(call, choice, link.node.schema()),
-            Kind::Filter(filter) if on_gpu => builder.filter(link.node, filter, choice),
-            Kind::TopK(sort) if on_gpu => builder.top_k(link.node, sort),
-            Kind::Filter(_) | Kind::TopK(_) => builder.on_cpu(link.node).map(|()| false),
-            Kind::Project(projection) => {
-                builder.project(projection.expr(), link.node.schema()).map(|()| false)
+        moved.push(match link.kind {
+            Kind::Call(call) => builder.call(call, choice, link.node.schema())?,
+            Kind::Filter(filter) if on_gpu => builder.filter(link.node, filter, choice)?,
+            Kind::TopK(sort) if on_gpu => builder.top_k(link.node, sort)?,
+            Kind::Join(join) if on_gpu => builder.join(link, join, choice)?,
+            Kind::Aggregate(aggregate) if on_gpu => builder.aggregate(link, aggregate, choice)?,
+            Kind::Filter(_) | Kind::TopK(_) => builder.on_cpu(link.node).map(|()| false)?,
+            // Only a choice by cost has notes of its own to add.
+            Kind::Join(_) | Kind::Aggregate(_) => {
+                match choice.remarks.estimates.and(choice.remarks.notes.first()) {
+                    Some(note) => builder.stay(link, note.clone())?,
+                    None => builder.link_on_cpu(link).map(|()| false)?,
+                }
             }
-            // Below an open segment, so that it does not cut it in two.
-            Kind::Spread => builder.stack(link.node).map(|()| false),
-        }
-    };
-    let moved = links.iter().zip(choices).map(add).collect::<Result<_>>()?;
+            Kind::Project(projection) => {
+                builder.project(projection.expr(), link.node.schema()).map(|()| false)?
+            }
+            Kind::Spread => builder.spread(link.node).map(|()| false)?,
+        });
+        reasons.push(builder.reason.take());
+    }
     builder.close()?;
-    Ok(Built { plan: builder.plan, moved })
+    Ok(Built { plan: builder.plan, moved, reasons })
 }
 
 struct Builder<'a> {
@@ -57,8 +71,10 @@ struct Builder<'a> {
     plan: Plan,
     /// What is on a GPU above that, and may still grow.
     segment: Option<Segment>,
-    /// About filters that stayed on the CPU, which cannot show them, for the next operator that can.
+    /// About DataFusion's operators that stayed on the CPU, which cannot show them, for the next operator that can.
     notes: Vec<String>,
+    /// Why the link at hand has stayed.
+    reason: Option<String>,
 }
 
 impl Builder<'_> {
@@ -77,6 +93,40 @@ impl Builder<'_> {
     fn on_cpu(&mut self, node: &Plan) -> Result<()> {
         self.close()?;
         self.stack(node)
+    }
+
+    fn link_on_cpu(&mut self, link: &Link) -> Result<()> {
+        self.close()?;
+        let mut inputs = Vec::from_iter(link.table.clone());
+        inputs.insert(link.input, Arc::clone(&self.plan));
+        self.plan = replace_children_if_necessary(Arc::clone(link.node), inputs)?;
+        Ok(())
+    }
+
+    /// Leaves a link on the CPU. The run below it says why, or else the next operator that can.
+    fn stay(&mut self, link: &Link, reason: String) -> Result<bool> {
+        self.segment
+            .as_mut()
+            .map_or(&mut self.notes, |segment| &mut segment.remarks.notes)
+            .push(reason.clone());
+        self.reason = Some(reason);
+        self.link_on_cpu(link).map(|()| false)
+    }
+
+    /// Below an open segment, so that it does not cut it in two, unless a join there needs its partitions as they are.
+    fn spread(&mut self, exchange: &Plan) -> Result<()> {
+        if self.segment.as_ref().is_some_and(Segment::is_partitioned) {
+            self.close()?;
+        }
+        self.stack(exchange)
+    }
+
+    fn limit(&mut self, fetch: Option<usize>) -> Result<()> {
+        if let Some(fetch) = fetch {
+            self.close()?;
+            self.plan = Arc::new(LocalLimitExec::new(Arc::clone(&self.plan), fetch));
+        }
+        Ok(())
     }
 
     fn project(&mut self, columns: &[ProjectionExpr], schema: SchemaRef) -> Result<()> {
@@ -177,10 +227,36 @@ impl Builder<'_> {
             let all = columns_of(&filter.input().schema());
             self.project(&Vec::from_iter(indices.iter().map(|&index| all[index].clone())), filter.schema())?;
         }
-        if let Some(fetch) = filter.fetch() {
-            self.close()?;
-            self.plan = Arc::new(LocalLimitExec::new(Arc::clone(&self.plan), fetch));
+        self.limit(filter.fetch()).map(|()| true)
+    }
+
+    /// An aggregate in one stage becomes two.
+    fn aggregate(&mut self, link: &Link, aggregate: &AggregateExec, choice: &Choice) -> Result<bool> {
+        // First on its own, so that a run below is still open to say why it stays.
+        let alone = Segment::new(choice.gpu, aggregate.input().schema()).push_aggregate(aggregate);
+        let pushed = match alone {
+            Ok(()) => self.on_gpu(choice, |segment| segment.push_aggregate(aggregate))?,
+            refused => refused,
+        };
+        if let Err(obstacle) = pushed {
+            return self.stay(link, format!("an aggregate: {obstacle}"));
         }
+        self.close()?;
+        let mode = match aggregate.mode() {
+            AggregateMode::Single => AggregateMode::Final,
+            AggregateMode::SinglePartitioned => AggregateMode::FinalPartitioned,
+            _ => return Ok(true),
+        };
+        let (functions, filters) = (aggregate.aggr_expr().to_vec(), aggregate.filter_expr().to_vec());
+        let (keys, states) = (aggregate.group_expr().as_final(), Arc::clone(&self.plan));
+        self.plan = Arc::new(AggregateExec::try_new(
+            mode,
+            keys,
+            functions,
+            filters,
+            states,
+            aggregate.input_schema(),
+        )?);
         Ok(true)
     }
 

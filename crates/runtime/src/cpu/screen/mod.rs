@@ -14,6 +14,8 @@
 //! twice what this product, the exact kernel's and the rounding of the operands add up to. A vector that has no such
 //! form, because it is absent, not finite, huge or without direction, survives against everything.
 
+mod device;
+
 use pulp::{Simd, WithSimd};
 
 use super::aligned::{Aligned, LINE};
@@ -59,9 +61,9 @@ impl Default for ScreenScratch {
 }
 
 impl ScreenScratch {
-    /// What it grows to for vectors of `width`.
-    pub fn bytes(width: usize) -> usize {
-        Screen::MOST_ROWS * (width + 1 + PANEL) * size_of::<f32>()
+    /// What it grows to for `rows` vectors of `width` at a time.
+    pub fn bytes(rows: usize, width: usize) -> usize {
+        (rows * (width + 1) + Screen::MOST_ROWS * PANEL) * size_of::<f32>()
     }
 }
 
@@ -107,15 +109,21 @@ impl Screen {
             }
         }
         for panel in queries.chunks(PANEL) {
-            let mut weights = vec![0.0; panel.len() * width];
-            for (query, form) in panel.iter().zip(weights.chunks_exact_mut(width)) {
-                self.squared_lengths.push(self.form(*query, self.metric != Metric::L2, form));
-                form.iter_mut().for_each(|weight| *weight *= self.sign as f32);
-            }
-            self.panels.push(PackedLinear::new(self.isa, &Linear::new(weights, panel.len())));
+            let (layer, squared_lengths) = self.layer(panel);
+            self.squared_lengths.extend(squared_lengths);
+            self.panels.push(PackedLinear::new(self.isa, &layer));
         }
         self.thresholds = vec![f32::NEG_INFINITY; queries.len()];
         self.thresholds.resize(queries.len().next_multiple_of(LINE), f32::INFINITY);
+    }
+
+    /// The layer that multiplies a row by the form of each query, and their squared lengths.
+    fn layer<T: Float>(&self, queries: &[Option<&[T]>]) -> (Linear, Vec<Option<f64>>) {
+        let mut weights = vec![0.0; queries.len() * self.centre.len()];
+        let forms = queries.iter().zip(weights.chunks_exact_mut(self.centre.len()));
+        let lengths = forms.map(|(query, form)| self.form(*query, self.metric != Metric::L2, form)).collect();
+        weights.iter_mut().for_each(|weight| *weight *= self.sign as f32);
+        (Linear::new(weights, queries.len()), lengths)
     }
 
     /// Writes the form of a vector and gives its squared length, or else writes zeros.
@@ -156,12 +164,17 @@ impl Screen {
         self.thresholds[query] = ((threshold - TINY) as f32).next_down();
     }
 
-    /// Appends `[row, query]` for each pair that survives. There are at most [`MOST_ROWS`](Self::MOST_ROWS) rows.
-    pub fn survivors(&self, rows: Rows, scratch: &mut ScreenScratch, pairs: &mut Vec<[u32; 2]>) {
+    /// Leaves the forms and the handicaps of any number of rows in `scratch`.
+    pub fn prepare(&self, rows: Rows, scratch: &mut ScreenScratch) {
         match rows {
             Rows::F32(rows) => self.isa.run(Prepare { screen: self, rows, scratch }),
             Rows::F64(rows) => self.isa.run(Prepare { screen: self, rows, scratch }),
         }
+    }
+
+    /// Appends `[row, query]` for each pair that survives. There are at most [`MOST_ROWS`](Self::MOST_ROWS) rows.
+    pub fn survivors(&self, rows: Rows, scratch: &mut ScreenScratch, pairs: &mut Vec<[u32; 2]>) {
+        self.prepare(rows, scratch);
         let ScreenScratch { rows, handicaps, products } = scratch;
         let input = Tile { values: rows, rows: handicaps.len(), stride: self.centre.len() };
         for (panel, layer) in self.panels.iter().enumerate().filter(|_| input.rows > 0) {

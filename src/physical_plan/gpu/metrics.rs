@@ -1,12 +1,9 @@
 //! What `EXPLAIN ANALYZE` shows at the two ends of a run.
 
-use datafusion::physical_plan::metrics::{
-    BaselineMetrics, Count, ExecutionPlanMetricsSet, MetricBuilder, MetricCategory,
-};
+use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder, MetricCategory};
 use datafusion_predict_runtime::cuda::Output;
 
-pub(super) struct Metrics {
-    pub baseline: BaselineMetrics,
+pub(in crate::physical_plan) struct Metrics {
     /// Input rows that the CPU had to take over.
     pub cpu_rows: Count,
     /// Jobs that found no memory and were tried again.
@@ -21,17 +18,14 @@ pub(super) struct Metrics {
 impl Metrics {
     pub fn new(start: &ExecutionPlanMetricsSet, end: &ExecutionPlanMetricsSet, partition: usize) -> Self {
         let count = |name| MetricBuilder::new(end).counter(name, partition);
-        let bytes =
-            |set, name| MetricBuilder::new(set).with_category(MetricCategory::Bytes).counter(name, partition);
         Self {
-            baseline: BaselineMetrics::new(end, partition),
             cpu_rows: count("cpu_rows"),
             retries: count("retries"),
             gpu_rows: count("gpu_rows"),
             jobs: count("jobs"),
             kernel_launches: count("kernel_launches"),
-            bytes_uploaded: bytes(start, "bytes_uploaded"),
-            bytes_downloaded: bytes(end, "bytes_downloaded"),
+            bytes_uploaded: bytes_uploaded(start, partition),
+            bytes_downloaded: bytes(end, "bytes_downloaded", partition),
         }
     }
 
@@ -42,4 +36,12 @@ impl Metrics {
         self.bytes_uploaded.add(output.bytes_uploaded());
         self.bytes_downloaded.add(output.bytes_downloaded());
     }
+}
+
+pub(super) fn bytes_uploaded(set: &ExecutionPlanMetricsSet, partition: usize) -> Count {
+    bytes(set, "bytes_uploaded", partition)
+}
+
+fn bytes(set: &ExecutionPlanMetricsSet, name: &'static str, partition: usize) -> Count {
+    MetricBuilder::new(set).with_category(MetricCategory::Bytes).counter(name, partition)
 }

@@ -1,0 +1,80 @@
+//! The stage of a text encoder.
+
+use std::sync::Arc;
+
+use super::network::Input;
+use super::{Planner, array_bytes};
+use crate::Result;
+use crate::cuda::address::Ptr;
+use crate::cuda::kernels::{EmbedTokens, Normalize, Pick, Pool, Rows, StoreResults, lanes_for};
+use crate::encoder::{Finish, SMALLEST_NORM};
+use crate::error::{bail, error};
+use crate::pipeline::{ColumnId, Encoder};
+
+impl Planner<'_> {
+    pub(super) fn encode(&mut self, encoder: &Arc<Encoder>, texts: ColumnId) -> Result<()> {
+        let given =
+            self.batch.tokens.split_off_first().ok_or_else(|| error!(Input, "the encoder has no tokens"))?;
+        let (present, rows, count) = (self.column(texts)?.present, self.rows, self.input_rows);
+        if !rows.selection.is_null() || given.starts.len() != count + 1 {
+            bail!(Input, "an encoder takes the tokens of every row of the input");
+        }
+        let (tokens, starts) = (bytemuck::cast_slice(&given.tokens), bytemuck::cast_slice(&given.starts));
+        let (tokens, starts) = (self.upload.borrow(tokens), self.upload.borrow(starts));
+        let (length, width) = (given.tokens.len(), encoder.embeddings.width);
+        let words: Ptr<f32> = Ptr::new(self.hold(Arc::clone(encoder) as _), 0);
+        let places = words.add_bytes(size_of_val(&encoder.embeddings.words[..]));
+        let output = self.floats(length, width)?;
+        self.launch(length * width, EmbedTokens { rows: length, tokens, words, places, output, width });
+        let states =
+            self.run_graph(&encoder.graph, Rows::first(length).count, Input::Rows(output), tokens)?;
+
+        let mut stride = encoder.pooling.modes.len() * width;
+        let (mut vectors, skipped) = (self.floats(count, stride)?, encoder.pooling.skipped);
+        for (position, &mode) in encoder.pooling.modes.iter().enumerate() {
+            let output = vectors.add_bytes(position * width * size_of::<f32>());
+            self.launch(
+                count * width,
+                Pool { texts: count, starts, states, width, mode, skipped, output, stride },
+            );
+        }
+        for step in &encoder.finish {
+            (vectors, stride) = self.finish(step, vectors, stride)?;
+        }
+        self.store_results(vectors, stride, present)
+    }
+
+    /// Gives the new vectors, and their width.
+    fn finish(&mut self, step: &Finish, values: Ptr<f32>, width: usize) -> Result<(Ptr<f32>, usize)> {
+        let (rows, count) = (self.rows, self.input_rows);
+        Ok(match step {
+            Finish::Network { graph, .. } => {
+                let (input, width) = (
+                    self.run_graph(graph, rows.count, Input::Rows(values), Ptr::NULL)?,
+                    graph.output_width(),
+                );
+                let output = self.floats(count, width)?;
+                self.launch(count * width, StoreResults { rows, input, output, width });
+                (output, width)
+            }
+            Finish::Normalize => {
+                let (lanes, smallest_norm) = (lanes_for(width), SMALLEST_NORM as f32);
+                self.launch(count * lanes, Normalize { rows: count, lanes, values, width, smallest_norm });
+                (values, width)
+            }
+            &Finish::Truncate(kept) => {
+                let (output, [row_bytes, value_bytes]) =
+                    (self.floats(count, kept)?, [width, kept].map(|n| n * size_of::<f32>()));
+                self.launch(
+                    count,
+                    Pick { rows, input: values.cast(), row_bytes, output: output.cast(), value_bytes },
+                );
+                (output, kept)
+            }
+        })
+    }
+
+    fn floats(&mut self, rows: usize, width: usize) -> Result<Ptr<f32>> {
+        Ok(self.kept.take(array_bytes(rows, width, size_of::<f32>())?))
+    }
+}

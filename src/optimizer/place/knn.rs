@@ -1,0 +1,70 @@
+//! Places a kNN join: its matrix products can run on a GPU.
+
+use std::sync::Arc;
+
+use datafusion::common::JoinSide;
+use datafusion::error::Result;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion_predict_runtime::placement::{Placer, Side, Step, Value, Work, Workload};
+
+use super::Context;
+use super::choose::{Choice, estimates};
+use super::workload::{ASSUMED_ROWS, ASSUMED_WIDTH};
+use crate::boundary::known_width;
+use crate::error::InFunction;
+use crate::optimizer::search::estimated_rows;
+use crate::physical_plan::{BLOCK_QUERIES, GPU_TILE_ROWS, Knn, KnnJoinExec, OnGpu, Plan};
+
+impl Context<'_> {
+    pub(super) fn place_knn(&self, join: &KnnJoinExec) -> Result<Plan> {
+        let inputs =
+            [self.place(Arc::clone(join.children()[0]))?, self.place(Arc::clone(join.children()[1]))?];
+        let choice = match self.pin_to(self.options.device) {
+            Some(pin) => pin,
+            None => self.choose_for_knn(join.knn(), &inputs)?,
+        };
+        let on_gpu =
+            (choice.sides == [Side::Gpu]).then(|| OnGpu { engine: self.engine.clone(), gpu: choice.gpu });
+        Ok(KnnJoinExec::placed(Arc::clone(join.knn()), inputs, on_gpu, choice.remarks))
+    }
+
+    fn choose_for_knn(&self, knn: &Knn, inputs: &[Plan; 2]) -> Result<Choice> {
+        let input = |side| &inputs[usize::from(side == JoinSide::Right)];
+        let partitions = input(knn.held.negate()).output_partitioning().partition_count();
+        let hardware = match self.hardware(None, partitions) {
+            Ok(_) if !knn.keys.is_empty() => {
+                return Ok(Choice::cpu_because("each key would need jobs of its own"));
+            }
+            Ok(hardware) => hardware,
+            Err(reason) => return Ok(Choice::cpu_because(reason)),
+        };
+        let sides = [input(knn.queries), input(knn.queries.negate())];
+        let known = [estimated_rows(sides[0])?, estimated_rows(sides[1])?];
+        let (queries, rows) = (known[0].unwrap_or(BLOCK_QUERIES).max(1), known[1].unwrap_or(ASSUMED_ROWS));
+        let widths = sides.iter().zip(&knn.vectors).map(|(side, vector)| vector.data_type(&side.schema()));
+        let width = widths.flatten().find_map(|data_type| known_width(&data_type)).unwrap_or(ASSUMED_WIDTH);
+
+        // Every row is sent once for each block of queries, and a bit comes back for each pair.
+        let (outputs, rows) =
+            (queries.min(BLOCK_QUERIES), rows.saturating_mul(queries.div_ceil(BLOCK_QUERIES)));
+        let works = vec![Work::MatrixProduct { inputs: width, outputs }];
+        let weight_bytes = outputs * width * size_of::<f32>();
+        let copied = |row_bytes: usize| Value {
+            bytes: rows.saturating_mul(row_bytes),
+            copies: rows.div_ceil(GPU_TILE_ROWS),
+            ..Value::default()
+        };
+        let workload = Workload {
+            steps: vec![Step { weight_bytes, ..Step::new(works, rows, GPU_TILE_ROWS.min(rows)) }],
+            values: vec![
+                Value { consumers: vec![0], ..copied((width + 1) * size_of::<f32>()) },
+                Value { producer: Some(0), needed_on_host: true, ..copied(outputs.div_ceil(8)) },
+            ],
+        };
+        let placement =
+            Placer::new(&hardware.profile, &workload, &hardware.resources).planning("KnnJoinExec")?.place();
+        let mut choice = Choice::on(placement.sides[0], None);
+        choice.remarks.estimates = estimates(&placement, known[1].is_none().then_some(ASSUMED_ROWS));
+        Ok(choice)
+    }
+}
