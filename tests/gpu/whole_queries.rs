@@ -9,7 +9,7 @@ use crate::support::session::Session;
 /// Rows 0 to 1999 of `t` find their own `id` in `d`.
 const WHOLE: &str =
     "SELECT d.g, count(*), sum(predict_value('$TMP/sum', t.a, d.b, 0)) FROM t JOIN d ON t.id = d.id
-                     WHERE t.a < 1000 OR d.b > 0 GROUP BY d.g ORDER BY d.g";
+                     WHERE t.id < 1000 OR d.b > 0 GROUP BY d.g ORDER BY d.g";
 /// By hand. Of the even rows, those below 1000 sum to 249,500. All the odd ones sum to 1,000,000, and each gains 10.
 const GROUPS: [&str; 2] = ["0 500 249750.0", "1 1000 1010500.0"];
 /// Each of the first 40 rows of `t` meets 1,000 of `d`.

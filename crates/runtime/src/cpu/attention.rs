@@ -176,6 +176,10 @@ fn weigh<S: Simd>(
     values: &[[f32; GROUP]],
     results: &mut [Panel<S>],
 ) {
+    let mut shares = totals;
+    for share in &mut shares {
+        *share = simd.div_f32s(simd.splat_f32s(1.0), *share);
+    }
     for (results, values) in results.chunks_mut(GROUP).zip(values.chunks_exact(weights.len())) {
         let mut sums = [[simd.splat_f32s(0.0); VECTORS]; GROUP];
         for (panel, &factors) in weights.iter().zip(values) {
@@ -184,7 +188,7 @@ fn weigh<S: Simd>(
         for (index, sum) in sums.into_iter().enumerate() {
             if let Some(result) = results.get_mut(index) {
                 for vector in 0..VECTORS {
-                    result[vector] = simd.div_f32s(sum[vector], totals[vector]);
+                    result[vector] = simd.mul_f32s(sum[vector], shares[vector]);
                 }
             }
         }

@@ -108,6 +108,20 @@ fn step<'a>(script: &mut Builder<'a>, node: &'a Node, operands: &[&Row]) -> Opti
             let values = values.chunks_exact(run).map(total).collect::<Option<_>>()?;
             if kind.is_float() { floats(script, values) } else { values }
         }
+        &Op::MatMul { m, k, n } if script.has_room(node.width.saturating_mul(2 * k)) => {
+            let [left, right] = [first, operands[1]].map(|row| convert(script, row, Kind::F64));
+            let pairs = left.chunks_exact(m * k).cycle().zip(right.chunks_exact(k * n).cycle());
+            let mut values = Vec::new();
+            for (left, right) in pairs.take(node.width / (m * n)) {
+                for (factors, column) in left.chunks_exact(k).flat_map(|row| (0..n).map(move |at| (row, at)))
+                {
+                    let terms = factors.iter().zip(right[column..].iter().step_by(n));
+                    let products = Vec::from_iter(terms.map(|(&a, &b)| script.apply(Code::Mul, &[a, b])));
+                    values.push(script.fold(Code::Add, &products));
+                }
+            }
+            floats(script, values)
+        }
         &Op::ArgMax { run } => {
             convert(script, first, Kind::F64).chunks_exact(run).map(|run| arg_max(script, run)).collect()
         }
