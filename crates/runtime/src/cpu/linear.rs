@@ -18,8 +18,8 @@ pub(super) const ROW_MULTIPLE: usize = 24;
 /// Every row of a tile is run against a slab of weights before the next slab is read. This many f32 for each
 /// register make a slab half of a level 1 cache with 16 registers, and deep enough for the wider panels of 32.
 const SLAB_PER_REGISTER: usize = 256;
-/// Rows that are not in cache make every further slab dear, so they get one that nearly fills the level 1 cache.
-const STREAMED_SLAB: usize = 6 << 10;
+/// Rows that are not in cache make every further slab dear, so they get a deeper one.
+const STREAMED_SLAB_PER_REGISTER: usize = 384;
 /// A layer with more weights than this is not in the level 2 cache, so its next slab is fetched ahead.
 const CACHED_WEIGHTS: usize = 64 << 10;
 /// The inputs that one turn of the inner loop takes.
@@ -148,8 +148,8 @@ impl MatrixProduct<'_> {
     ) {
         let layer = self.layer;
         let width = VECTORS * S::F32_LANES;
-        let slab_len = SLAB_PER_REGISTER * S::REGISTER_COUNT.max(16);
-        let slab_len = if STREAMED { slab_len.max(STREAMED_SLAB) } else { slab_len };
+        let per_register = if STREAMED { STREAMED_SLAB_PER_REGISTER } else { SLAB_PER_REGISTER };
+        let slab_len = per_register * S::REGISTER_COUNT.max(16);
         let depth = layer.inputs.div_ceil(layer.inputs.div_ceil(slab_len / width));
         let blocks = self.input.rows / ROWS;
         for start in (0..layer.inputs).step_by(depth) {
