@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from . import gpu_operators
 from .shell import Shell, started
 from .timing import Floats, Run, fastest, race, report
 from .workloads import (
@@ -36,19 +37,15 @@ def by_torch(module: torch.nn.Module, rows: Floats, chunk: int, device: str) -> 
     return float(outputs.cpu().numpy().mean(dtype=np.float64))
 
 
-def launches(shell: Shell) -> int:
-    return int(shell.query("SELECT sum(kernel_launches) FROM predict_devices()", rows=1)[0])
-
-
 def compare(
     shell: Shell, folder: Path, network: Network, threads: int, rounds: int, device: str
 ) -> bool:
     rows = random_rows(network.rows, network.widths[0])
     model = network.save(folder)
     shell.load("t", write_shares(folder, as_table(rows), threads))
-    before = launches(shell)
+    before = shell.kernel_launches()
     check_rows(shell, f"predict_value('{model}#device=cuda', v)", network, rows)
-    if launches(shell) == before:
+    if shell.kernel_launches() == before:
         raise SystemExit("no kernel ran")
 
     def on(choice: str) -> Run:
@@ -99,6 +96,8 @@ def main() -> None:
                 compare(shell, folder, network, options.threads, rounds, device)
                 for network in networks
             ]
+            divisor = 500 if options.rehearse else 1
+            met.append(gpu_operators.compare(shell, folder, options.threads, rounds, divisor))
     sys.exit(0 if all(met) or options.rehearse else 1)
 
 

@@ -4,6 +4,7 @@ import os
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 
 
@@ -24,6 +25,17 @@ class Shell:
         if not lines[-1]:
             raise SystemExit(f"dfpredict stopped at: {sql[:200]}")
         return [line.strip() for line in lines[1:]]
+
+    def explain(self, sql: str) -> str:
+        self.query(f"EXPLAIN FORMAT INDENT {sql}; SELECT 'end of plan'", rows=0)
+        assert self._process.stdout
+        lines = iter(self._process.stdout.readline, "")
+        return "".join(takewhile(lambda line: line != "end of plan\n", lines))
+
+    def kernel_launches(self) -> int:
+        """It leaves the session on the CPU, so that its own sum is not counted."""
+        total = "SELECT sum(kernel_launches) FROM predict_devices()"
+        return int(self.query(f"SET predict.device = 'cpu'; {total}", rows=1)[0])
 
     def load(self, table: str, files: list[Path]) -> None:
         """Reads Parquet files into an in-memory table, with a partition for each."""

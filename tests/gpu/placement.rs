@@ -44,6 +44,18 @@ fn sqllogictests() {
     });
 }
 
+#[test]
+fn a_knn_join_moves_only_if_its_products_pay_for_the_copies() {
+    on_simulator(async |_| {
+        let sql = "SELECT d.id FROM t q CROSS JOIN t d
+                   QUALIFY row_number() OVER (PARTITION BY q.id ORDER BY l2_distance([q.a], [d.a])) = 1";
+        for (rates, operator) in [(CHEAP_TRANSFERS, " GpuKnnJoinExec"), (DEAR_TRANSFERS, " KnnJoinExec")] {
+            let plan = &with_table(with_profile(rates).await).await.rows(&format!("EXPLAIN {sql}")).await[1];
+            assert!(plan.contains(operator) && plan.contains("gpu_cost="), "{plan}");
+        }
+    });
+}
+
 /// With these rates, the tiny models and the filters of the random queries are near the point where a GPU pays.
 #[test]
 fn random_queries_agree_with_stock_datafusion_wherever_their_parts_run() {
