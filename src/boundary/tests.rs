@@ -66,7 +66,7 @@ fn lists_of_f32_are_not_copied_even_if_sliced_or_with_a_null_row() {
             });
             assert_eq!(features.nulls.map_or(0, |mask| mask.null_count()), nulls.len());
             if nulls.is_empty() {
-                let staged = Staged::new(&slice, Form::Floats(Element::F32)).unwrap().unwrap();
+                let staged = Staged::new(&slice, &Form::Floats(Element::F32)).unwrap().unwrap();
                 assert_eq!(staged.as_column().values.as_ptr(), start.cast());
             }
         }

@@ -9,7 +9,7 @@ use crate::support::session::Session;
 /// Rows 0 to 1999 of `t` find their own `id` in `d`.
 const WHOLE: &str =
     "SELECT d.g, count(*), sum(predict_value('$TMP/sum', t.a, d.b, 0)) FROM t JOIN d ON t.id = d.id
-                     WHERE t.id < 1000 OR d.b > 0 GROUP BY d.g ORDER BY d.g";
+                     WHERE t.a < 1000::FLOAT OR d.b > 0 GROUP BY d.g ORDER BY d.g";
 /// By hand. Of the even rows, those below 1000 sum to 249,500. All the odd ones sum to 1,000,000, and each gains 10.
 const GROUPS: [&str; 2] = ["0 500 249750.0", "1 1000 1010500.0"];
 /// Each of the first 40 rows of `t` meets 1,000 of `d`.
@@ -50,7 +50,7 @@ fn each_input_goes_up_once_and_only_the_groups_come_back() {
         let [table, rows] = of("HostToDeviceExec", "bytes_uploaded")[..] else {
             panic!("{}", outcome.explained())
         };
-        assert!((36_000..42_000).contains(&rows), "an id and a float for each row, once: {rows}");
+        assert!((60_000..70_000).contains(&rows), "an id and two features for each row, once: {rows}");
         assert!((24_000..120_000).contains(&table), "two columns and the hash table, once: {table}");
         let end = outcome.operators().into_iter().find(|node| node.name() == "DeviceToHostExec").unwrap();
         assert_eq!(end.metrics().unwrap().output_rows(), Some(2 + 1), "the groups of the first two batches");
@@ -132,5 +132,39 @@ fn an_argument_that_fails_only_for_a_dropped_row_is_left_to_the_cpu() {
         let outcome = session.run("SELECT sum(3000 / id) FROM t WHERE id > 1000").await;
         assert_eq!(outcome.rows(), [(500 * 2 + 1499).to_string()]);
         assert_eq!(["cpu_rows", "gpu_rows"].map(|name| outcome.metric(name)), [1000, 2000]);
+    });
+}
+
+#[test]
+fn a_constant_that_an_outer_join_pads_is_sorted_and_grouped() {
+    on_any_gpu(async || {
+        let session = with_tables().await;
+        let join = "FROM d LEFT JOIN (SELECT *, 1 AS one FROM t WHERE id % 2 = 0 OR id > 1999) e ON d.id = e.id AND d.id = e.a::BIGINT";
+        session.set("datafusion.optimizer.join_reordering", false).await;
+        let mut groups = session.rows(&format!("SELECT one, count(*) {join} GROUP BY one")).await;
+        groups.sort();
+        assert_eq!(groups, ["1 1000", "NULL 1000"]);
+        assert_eq!(
+            session.rows(&format!("SELECT one {join} ORDER BY one")).await,
+            [["1"; 1000], ["NULL"; 1000]].concat()
+        );
+    });
+}
+
+#[test]
+fn an_inner_join_computes_nothing_for_a_row_of_nulls() {
+    on_any_gpu(async || {
+        let session = with_tables().await;
+        session.run("CREATE TABLE e (id BIGINT, w BIGINT) AS VALUES (1, 2), (2, 5)").await;
+        let outcome = session.run("SELECT sum(10 / coalesce(w, 0)) FROM t JOIN e USING (id)").await;
+        assert_eq!((outcome.rows(), outcome.count("GpuAggregateExec")), (vec!["7".to_owned()], 1));
+    });
+}
+
+#[test]
+fn an_aggregate_with_an_order_stays() {
+    on_any_gpu(async || {
+        let plan = &session().await.rows("EXPLAIN SELECT min(a ORDER BY id) FROM t WHERE id > 1").await[1];
+        assert!(plan.contains("no GPU kernel computes an aggregate with an ORDER BY"), "{plan}");
     });
 }

@@ -59,6 +59,9 @@ impl Aggregation {
             reductions.extend(reducers.iter().map(|&reducer| (reducer, argument.clone())));
         }
         let schema = partial(original, Arc::clone(original.input()))?.schema();
+        if schema.fields().len() != groups.expr().len() + reductions.len() {
+            return Err(Obstacle::Expression("an aggregate with an ORDER BY".to_owned()));
+        }
         Ok(Self { original: original.clone(), view, schema, keys, reductions })
     }
 

@@ -23,7 +23,7 @@ const OPERATOR: &str = "GpuHashJoinExec";
 
 #[derive(Debug)]
 pub(super) struct Table {
-    /// The input's rows, and then one of NULLs.
+    /// The input's rows, and then one for no match: NULLs for a left join, and else any that expressions can take.
     pub rows: RecordBatch,
     /// Whether the join gives nothing, whatever probes it.
     pub rejects_all: bool,
@@ -42,7 +42,10 @@ impl Table {
         let index = JoinTable::new(&keys, count, nulls_match).executing(OPERATOR)?;
 
         let fields = join.table.fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
-        let extended = |column: &ArrayRef| concat(&[column, &new_null_array(column.data_type(), 1)]);
+        let extended = |column: &ArrayRef| match join.kind == JoinKind::Left || count == 0 {
+            true => concat(&[column, &new_null_array(column.data_type(), 1)]),
+            false => concat(&[column, &column.slice(0, 1)]),
+        };
         let columns = rows.columns().iter().map(extended).collect::<Result<_, _>>()?;
         let rows = batch_of(Arc::new(Schema::new(fields.collect::<Vec<_>>())), columns, count + 1)?;
         memory.shrink(bytes);

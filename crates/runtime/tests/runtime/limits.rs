@@ -5,7 +5,7 @@ use datafusion_predict_runtime::limits::{MAX_HEADER_BYTES, MAX_LAYERS, MAX_OUTPU
 
 use crate::support::allocator::measure;
 use crate::support::assert_error;
-use crate::support::files::{Folder, Weights, factor, load, score};
+use crate::support::files::{Folder, Weights, example, factor, load, score};
 
 #[track_caller]
 fn assert_refused_early(path: &str, options: &str, kind: ErrorKind, phrase: &str) {
@@ -42,6 +42,45 @@ fn a_header_past_the_limit_is_refused_before_it_is_read() {
             Limit,
             &format!("claims to be {length} bytes long; the limit is 16777216"),
         );
+    }
+}
+
+#[test]
+fn trees_and_graphs_that_claim_too_much_are_refused_in_little_memory() {
+    let folder = Folder::new();
+    let (xgboost, lightgbm) = ("trees/xgboost-3.2/stump.json", "trees/lightgbm-4.7/stump.txt");
+    let deep = format!(r#""a":{},"learner":"#, "[".repeat(65));
+    for (file, old, new, phrase) in [
+        (xgboost, r#""num_class":"0""#, r#""num_class":"65537""#, "65537 outputs"),
+        (xgboost, r#""learner":"#, &deep, "nested more than 64 deep"),
+        (lightgbm, "max_feature_idx=0", "max_feature_idx=262144", "262145 features; the limit is 262144"),
+        (lightgbm, "num_tree_per_iteration=1", "num_tree_per_iteration=65537", "65537 outputs"),
+    ] {
+        let edited = std::fs::read_to_string(example(file)).unwrap().replacen(old, new, 1);
+        assert_refused_early(&folder.write("m", edited.as_bytes()), "", Limit, phrase);
+    }
+    for (name, phrase) in [("vast", "past the limit"), ("large", "out of all proportion")] {
+        assert_refused_early(&example(&format!("onnx/refused/{name}.onnx")), "", Limit, phrase);
+    }
+}
+
+#[test]
+fn an_encoder_past_a_limit_is_refused_from_its_configuration() {
+    let folder = Folder::new();
+    for ([width, heads, layers], phrase) in [
+        ([32, 4, 171], "the limit is 170"),
+        ([2050, 1025, 2], "the limit is 1024"),
+        ([257, 1, 2], "each attention head is 257 wide; the limit is 256"),
+        ([65537, 1, 2], "the limit is 65536"),
+    ] {
+        let sizes = format!(
+            r#""hidden_size": {width}, "num_attention_heads": {heads}, "num_hidden_layers": {layers}"#
+        );
+        folder.write(
+            "config.json",
+            format!(r#"{{"model_type": "bert", "intermediate_size": 64, {sizes}}}"#).as_bytes(),
+        );
+        assert_refused_early(&folder.path(""), "", Limit, phrase);
     }
 }
 

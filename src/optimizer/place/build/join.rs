@@ -81,6 +81,11 @@ fn describe(join: &HashJoinExec, table: &Plan) -> Result<Join, Obstacle> {
     if join.filter().is_some() && kind != JoinKind::Inner {
         return no_kernel(&format!("a {} join with further conditions", join.join_type()));
     }
+    // DataFusion takes such a column to be constant above the join too, and plans no sort for it. Its own operator
+    // mostly gets away with that, because it gives the unmatched rows last.
+    if kind == JoinKind::Left && !table.equivalence_properties().constants().is_empty() {
+        return no_kernel("an outer join that pads a constant column");
+    }
     if join.on().len() > MAX_KEYS || table.boundedness().is_unbounded() || join.mode == PartitionMode::Auto {
         return no_kernel("this join");
     }
