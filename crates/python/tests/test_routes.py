@@ -41,8 +41,8 @@ def rows_scored(ctx):
         " coalesce(spend, 0)) FROM {table}",
         "SELECT plan, median({call}), string_agg(id::TEXT, '-' ORDER BY id) FROM {table}"
         " WHERE id < 40 GROUP BY ROLLUP (plan)",
-        "SELECT array_agg(id ORDER BY {call} DESC, id)[1], nth_value(id, 2 ORDER BY {call}, -id)"
-        " FROM {table}",
+        "SELECT array_agg(id ORDER BY {call} DESC, id)[1],"
+        " nth_value(id, 2 ORDER BY {call} DESC, id) FROM {table}",
         "SELECT {call} FROM {table} UNION SELECT predict_value('churn.json', 30, 'pro', 1)",
     ],
 )

@@ -1,13 +1,12 @@
 //! Rebuilds a chain with each link where it was chosen to be, and copies exactly where neighbours differ.
 
+mod call;
 mod join;
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, SchemaRef};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
-use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{PhysicalSortExpr, conjunction, split_conjunction};
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
@@ -21,11 +20,8 @@ use super::choose::Choice;
 use super::segment::Segment;
 use super::{Kind, Link};
 use crate::Engine;
-use crate::boundary::output_field;
-use crate::error::InFunction;
-use crate::functions::Reading;
 use crate::physical_plan::gpu::{Obstacle, Step};
-use crate::physical_plan::{Call, ExprRef, Function, Plan, PredictExec, columns_of};
+use crate::physical_plan::{ExprRef, Plan, columns_of};
 
 pub(super) struct Built {
     pub plan: Plan,
@@ -160,42 +156,6 @@ impl Builder<'_> {
         Ok(Ok(()))
     }
 
-    /// `schema` is what the call returns when it is in one piece.
-    fn call(&mut self, call: &Arc<Call>, choice: &Choice, schema: SchemaRef) -> Result<bool> {
-        let runs: Vec<&[Side]> = choice.sides.chunk_by(PartialEq::eq).collect();
-        if let [run] = runs[..] {
-            return self.part(call, run[0], choice);
-        }
-        let inputs = schema.fields().len() - call.outputs.len();
-        let (mut moved, mut start) = (false, 0);
-        for (position, run) in runs.iter().enumerate() {
-            let part = sections_of(call, start..start + run.len(), inputs + position)?;
-            moved |= self.part(&Arc::new(part), run[0], choice)?;
-            start += run.len();
-        }
-        let mut columns = columns_of(&schema);
-        for column in &mut columns[inputs..] {
-            let index = schema.index_of(&column.alias)? + runs.len() - 1;
-            column.expr = Arc::new(Column::new(&column.alias, index));
-        }
-        self.project(&columns, schema)?;
-        Ok(moved)
-    }
-
-    fn part(&mut self, call: &Arc<Call>, side: Side, choice: &Choice) -> Result<bool> {
-        let mut remarks = choice.remarks.clone();
-        if side == Side::Gpu {
-            match self.on_gpu(choice, |segment| segment.push_call(call))? {
-                Ok(()) => return Ok(true),
-                Err(obstacle) => remarks.fallback = Some(obstacle.to_string()),
-            }
-        }
-        self.close()?;
-        remarks.notes.append(&mut self.notes);
-        self.plan = PredictExec::plan(Arc::clone(call), remarks, Arc::clone(&self.plan))?;
-        Ok(false)
-    }
-
     /// Above a GPU operator, the conjuncts that have a kernel move and the others follow on the CPU. Elsewhere a
     /// filter moves whole or not at all.
     fn filter(&mut self, node: &Plan, filter: &FilterExec, choice: &Choice) -> Result<bool> {
@@ -287,21 +247,4 @@ fn check_conjunct(segment: &mut Segment, conjunct: &ExprRef, choice: &Choice) ->
         _ => segment.remarks.notes.push(note),
     }
     Ok(false)
-}
-
-/// Some sections of a model as a call of their own, above an input of `inputs` columns. Unless they are the
-/// first, they read the last of those; unless they are the last, they append their values for the next.
-fn sections_of(call: &Call, sections: Range<usize>, inputs: usize) -> Result<Call> {
-    let mut piece = call.clone();
-    let Function::Model(model, part) = &mut piece.function else { return Ok(piece) };
-    *part = model.part(sections.clone()).planning(call.name())?;
-    let after = |section: usize| format!("{}_{section}", call.outputs[0].1.name());
-    if sections.start > 0 {
-        piece.arguments = vec![Arc::new(Column::new(&after(sections.start), inputs - 1))];
-    }
-    if !model.ends_with(part) {
-        let values = DataType::FixedSizeList(output_field(), part.output_width() as i32);
-        piece.outputs = vec![(Reading::Outputs, Arc::new(Field::new(after(sections.end), values, true)))];
-    }
-    Ok(piece)
 }
