@@ -59,7 +59,8 @@ def run(
             planned.execution_plan()
             return action(SessionContext.read_table(ctx, planning))
         except Exception as error:
-            if planning.has_arrived():
+            # The rows to write come as an unnamed table, which lacks a `sort_by` of `t.column`.
+            if planning.has_arrived() and not (writes and '"?table?"' in str(error)):
                 raise
             # If the query itself is at fault, the plain route says so.
             _log.info("running without rewrites and operators: %s", error)

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 import pytest
-from datafusion import DataFrame, col, udf
+from datafusion import DataFrame, DataFrameWriteOptions, col, udf
 from datafusion.object_store import LocalFileSystem
 from numpy.testing import assert_allclose
 
@@ -128,6 +128,12 @@ def test_scores_are_written(ctx, risk):
     assert_allclose(pd.read_csv("scores.csv").risk, risk, atol=1e-6)
     assert_allclose(pd.read_parquet("copied.parquet").risk, risk, atol=1e-6)
     assert_allclose(ctx.table("kept").sort("id").to_pandas().risk, risk.repeat(2), atol=1e-6)
+
+
+def test_a_write_may_be_sorted_by_a_qualified_column(ctx, risk):
+    options = DataFrameWriteOptions(sort_by=col("customers.id").sort(ascending=False))
+    ctx.sql(SCORES).write_parquet("scores.parquet", write_options=options)
+    assert_allclose(pd.read_parquet("scores.parquet").risk, risk[::-1], atol=1e-6)
 
 
 def test_the_context_keeps_its_own_functions_and_tables(ctx, risk, plain_route):
