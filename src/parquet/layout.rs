@@ -86,6 +86,21 @@ pub(super) fn chunk_bytes(chunk: &ColumnChunkMetaData, size: u64) -> Result<Rang
     }
 }
 
+/// Whether a file of `size` bytes has a page index. The parquet crate panics on one that lies past the end.
+pub(super) fn has_page_index(metadata: &ParquetMetaData, size: u64) -> bool {
+    let columns = || metadata.row_groups().iter().flat_map(|group| group.columns());
+    let is_within = |(offset, length): (Option<i64>, Option<i32>)| {
+        offset
+            .zip(length)
+            .is_none_or(|(offset, length)| i128::from(offset) + i128::from(length) <= size.into())
+    };
+    columns().any(|column| column.offset_index_offset().is_some())
+        && columns().all(|column| {
+            is_within((column.offset_index_offset(), column.offset_index_length()))
+                && is_within((column.column_index_offset(), column.column_index_length()))
+        })
+}
+
 /// The first row and the position of each data page of a column chunk. Empty if there is no usable page index.
 pub(super) fn page_starts(metadata: &ParquetMetaData, group: usize, leaf: usize) -> Vec<(usize, u64)> {
     let starts = || {

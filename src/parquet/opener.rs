@@ -19,7 +19,7 @@ use object_store::path::Path;
 use tokio::sync::Mutex;
 
 use super::column::ColumnReader;
-use super::layout::find_leaves;
+use super::layout::{find_leaves, has_page_index};
 use super::source::VectorSource;
 use super::split::Split;
 
@@ -57,18 +57,21 @@ impl Opener {
         }
         let (stock, hint) = (&self.source.stock, file.metadata_size_hint.or(self.source.metadata_size_hint));
         let reader = || self.readers.create_reader(self.partition, file.clone(), hint, stock.metrics());
-        // The page index is of use only where rows are skipped.
-        let may_skip = stock.filter().is_some() && self.source.uses_page_index;
-        let policy = if may_skip { PageIndexPolicy::Optional } else { PageIndexPolicy::Skip };
-        let options = ArrowReaderOptions::new().with_page_index_policy(policy);
+        let with_index = |policy| ArrowReaderOptions::new().with_page_index_policy(policy);
         let mut first = reader()?;
         // The stock reader may have the key to the footer, and else reports the failure in its own words.
-        let Ok(metadata) = first.get_metadata(Some(&options)).await else {
+        let Ok(mut metadata) = first.get_metadata(Some(&with_index(PageIndexPolicy::Skip))).await else {
             return Ok(None);
         };
         let Some(leaves) = find_leaves(&metadata, &self.source.split.vectors) else {
             return Ok(None);
         };
+        // The page index is of use only where rows are skipped.
+        let may_skip = stock.filter().is_some() && self.source.uses_page_index;
+        if may_skip && has_page_index(&metadata, file.object_meta.size) {
+            metadata =
+                first.get_metadata(Some(&with_index(PageIndexPolicy::Optional))).await.unwrap_or(metadata);
+        }
         // A column keeps a request in flight, so they cannot share a reader.
         let mut first = Some(first);
         let columns = leaves.into_iter().map(|leaf| {

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use datafusion::parquet::file::metadata::ParquetMetaDataReader;
+use datafusion::parquet::file::metadata::{ParquetMetaDataReader, ParquetMetaDataWriter};
+use datafusion::parquet::file::properties::WriterProperties;
 use rand::prelude::*;
 
 use super::files::{self, RawPage, Shape};
@@ -55,6 +56,37 @@ async fn pages_that_contradict_themselves_are_errors() {
             "{case}: {message}"
         );
     }
+}
+
+#[tokio::test]
+async fn a_page_index_past_the_end_of_the_file_is_not_read() {
+    let session = Session::on("cpu").await;
+    let path = session.folder.path().join("t.parquet");
+    let table = files::table(&mut StdRng::seed_from_u64(0), 0..5, &Shape::regular(3));
+    files::write(&path, &table, WriterProperties::builder());
+
+    let mut bytes = fs::read(&path).unwrap();
+    let footer = u32::from_le_bytes(*bytes[bytes.len() - 8..].first_chunk().unwrap()) as usize + 8;
+    let mut metadata = ParquetMetaDataReader::new()
+        .parse_and_finish(&fs::File::open(&path).unwrap())
+        .unwrap()
+        .into_builder();
+    let mut groups = metadata.take_row_groups();
+    let column = &mut groups[0].columns_mut()[0];
+    *column = column.clone().into_builder().set_offset_index_length(Some(1 << 20)).build().unwrap();
+    bytes.truncate(bytes.len() - footer);
+    ParquetMetaDataWriter::new(&mut bytes, &metadata.set_row_groups(groups).build()).finish().unwrap();
+    fs::write(&path, bytes).unwrap();
+
+    // DataFusion would read the index for its cache and for the statistics, but has no use for it with this filter.
+    session.set("datafusion.runtime.metadata_cache_limit", "0K").await;
+    session.set("datafusion.execution.collect_statistics", false).await;
+    session
+        .run("CREATE EXTERNAL TABLE t (v FLOAT[], id BIGINT) STORED AS PARQUET LOCATION '$TMP/t.parquet'")
+        .await;
+    let outcome = session.run("SELECT id, l2_distance(v, v) FROM t WHERE id >= 0 ORDER BY id").await;
+    assert_eq!(outcome.rows(), ["0 0.0", "1 0.0", "2 0.0", "3 0.0", "4 0.0"]);
+    assert_eq!(outcome.metric(DECODED), 5);
 }
 
 /// Parquet has no checksum by default, so damage to a value goes unseen by any reader.
