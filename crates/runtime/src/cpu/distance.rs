@@ -3,10 +3,13 @@
 //! Sums are formed in the precision of the data, from differences for L2 so that nothing cancels. An f32 row
 //! whose sum overflowed or may have underflowed is done again in f64.
 
+use std::ptr;
+
 use bytemuck::{Pod, Zeroable};
 use pulp::{Simd, WithSimd};
 
 use super::Cpu;
+use super::isa::prefetch_near;
 use super::tail::Tail;
 use crate::error::bail;
 use crate::{Metric, Result, SMALLEST_TRUSTED_SUM};
@@ -14,6 +17,8 @@ use crate::{Metric, Result, SMALLEST_TRUSTED_SUM};
 /// Rows that are summed side by side. They are taken far apart, because one core reads memory faster from
 /// several streams than from one.
 const STREAMS: usize = 4;
+/// How far ahead each stream of the left side is asked for. The processor's own prefetching stops at each page.
+const AHEAD_BYTES: usize = 2048;
 
 /// One side of a comparison.
 #[derive(Clone, Copy, Debug)]
@@ -95,8 +100,9 @@ impl<T: Float> Distances<'_, T> {
             let mut sums = [[T::Vector::<S>::zeroed(); 3]; STREAMS];
             for position in 0..whole {
                 for (sums, (a, b)) in sums.iter_mut().zip(pairs) {
-                    let (a, b) = (T::vectors::<S>(a)[position], T::vectors::<S>(b)[position]);
-                    accumulate::<T, S>(simd, metric, sums, a, b);
+                    let (a, b) = (&T::vectors::<S>(a)[position], T::vectors::<S>(b)[position]);
+                    prefetch_near(ptr::from_ref(a).wrapping_byte_add(AHEAD_BYTES));
+                    accumulate::<T, S>(simd, metric, sums, *a, b);
                 }
             }
             if tail.exists() {
