@@ -39,7 +39,7 @@ class Engine:
     ) -> None:
         if isinstance(confine_to, str | os.PathLike):
             confine_to = [confine_to]
-        prefixes = None if confine_to is None else [os.fspath(prefix) for prefix in confine_to]
+        prefixes = None if confine_to is None else [_as_in_sql(prefix) for prefix in confine_to]
         self._native = _native.Engine(prefixes, stores, instance_credentials, profile)
         self._functions = {
             name: ScalarUDF.from_pycapsule(capsule)

@@ -58,9 +58,7 @@ def save_sequential(
     # With no function among the layers, ReLU would be assumed between them.
     lists = {"layers": [*steps, "none"], "feature_names": feature_names, "labels": labels}
     metadata = {
-        key: json.dumps([str(item) for item in items])
-        for key, items in lists.items()
-        if items is not None
+        key: json.dumps(_texts(key, items)) for key, items in lists.items() if items is not None
     }
     if epsilons:
         metadata["eps"] = repr(float(epsilons.pop()))
@@ -71,6 +69,13 @@ def save_sequential(
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _texts(key: str, items: Iterable[object]) -> list[str]:
+    if isinstance(items, str):
+        raise ValueError(f"{key} must be a list, not the string {items!r}")
+    # An element of a tensor prints as `tensor(3)`.
+    return [str(item.item() if hasattr(item, "item") else item) for item in items]
 
 
 def _kind(module: nn.Module) -> str:

@@ -123,11 +123,12 @@ def test_errors_name_their_cause(ctx, engine, risk):
 
 
 def test_confinement_and_no_network_by_default(ctx, risk):
-    Path("allowed").mkdir()
-    engine = datafusion_predict.register(ctx, confine_to="allowed")
+    allowed = Path("run#2")
+    allowed.mkdir()
+    engine = datafusion_predict.register(ctx, confine_to=allowed)
     with pytest.raises(Exception, match="confined"):
         ctx.sql(f"SELECT {CALL} FROM customers").collect()
-    Path("churn.json").rename("allowed/churn.json")
-    assert engine.preload("allowed/churn.json")
+    Path("churn.json").rename(allowed / "churn.json")
+    assert engine.preload("run%232/churn.json")
     with pytest.raises(PredictError, match="store"):
         datafusion_predict.Engine().preload("s3://bucket/churn.json")

@@ -62,6 +62,13 @@ def test_names_and_labels(ctx, engine):
         ctx.sql("SELECT predict('net', b, a) FROM t").collect()
 
 
+def test_labels_from_a_tensor_are_its_numbers(ctx, engine):
+    model = nn.Sequential(nn.Linear(2, 2, bias=False))
+    model[0].weight.data = torch.eye(2)
+    save_sequential(model, "net", labels=torch.tensor([3, 5]))
+    assert ctx.sql("SELECT predict_label('net', 1, 2) x").to_pylist() == [{"x": 5}]
+
+
 class Doubling(nn.Linear):
     def forward(self, rows):
         return 2 * super().forward(rows)
@@ -78,6 +85,7 @@ class Doubling(nn.Linear):
         ([nn.Linear(2, 2)], {"feature_names": ["a"]}, "has 1 names, but the model takes 2"),
         ([nn.Linear(2, 2)], {"feature_names": ["a", "a"]}, "'a' twice"),
         ([nn.Linear(2, 3)], {"labels": ["a", "b"]}, "names 2 classes"),
+        ([nn.Linear(2, 2)], {"labels": "no"}, "labels must be a list"),
     ],
 )
 def test_what_cannot_be_saved_leaves_the_old_file(layers, options, cause):
