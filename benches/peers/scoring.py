@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 from onnx import TensorProto, helper, numpy_helper
@@ -130,9 +131,10 @@ def from_parquet(
     return report(f"{network.name}, from Parquet, {layout}", times, [peer], 1.0)
 
 
-def memory(program: Path, folder: Path, threads: int, network: Network) -> bool:
-    table = as_table(random_rows(network.rows, network.widths[0]))
-    call = f"predict_value('{network.save(folder)}', v)"
+def peak_memory(
+    program: Path, folder: Path, threads: int, work: str, table: pa.Table, call: str
+) -> bool:
+    """Whether memory stays level when the Parquet file has ten times the rows."""
     peaks = []
     for copies in (1, 10):
         file = write_parquet(folder / "t.parquet", table, copies)
@@ -140,7 +142,13 @@ def memory(program: Path, folder: Path, threads: int, network: Network) -> bool:
             average(shell, call, f"'{file}'")()
             peaks.append(shell.peak_bytes() / 2**20)
     ratio = peaks[1] / peaks[0]
-    print(f"\nPeak memory on ten times the Parquet file: {ratio:.2f}x, goal at most 1.2x", end="")
-    print(f"{'' if ratio <= 1.2 else ': MISSED'}\n  {network.name}: {peaks[0]:.0f} MiB")
+    print(f"\nPeak memory on ten times the rows: {ratio:.2f}x, goal at most 1.2x", end="")
+    print(f"{'' if ratio <= 1.2 else ': MISSED'}\n  {work}: {peaks[0]:.0f} MiB")
     print(f"  ten times the rows: {peaks[1]:.0f} MiB", flush=True)
     return ratio <= 1.2
+
+
+def memory(program: Path, folder: Path, threads: int, network: Network) -> bool:
+    table = as_table(random_rows(network.rows, network.widths[0]))
+    call = f"predict_value('{network.save(folder)}', v)"
+    return peak_memory(program, folder, threads, network.name, table, call)

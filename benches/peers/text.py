@@ -17,10 +17,10 @@ from huggingface_hub import hf_hub_download
 from sentence_transformers import SentenceTransformer
 from tokenizers import Tokenizer
 
-from .scoring import average
+from .scoring import average, peak_memory
 from .shell import started
 from .timing import Floats, Run, fastest, race, report
-from .workloads import write_parquet, write_shares
+from .workloads import write_shares
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 ONNX_MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -111,15 +111,6 @@ def compare(program: Path, folder: Path, threads: int, rounds: int, goal: float)
 
 
 def memory(program: Path, folder: Path, threads: int) -> bool:
-    table, peaks = as_table(sentences(ROWS)), []
     hf_hub_download(MODEL, "model.safetensors")  # A download would count against the first run.
-    for copies in (1, 10):
-        file = write_parquet(folder / "t.parquet", table, copies)
-        with started(program, threads, "cpu") as shell:
-            average(shell, SUMMARY, f"'{file}'")()
-            peaks.append(shell.peak_bytes() / 2**20)
-    ratio = peaks[1] / peaks[0]
-    print(f"\nPeak memory on ten times the sentences: {ratio:.2f}x, goal at most 1.2x", end="")
-    print(f"{'' if ratio <= 1.2 else ': MISSED'}\n  {ROWS} sentences: {peaks[0]:.0f} MiB")
-    print(f"  {10 * ROWS} sentences: {peaks[1]:.0f} MiB", flush=True)
-    return ratio <= 1.2
+    table = as_table(sentences(ROWS))
+    return peak_memory(program, folder, threads, f"{ROWS} sentences", table, SUMMARY)
