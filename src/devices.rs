@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use datafusion_predict_runtime::cuda::{self, DeviceInfo, Gpu, Usage};
-use datafusion_predict_runtime::placement::{Fingerprint, Obtained, Profile, Store};
+use datafusion_predict_runtime::placement::{Obtained, Profile, Store};
 use datafusion_predict_runtime::{Device, Error, ErrorKind, Result};
 use parking_lot::Mutex;
 
@@ -78,10 +78,8 @@ impl Devices {
             return profile.clone();
         }
         let profile = self.usable(None).and_then(|slots| {
-            match self.store.load(&Fingerprint::with_gpus(slots.iter().map(|slot| &slot.info))) {
-                Some(profile) => Ok(profile),
-                None => Ok(self.measure(&slots, memory_limit)?.profile),
-            }
+            let gpus = slots.iter().map(|slot| &slot.info);
+            Ok(self.store.load_or_calibrate(gpus, || open_all(&slots, memory_limit))?.profile)
         });
         self.profile.lock().insert(profile.map(Arc::new)).clone()
     }
@@ -91,14 +89,9 @@ impl Devices {
         let _turn = self.measuring.lock();
         self.forget_failures();
         let slots = self.usable(None);
-        let obtained = self.measure(slots.as_deref().unwrap_or_default(), None)?;
+        let obtained = self.store.calibrate(&open_all(slots.as_deref().unwrap_or_default(), None)?)?;
         *self.profile.lock() = Some(slots.map(|_| Arc::new(obtained.profile.clone())));
         Ok(obtained)
-    }
-
-    fn measure(&self, slots: &[Arc<Slot>], memory_limit: Option<usize>) -> Result<Obtained> {
-        let gpus: Vec<Gpu> = slots.iter().map(|slot| slot.open(memory_limit)).collect::<Result<_>>()?;
-        self.store.calibrate(&gpus)
     }
 
     /// The GPUs that are open, without waiting for any that is being found or opened.
@@ -106,6 +99,10 @@ impl Devices {
         let slots = self.known().and_then(Result::ok).unwrap_or_default();
         slots.iter().filter_map(|slot| slot.if_open()).collect()
     }
+}
+
+fn open_all(slots: &[Arc<Slot>], memory_limit: Option<usize>) -> Result<Vec<Gpu>> {
+    slots.iter().map(|slot| slot.open(memory_limit)).collect()
 }
 
 impl Slot {
@@ -138,17 +135,5 @@ impl Slot {
 impl fmt::Debug for Devices {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Devices").field("store", &self.store).finish_non_exhaustive()
-    }
-}
-
-/// Runs `work` on one of tokio's blocking threads, if there is a runtime.
-pub(crate) async fn off_thread<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    match tokio::runtime::Handle::try_current() {
-        Ok(runtime) => {
-            runtime.spawn_blocking(work).await.map_err(|e| Error::new(ErrorKind::Internal, e.to_string()))?
-        }
-        Err(_) => work(),
     }
 }

@@ -1,23 +1,20 @@
-//! The state that outlives a query, and its installation in a session.
+//! The state that outlives a query.
 
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::catalog::TableFunction;
 use datafusion::error::Result;
-use datafusion::execution::SessionStateBuilder;
-use datafusion::logical_expr::ScalarUDF;
-use datafusion::prelude::SessionContext;
+use datafusion::execution::object_store::ObjectStoreRegistry;
 use datafusion_predict_runtime::cuda::Gpu;
 use datafusion_predict_runtime::placement::{Obtained, Store};
 use datafusion_predict_runtime::{ModelCache, ModelSpec};
 
-use crate::devices::{Devices, off_thread};
+use crate::EngineBuilder;
+use crate::devices::Devices;
 use crate::error::InFunction;
-use crate::functions::{self, ModelFactory, ModelUdf, PredictTable, Reading};
 use crate::remote::{Policy, Reach};
 use crate::settings::{DEFAULT_MODEL_CACHE_BYTES, PredictOptions};
-use crate::{EngineBuilder, optimizer};
+use crate::threads::off_thread;
 
 /// Owns the loaded models and the memory held on GPUs.
 ///
@@ -47,62 +44,6 @@ impl Engine {
     pub(crate) fn from_parts(reach: Arc<Reach>, profiles: Store) -> Self {
         let cache = ModelCache::new(DEFAULT_MODEL_CACHE_BYTES).through(reach.locator(None));
         Self { cache, reach, devices: Arc::new(Devices::new(profiles)) }
-    }
-
-    /// Adds every function, setting and optimizer rule to `ctx`.
-    ///
-    /// The context keeps its tables, functions, settings, planners and rules. Call this before `PREPARE`:
-    /// DataFusion forgets prepared statements when a rule is added.
-    pub fn register(&self, ctx: &SessionContext) -> Result<()> {
-        let shared = ctx.state_ref();
-        let mut state = shared.write();
-        let builder = SessionStateBuilder::new_from_existing(state.clone());
-        *state = self.install(builder.with_session_id(state.session_id().to_owned())).build();
-        Ok(())
-    }
-
-    /// Adds every function, setting and optimizer rule to `builder`.
-    ///
-    /// Call this after `with_config`, `with_runtime_env`, `with_function_factory` and `with_default_features`,
-    /// which would replace some of them.
-    pub fn install(&self, mut builder: SessionStateBuilder) -> SessionStateBuilder {
-        let stores = Arc::clone(&builder.runtime_env().get_or_insert_default().object_store_registry);
-        let engine = Self { cache: self.cache.through(self.reach.locator(Some(stores))), ..self.clone() };
-        let is_installed =
-            builder.table_functions().iter().any(|known| known.contains_key(PredictTable::NAME));
-        let extensions = &mut builder.config().get_or_insert_default().options_mut().extensions;
-        if extensions.get::<PredictOptions>().is_none() {
-            extensions.insert(PredictOptions::default());
-        }
-        let scalar_functions = Reading::ALL.map(|reading| ModelUdf::unbound(reading, engine.clone()));
-        builder
-            .scalar_functions()
-            .get_or_insert_default()
-            .extend(scalar_functions.into_iter().chain(distances()));
-        for (name, function) in functions::table_functions(&engine) {
-            let function = Arc::new(TableFunction::new(name.to_owned(), function));
-            builder.table_functions().get_or_insert_default().insert(name.to_owned(), function);
-        }
-        optimizer::install(&mut builder, &engine);
-        if is_installed {
-            return builder;
-        }
-        // These two cannot be taken out again, and serve whichever engine is the session's.
-        builder.relation_planners().get_or_insert_default().push(Arc::new(PredictTable));
-        let host = builder.function_factory().take();
-        builder.with_function_factory(Some(Arc::new(ModelFactory { host })))
-    }
-
-    /// The bare scalar functions, for a host that can take no optimizer rules.
-    ///
-    /// They run on the CPU. Nothing tells them where a query begins, so each model keeps the version that was
-    /// first loaded until it is [unloaded](Self::unload).
-    pub fn scalar_functions(&self) -> Vec<Arc<ScalarUDF>> {
-        Reading::ALL
-            .map(|reading| ModelUdf::bare(reading, self.clone()))
-            .into_iter()
-            .chain(distances())
-            .collect()
     }
 
     /// Loads a model now, so that the first query does not wait for it. `model` is written as in SQL.
@@ -146,6 +87,11 @@ impl Engine {
             report += &format!("\nSaved as {}", path.display());
         }
         Ok(report)
+    }
+
+    /// The same engine, which also finds models in these stores.
+    pub(crate) fn with_stores(&self, stores: Arc<dyn ObjectStoreRegistry>) -> Self {
+        Self { cache: self.cache.through(self.reach.locator(Some(stores))), ..self.clone() }
     }
 
     pub(crate) fn cache(&self) -> &ModelCache {
@@ -196,8 +142,4 @@ impl fmt::Debug for Engine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Engine").finish_non_exhaustive()
     }
-}
-
-fn distances() -> [Arc<ScalarUDF>; 3] {
-    [crate::l2_distance_udf(), crate::cosine_distance_udf(), crate::inner_product_udf()]
 }

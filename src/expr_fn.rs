@@ -14,9 +14,10 @@
 //! ```
 
 use datafusion::prelude::{Expr, lit};
+use datafusion_predict_runtime::Metric;
 
 use crate::Engine;
-use crate::functions::{ModelUdf, Reading};
+use crate::functions::{DistanceUdf, ModelUdf, Reading};
 
 /// `predict(model, features...)`, on models that `engine` loads.
 pub fn predict(engine: &Engine, model: &str, features: impl IntoIterator<Item = Expr>) -> Expr {
@@ -40,17 +41,17 @@ pub fn embed(engine: &Engine, model: &str, text: Expr) -> Expr {
 
 /// `l2_distance(a, b)`
 pub fn l2_distance(a: Expr, b: Expr) -> Expr {
-    crate::l2_distance_udf().call(vec![a, b])
+    DistanceUdf::of(Metric::L2).call(vec![a, b])
 }
 
 /// `cosine_distance(a, b)`
 pub fn cosine_distance(a: Expr, b: Expr) -> Expr {
-    crate::cosine_distance_udf().call(vec![a, b])
+    DistanceUdf::of(Metric::Cosine).call(vec![a, b])
 }
 
 /// `inner_product(a, b)`
 pub fn inner_product(a: Expr, b: Expr) -> Expr {
-    crate::inner_product_udf().call(vec![a, b])
+    DistanceUdf::of(Metric::InnerProduct).call(vec![a, b])
 }
 
 fn call(reading: Reading, engine: &Engine, model: &str, features: impl IntoIterator<Item = Expr>) -> Expr {

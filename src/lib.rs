@@ -24,6 +24,7 @@ mod engine;
 mod error;
 pub mod expr_fn;
 mod functions;
+mod install;
 mod optimizer;
 mod parquet;
 mod physical_plan;
@@ -31,6 +32,7 @@ mod physical_plan;
 pub mod proto;
 mod remote;
 mod settings;
+mod threads;
 
 use std::sync::Arc;
 

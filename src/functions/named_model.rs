@@ -14,8 +14,8 @@ use datafusion::logical_expr::{
 };
 
 use super::{ModelUdf, Reading, engine_of, model_argument};
-use crate::devices::off_thread;
 use crate::error::{InFunction, Problem, refuse};
+use crate::threads::off_thread;
 
 const LANGUAGE: &str = "model";
 const FORM: &str = "CREATE FUNCTION name() LANGUAGE model AS 'path or URL'";

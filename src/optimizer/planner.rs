@@ -16,8 +16,8 @@ use datafusion_predict_runtime::Device;
 use super::calls::{is_distance, model_call};
 use super::place::PlaceOperators;
 use super::rewrite::rewrite;
-use crate::devices::off_thread;
 use crate::physical_plan::Plan;
+use crate::threads::off_thread;
 use crate::{Engine, PredictOptions};
 
 #[derive(Debug)]

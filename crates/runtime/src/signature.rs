@@ -131,6 +131,19 @@ impl Labels {
         let integer = |label: &String| label.parse::<i64>().ok().filter(|n| n.to_string() == *label);
         labels.iter().map(integer).collect::<Option<_>>().map_or(Self::Text(labels), Self::Integers)
     }
+
+    /// The labels that a user gives to a model's outputs. A single probability has two classes.
+    pub(crate) fn of_outputs(labels: &[String], outputs: usize) -> crate::Result<Self> {
+        let classes = outputs.max(2);
+        if labels.len() != classes {
+            crate::error::bail!(
+                Options,
+                "labels names {} classes, but the model has {classes}",
+                labels.len()
+            );
+        }
+        Ok(Self::new(labels.to_vec()))
+    }
 }
 
 /// Something that the file does not say and that changes the results.

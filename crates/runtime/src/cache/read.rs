@@ -83,7 +83,9 @@ impl Reader<'_> {
     }
 
     fn encoder(&mut self) -> Result<Option<Files>> {
-        let mut within = |name: &str| self.read(Member::Within(relative(name)?), |_, _| Ok(()));
+        let mut within = |name: &str| {
+            self.read(Member::Within(relative(name)?), |file, bytes| check_weights(name, file, bytes))
+        };
         let (modules, config) = (within("modules.json")?, within("config.json")?);
         let key = b"\"model_type\"";
         if modules.is_none()
@@ -130,6 +132,15 @@ fn check_start(file: &mut dyn Opened, bytes: &mut Vec<u8>, options: &Options) ->
     }
     read_up_to(file, bytes, header_end as u64)?;
     format::check_header(bytes, size, options)
+}
+
+/// Reads the header, if this file of an encoder holds weights.
+fn check_weights(name: &str, file: &mut dyn Opened, bytes: &mut Vec<u8>) -> Result<()> {
+    let size = file.size();
+    read_up_to(file, bytes, size.min(format::START_BYTES))?;
+    let Some(header_end) = format::encoder::header_end(name, bytes, size)? else { return Ok(()) };
+    read_up_to(file, bytes, header_end as u64)?;
+    format::encoder::check_header(name, bytes, size)
 }
 
 fn read_up_to(file: &mut dyn Opened, bytes: &mut Vec<u8>, end: u64) -> Result<()> {

@@ -17,8 +17,8 @@ pub(crate) use tokenizer::{Tokenizer, contained};
 use crate::cpu::SequenceNetwork;
 use crate::error::bail;
 use crate::graph::{Graph, Op};
-use crate::placement::Work;
 use crate::program::Program;
+use crate::work::Work;
 use crate::{Result, Values};
 
 /// The length of text that estimates of work are for.

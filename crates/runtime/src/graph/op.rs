@@ -84,6 +84,18 @@ pub enum BinaryOp {
     Div,
 }
 
+impl BinaryOp {
+    #[inline]
+    pub(crate) fn apply(self, a: f64, b: f64) -> f64 {
+        match self {
+            Self::Add => a + b,
+            Self::Sub => a - b,
+            Self::Mul => a * b,
+            Self::Div => a / b,
+        }
+    }
+}
+
 impl Op {
     /// The width of the result, if the operands fit.
     pub(super) fn output_width(&self, operands: &[usize]) -> Option<usize> {

@@ -1,15 +1,14 @@
 //! A network that computes only some of its outputs.
 
 use super::{Graph, Linear, Op};
-use crate::cpu::FEWEST_WIDE_OUTPUTS;
 
 impl Graph {
     /// If it ends in a linear layer: the graph with the `wanted` outputs, and which outputs that has.
     ///
-    /// A few more may be kept, because a narrower layer would get a kernel that adds in another order.
-    pub(crate) fn with_outputs(&self, wanted: &[usize]) -> Option<(Self, Vec<usize>)> {
+    /// A few more may be kept, because a layer narrower than `wide` would get a kernel that adds in another order.
+    pub(crate) fn with_outputs(&self, wanted: &[usize], wide: usize) -> Option<(Self, Vec<usize>)> {
         let Op::Linear(last) = &self.nodes[self.output].op else { return None };
-        let fewest = if last.outputs() < FEWEST_WIDE_OUTPUTS { 0 } else { FEWEST_WIDE_OUTPUTS };
+        let fewest = if last.outputs() < wide { 0 } else { wide };
         let others = (0..last.outputs()).filter(|output| !wanted.contains(output));
         let mut kept: Vec<usize> =
             others.take(fewest.saturating_sub(wanted.len())).chain(wanted.iter().copied()).collect();

@@ -11,11 +11,11 @@ mod profile;
 mod report;
 mod store;
 mod table;
-mod work;
 
 pub use calibrate::calibrate;
 pub use fingerprint::{Fingerprint, GpuIdentity};
 pub use placer::{AvailableGpu, Obstacle, Placement, Placer, Resources, Side, Step, Value, Workload};
 pub use profile::{Profile, Rates};
 pub use store::{Obtained, Store};
-pub use work::Work;
+
+pub use crate::work::Work;

@@ -8,7 +8,7 @@ use tempfile::NamedTempFile;
 
 use super::{Fingerprint, Profile, calibrate};
 use crate::Result;
-use crate::cuda::Gpu;
+use crate::cuda::{DeviceInfo, Gpu};
 use crate::error::{bail, error};
 
 /// Far more than a profile takes. A longer file is something else.
@@ -69,11 +69,15 @@ impl Store {
             .map_err(|cause| error!(Io, "cannot save the profile as {}: {cause}", path.display()))
     }
 
-    /// The saved profile if it fits this CPU and `gpus`, and otherwise what [`calibrate`](Self::calibrate) gives.
-    pub fn load_or_calibrate(&self, gpus: &[Gpu]) -> Result<Obtained> {
-        match self.load(&Fingerprint::with_gpus(gpus.iter().map(Gpu::info))) {
+    /// The saved profile if it fits this CPU and `gpus`. Otherwise it opens them, and [calibrates](Self::calibrate).
+    pub fn load_or_calibrate<'a>(
+        &self,
+        gpus: impl IntoIterator<Item = &'a DeviceInfo>,
+        open: impl FnOnce() -> Result<Vec<Gpu>>,
+    ) -> Result<Obtained> {
+        match self.load(&Fingerprint::with_gpus(gpus)) {
             Some(profile) => Ok(Obtained { profile, measured: false, saved: true }),
-            None => self.calibrate(gpus),
+            None => self.calibrate(&open()?),
         }
     }
 

@@ -17,8 +17,8 @@ pub(crate) use self::builder::{Builder, Value};
 pub(crate) use self::op::Op;
 use crate::ValueType;
 use crate::graph::Graph;
-use crate::placement::Work;
 use crate::trees::Aggregate;
+use crate::work::Work;
 
 /// The code of a missing text, on either backend.
 pub(crate) const NO_TEXT: i64 = -1;

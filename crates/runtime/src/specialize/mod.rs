@@ -3,7 +3,6 @@
 //! On rows within the given domains, each output that is kept has the value that the whole model gives, except that
 //! the leaves of trees may be added in another order, in f64.
 
-mod domain;
 mod narrowed;
 
 use std::collections::VecDeque;
@@ -11,9 +10,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-pub use self::domain::Domain;
-pub(crate) use self::domain::Possible;
 use self::narrowed::Narrowed;
+use crate::cpu::FEWEST_WIDE_OUTPUTS;
+use crate::domain::Domain;
 use crate::model_part::Parts;
 use crate::program::Program;
 use crate::{InputSpec, Meaning, Model, Result, Signature, ValueType};
@@ -65,8 +64,10 @@ impl Specializations {
 
 /// Every feature of a network matters, even under a weight of zero: a NULL or a NaN there is the result.
 fn of_network(model: &Model, usage: &Usage) -> Result<Option<Specialized>> {
-    let cut =
-        model.graph().zip(usage.outputs.as_ref()).and_then(|(graph, wanted)| graph.with_outputs(wanted));
+    let cut = model
+        .graph()
+        .zip(usage.outputs.as_ref())
+        .and_then(|(graph, wanted)| graph.with_outputs(wanted, FEWEST_WIDE_OUTPUTS));
     let Some((graph, outputs)) = cut else { return Ok(None) };
     let features = vec![true; model.signature().features()];
     finish(model, usage, Parts::of_graph(graph), model.signature().inputs.clone(), features, outputs, None)

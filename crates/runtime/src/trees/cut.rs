@@ -2,7 +2,7 @@
 
 use super::Precision;
 use super::tree::{Child, Rule, Split, Tree};
-use crate::specialize::Possible;
+use crate::domain::Possible;
 
 impl Tree {
     /// The tree for rows whose features are within `columns`.

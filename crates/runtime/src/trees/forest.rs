@@ -7,10 +7,10 @@ use super::{Aggregate, Column, Kernel};
 use crate::Result;
 use crate::cpu::Cpu;
 use crate::cpu::trees::{Kernels, is_small};
+use crate::domain::Possible;
 use crate::error::bail;
-use crate::placement::Work;
 use crate::script::{Builder, Op, Value};
-use crate::specialize::Possible;
+use crate::work::Work;
 
 /// Trees that turn columns of features into raw scores. `Display` describes it in one line.
 pub struct Forest {

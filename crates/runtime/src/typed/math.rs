@@ -93,10 +93,7 @@ impl Binary {
 
     pub fn of_floats(self, a: f64, b: f64) -> f64 {
         match self {
-            Self::Arithmetic(BinaryOp::Add) => a + b,
-            Self::Arithmetic(BinaryOp::Sub) => a - b,
-            Self::Arithmetic(BinaryOp::Mul) => a * b,
-            Self::Arithmetic(BinaryOp::Div) => a / b,
+            Self::Arithmetic(op) => op.apply(a, b),
             Self::Pow => a.powf(b),
             Self::Min | Self::Max if a.is_nan() || b.is_nan() => f64::NAN,
             Self::Min => a.min(b),

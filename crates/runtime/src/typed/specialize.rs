@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use super::{Binary, Data, Kind, Node, Op, Operand, TypedProgram, Unary, Words, evaluate};
 use crate::Domain;
+use crate::domain::Possible;
 use crate::graph::BinaryOp;
-use crate::specialize::Possible;
 use crate::trees::Forest;
 
 impl TypedProgram {

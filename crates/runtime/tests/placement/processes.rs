@@ -5,6 +5,7 @@ use std::process::{Child, Command, Stdio};
 use std::{env, fs};
 
 use cuda_sim::Simulator;
+use datafusion_predict_runtime::cuda::probe;
 use datafusion_predict_runtime::placement::{Profile, Store};
 
 use crate::calibration::open_all;
@@ -23,7 +24,7 @@ fn played_child() -> bool {
     let Ok(name) = env::var(GPU_NAME) else { return false };
     let simulator = Simulator::acquire();
     simulator.set_device_name(&name);
-    let obtained = Store::in_user_cache().load_or_calibrate(&open_all()).unwrap();
+    let obtained = Store::in_user_cache().load_or_calibrate(&probe().unwrap(), || Ok(open_all())).unwrap();
     assert_eq!(obtained.measured, simulator.launches() > 0);
     assert!(obtained.saved);
     println!("measured: {}", obtained.measured);

@@ -32,7 +32,7 @@ fn a_given_profile_is_reused_until_calibration_is_forced() {
     let folder = tempfile::tempdir().unwrap();
     let store = Store::at(folder.path().join("new/folders/profile.json"));
     store.save(&given()).unwrap();
-    let reused = store.load_or_calibrate(&[]).unwrap();
+    let reused = store.load_or_calibrate([], || Ok(Vec::new())).unwrap();
     assert_eq!((reused.measured, reused.saved, reused.profile), (false, true, given()));
 
     let forced = store.calibrate(&[]).unwrap();
@@ -75,7 +75,7 @@ fn a_stale_corrupt_or_newer_file_is_replaced() {
         b"\xff\xfe\0",
     ] {
         fs::write(&path, contents).unwrap();
-        let obtained = Store::at(&path).load_or_calibrate(&[]).unwrap();
+        let obtained = Store::at(&path).load_or_calibrate([], || Ok(Vec::new())).unwrap();
         assert!(obtained.measured && obtained.saved);
         assert_eq!(Profile::from_json(&fs::read_to_string(&path).unwrap()).unwrap(), obtained.profile);
     }
@@ -89,7 +89,7 @@ fn an_unwritable_folder_is_a_warning() {
 
     let file = tempfile::NamedTempFile::new().unwrap();
     let store = Store::at(file.path().join("folder/profile.json"));
-    let obtained = store.load_or_calibrate(&[]).unwrap();
+    let obtained = store.load_or_calibrate([], || Ok(Vec::new())).unwrap();
     assert!(obtained.measured && !obtained.saved);
     assert_eq!(obtained.profile.fingerprint(), &fingerprint(0));
     let expected = format!("cannot save the profile as {}: ", store.path().unwrap().display());

@@ -12,6 +12,7 @@ mod distances;
 mod kernels;
 mod limits;
 mod metadata;
+mod onnx_labels;
 mod options;
 mod passes;
 mod pytorch;

@@ -100,15 +100,6 @@ fn lightgbm_trees_are_checked() {
     }
 }
 
-/// Each word of a set stands for 32 categories.
-#[test]
-fn sets_past_the_limit_are_refused_before_they_are_expanded() {
-    const WORDS: usize = (1 << 22) + 1;
-    let words = "4294967295 ".repeat(WORDS);
-    let sets = format!("num_cat=1\ncat_boundaries=0 {WORDS}\ncat_threshold={words}");
-    refused(&edited(LIGHTGBM, &[("num_cat=0", &sets)]), Limit, "categories");
-}
-
 #[test]
 fn deep_nesting_is_refused() {
     let deep = "[".repeat(1 << 20);

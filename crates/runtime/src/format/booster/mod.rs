@@ -61,13 +61,10 @@ impl Booster {
             (Some(_), Meaning::Values) => {
                 bail!(Options, "labels= does not apply, because the model does not choose among classes")
             }
-            (Some(labels), _) if labels.len() != classes => {
-                bail!(Options, "labels names {} classes, but the model has {classes}", labels.len())
-            }
             (Some(_), _) => {}
         }
         let inputs = self.features.iter().map(|feature| feature.input(self.precision)).collect();
-        let labels = options.labels.clone().map(Labels::new);
+        let labels = options.labels.as_ref().map(|labels| Labels::of_outputs(labels, outputs)).transpose()?;
         Ok(Imported {
             format,
             signature: Signature { inputs, feature_names: Vec::new(), outputs, meaning, labels, assumptions },

@@ -1,7 +1,7 @@
 //! A booster for the rows and the outputs of one query.
 
 use super::{Booster, Feature, Link, Names, Reading};
-use crate::specialize::Possible;
+use crate::domain::Possible;
 use crate::{Domain, Values};
 
 impl Booster {

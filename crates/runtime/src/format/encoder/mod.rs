@@ -20,6 +20,7 @@ use std::sync::Arc;
 use self::folder::Folder;
 use self::recipe::Recipe;
 use self::weights::Weights;
+pub(crate) use self::weights::{check_header, header_end};
 use super::{Body, Imported};
 use crate::cpu::Cpu;
 use crate::encoder::{Encoder, Finish, Pooling};

@@ -39,6 +39,19 @@ pub(super) fn find(folder: &mut Folder, path: &str) -> Result<String> {
     )
 }
 
+/// Where the header ends, if `start` is that of a module's weights.
+pub(crate) fn header_end(name: &str, start: &[u8], file_bytes: u64) -> Result<Option<usize>> {
+    let holds_weights = name.ends_with(FILE) && safetensors::recognises(start);
+    holds_weights
+        .then(|| tensors::header_end(start, file_bytes).map_err(|error| error.about(name)))
+        .transpose()
+}
+
+/// Refuses weights that are past a limit, before they are read.
+pub(crate) fn check_header(name: &str, start: &[u8], file_bytes: u64) -> Result<()> {
+    tensors::read_header(start, file_bytes).map(drop).map_err(|error| error.about(name))
+}
+
 impl Weights {
     pub fn take(folder: &mut Folder, path: &str) -> Result<Self> {
         let name = find(folder, path)?;

@@ -3,6 +3,7 @@
 mod algebra;
 mod builder;
 mod inputs;
+mod label;
 mod layout;
 mod meaning;
 mod ops;
@@ -30,9 +31,15 @@ pub(super) fn recognises(start: &[u8]) -> bool {
     matches!(start, [0x08, 1..=0x3F, 0x12 | 0x1A | 0x22 | 0x28 | 0x32 | 0x3A | 0x42, ..])
 }
 
-/// The files that hold the model's weights, as it names them.
+/// The files that hold the model's weights, as it names them. A weight past the limits is refused before they are read.
 pub(super) fn side_files(bytes: &[u8]) -> Result<BTreeSet<&str>> {
-    Ok(Model::parse(bytes)?.initializers.iter().filter_map(|tensor| tensor.location).collect())
+    let mut names = BTreeSet::new();
+    for weight in Model::parse(bytes)?.initializers {
+        tensor::count(&weight.shape)
+            .map_err(|error| error.about(format_args!("weight '{}'", weight.name)))?;
+        names.extend(weight.location);
+    }
+    Ok(names)
 }
 
 pub(super) fn import(bytes: &[u8], files: &SideFiles, options: &Options) -> Result<Imported> {

@@ -1,10 +1,11 @@
 //! Chooses the output that a model returns, and finds the names of its classes.
 
 use super::builder::{Builder, Value};
+use super::label::{self, Relation};
 use super::meaning;
 use crate::error::{bail, error};
 use crate::limits::MAX_OUTPUTS;
-use crate::typed::{Kind, Node, Op};
+use crate::typed::Kind;
 use crate::{Labels, Meaning, Options, Result};
 
 pub(super) struct Chosen {
@@ -14,19 +15,11 @@ pub(super) struct Chosen {
     pub labels: Option<Labels>,
 }
 
-/// An output that names the class with the largest score.
-struct Label {
-    /// The step that computes the scores.
-    scores: usize,
-    /// The step that lists the classes.
-    classes: Option<usize>,
-}
-
 pub(super) fn choose(builder: &Builder, outputs: &[(&str, Value)], options: &Options) -> Result<Chosen> {
     let names = outputs.iter().map(|output| output.0).collect::<Vec<_>>().join(", ");
-    let mut found = outputs.iter().filter_map(|output| label(builder, output.1.id));
+    let mut found = outputs.iter().filter_map(|output| label::find(builder, output.1.id));
     let label = found.next().filter(|_| found.next().is_none());
-    let is_result = |value: &Value| builder.data(value).is_none() && self::label(builder, value.id).is_none();
+    let is_result = |value: &Value| builder.data(value).is_none() && label::find(builder, value.id).is_none();
     let mut others = outputs.iter().filter(|output| is_result(&output.1));
     let width = |id: usize| builder.nodes[id].width;
     let id = match (&options.result, &label, (others.next(), others.next())) {
@@ -44,16 +37,21 @@ pub(super) fn choose(builder: &Builder, outputs: &[(&str, Value)], options: &Opt
     if width(id) == 0 || width(id) > MAX_OUTPUTS {
         bail!(Limit, "the model has {} outputs; it needs one, and the limit is {MAX_OUTPUTS}", width(id));
     }
-    let nodes = &builder.nodes;
-    let label = label.filter(|label| width(label.scores) == width(id) && depends(nodes, id, label.scores));
-    let labels = builder.labels.get(&id).cloned().or_else(|| builder.labels_in(label?.classes?));
-    let meaning = meaning::of(builder, id, labels.is_some());
-    let classes = width(id).max(2);
+    let label = label.filter(|label| width(label.scores) == width(id));
+    let relation = label.as_ref().map(|label| label.relation(&builder.nodes, id));
+    let classes = label.filter(|_| relation == Some(Relation::Agrees)).and_then(|label| label.classes);
+    let labels = builder.labels.get(&id).cloned().or_else(|| builder.labels_in(classes?));
+    // The largest value would name another class than the file does. A result that the user picks may be a second head.
+    let is_doubtful = relation == Some(Relation::Differs)
+        || relation == Some(Relation::Unknown) && options.result.is_none();
+    let meaning = match labels {
+        None if is_doubtful && width(id) > 1 => Meaning::Values,
+        _ => meaning::of(builder, id, labels.is_some()),
+    };
     let labels = match &options.labels {
         None => labels.filter(|_| width(id) > 1),
         Some(_) if meaning == Meaning::Values => bail!(Options, "labels= does not apply to a regressor"),
-        Some(given) if given.len() == classes => Some(Labels::new(given.clone())),
-        Some(given) => bail!(Options, "labels names {} classes, but the model has {classes}", given.len()),
+        Some(given) => Some(Labels::of_outputs(given, width(id))?),
     };
     Ok(Chosen { id, meaning, labels })
 }
@@ -72,35 +70,4 @@ fn checked(builder: &Builder, (name, value): &(&str, Value)) -> Result<usize> {
         );
     }
     Ok(value.id)
-}
-
-fn label(builder: &Builder, id: usize) -> Option<Label> {
-    let nodes = &builder.nodes;
-    if nodes[id].kind.is_float() {
-        return None;
-    }
-    let uncast = |mut id: usize| {
-        while matches!(nodes[id].op, Op::Cast | Op::Wrap { .. }) && nodes[id].kind != Kind::Bool {
-            id = nodes[id].inputs[0];
-        }
-        &nodes[id]
-    };
-    let (winner, classes) = match uncast(id) {
-        Node { op: Op::Take { run: 1, .. }, inputs, .. } => (uncast(inputs[1]), Some(inputs[0])),
-        other => (other, None),
-    };
-    let Node { op: Op::ArgMax { run }, width: 1, inputs, .. } = winner else { return None };
-    let lists_classes =
-        |table: &Node| table.width == *run && table.constant().is_some() && !table.kind.is_float();
-    classes.is_none_or(|table| lists_classes(&nodes[table])).then_some(Label { scores: inputs[0], classes })
-}
-
-/// Whether step `id` is `source` or is computed from it.
-fn depends(nodes: &[Node], id: usize, source: usize) -> bool {
-    let mut reached = vec![false; nodes.len()];
-    reached[source] = true;
-    for later in source + 1..=id {
-        reached[later] = nodes[later].inputs.iter().any(|&input| reached[input]);
-    }
-    reached[id]
 }

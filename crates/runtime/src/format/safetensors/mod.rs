@@ -20,7 +20,7 @@ use self::declared::{Declared, Function, Source};
 use self::layer::Layer;
 use self::sequence::Item;
 use super::{Body, Imported};
-use crate::error::{bail, error};
+use crate::error::bail;
 use crate::graph::Activation;
 use crate::limits::MAX_OUTPUTS;
 use crate::{Assumption, InputSpec, Labels, Layout, Meaning, Options, Result, Signature, ValueType};
@@ -108,7 +108,7 @@ fn meaning(items: &[Item], outputs: usize) -> Result<Meaning> {
 
 fn labels(declared: &Declared, meaning: Meaning, outputs: usize) -> Result<Option<Labels>> {
     let Some(labels) = &declared.labels else { return Ok(None) };
-    let (source, classes) = (declared.sources.labels, outputs.max(2));
+    let source = declared.sources.labels;
     match meaning {
         // The file may hold labels for an output function that this call has turned off.
         Meaning::Values if source != Source::Option => Ok(None),
@@ -118,11 +118,6 @@ fn labels(declared: &Declared, meaning: Meaning, outputs: usize) -> Result<Optio
                 "labels= does not apply to a regressor; if the output is a logit, add output=sigmoid"
             )
         }
-        _ if labels.len() != classes => Err(source.explain(error!(
-            Options,
-            "labels names {} classes, but the model has {classes}",
-            labels.len()
-        ))),
-        _ => Ok(Some(Labels::new(labels.clone()))),
+        _ => Labels::of_outputs(labels, outputs).map(Some).map_err(|error| source.explain(error)),
     }
 }

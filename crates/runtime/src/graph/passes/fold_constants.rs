@@ -15,7 +15,7 @@ pub(super) fn run(graph: &mut Graph) {
                 (Op::Constant(values.iter().map(|value| value.sqrt()).collect()), None)
             }
             (&Op::Binary(op), Some(left), Some(right)) => {
-                let values = left.iter().zip(right).map(|(&a, &b)| evaluate(op, a, b));
+                let values = left.iter().zip(right).map(|(&a, &b)| op.apply(a, b));
                 (Op::Constant(values.collect()), None)
             }
             (&Op::Binary(op), None, Some(right)) => {
@@ -40,15 +40,6 @@ pub(super) fn run(graph: &mut Graph) {
         };
         graph.nodes[index].op = op;
         graph.nodes[index].inputs = Vec::from_iter(operand);
-    }
-}
-
-fn evaluate(op: BinaryOp, a: f64, b: f64) -> f64 {
-    match op {
-        BinaryOp::Add => a + b,
-        BinaryOp::Sub => a - b,
-        BinaryOp::Mul => a * b,
-        BinaryOp::Div => a / b,
     }
 }
 

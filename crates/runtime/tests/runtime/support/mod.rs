@@ -3,6 +3,7 @@
 pub mod allocator;
 pub mod files;
 pub mod graphs;
+pub mod onnx;
 pub mod reference;
 pub mod warnings;
 pub mod workloads;

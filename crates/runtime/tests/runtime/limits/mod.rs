@@ -1,7 +1,12 @@
 //! Each limit admits a model that is at it, and refuses one past it before its weights are read.
 
+mod encoder;
+mod onnx;
+
 use datafusion_predict_runtime::ErrorKind::{self, Format, Limit, Options};
-use datafusion_predict_runtime::limits::{MAX_HEADER_BYTES, MAX_LAYERS, MAX_OUTPUTS, MAX_WIDTH};
+use datafusion_predict_runtime::limits::{
+    MAX_HEADER_BYTES, MAX_LAYERS, MAX_OUTPUTS, MAX_TREE_VALUES, MAX_WIDTH,
+};
 
 use crate::support::allocator::measure;
 use crate::support::assert_error;
@@ -9,9 +14,15 @@ use crate::support::files::{Folder, Weights, example, factor, load, score};
 
 #[track_caller]
 fn assert_refused_early(path: &str, options: &str, kind: ErrorKind, phrase: &str) {
+    assert_refused_within(2 << 20, path, options, kind, phrase);
+}
+
+/// With no allocation of `cap` bytes or more.
+#[track_caller]
+fn assert_refused_within(cap: usize, path: &str, options: &str, kind: ErrorKind, phrase: &str) {
     let (result, usage) = measure(|| load(path, options));
     assert_error(result, kind, phrase);
-    assert!(usage.largest < 2 << 20, "{phrase}: {usage:?}");
+    assert!(usage.largest < cap, "{phrase}: {usage:?}");
 }
 
 #[test]
@@ -46,7 +57,7 @@ fn a_header_past_the_limit_is_refused_before_it_is_read() {
 }
 
 #[test]
-fn trees_and_graphs_that_claim_too_much_are_refused_in_little_memory() {
+fn trees_that_claim_too_much_are_refused_in_little_memory() {
     let folder = Folder::new();
     let (xgboost, lightgbm) = ("trees/xgboost-3.2/stump.json", "trees/lightgbm-4.7/stump.txt");
     let deep = format!(r#""a":{},"learner":"#, "[".repeat(65));
@@ -59,29 +70,16 @@ fn trees_and_graphs_that_claim_too_much_are_refused_in_little_memory() {
         let edited = std::fs::read_to_string(example(file)).unwrap().replacen(old, new, 1);
         assert_refused_early(&folder.write("m", edited.as_bytes()), "", Limit, phrase);
     }
-    for (name, phrase) in [("vast", "past the limit"), ("large", "out of all proportion")] {
-        assert_refused_early(&example(&format!("onnx/refused/{name}.onnx")), "", Limit, phrase);
-    }
 }
 
 #[test]
-fn an_encoder_past_a_limit_is_refused_from_its_configuration() {
-    let folder = Folder::new();
-    for ([width, heads, layers], phrase) in [
-        ([32, 4, 171], "the limit is 170"),
-        ([2050, 1025, 2], "the limit is 1024"),
-        ([257, 1, 2], "each attention head is 257 wide; the limit is 256"),
-        ([65537, 1, 2], "the limit is 65536"),
-    ] {
-        let sizes = format!(
-            r#""hidden_size": {width}, "num_attention_heads": {heads}, "num_hidden_layers": {layers}"#
-        );
-        folder.write(
-            "config.json",
-            format!(r#"{{"model_type": "bert", "intermediate_size": 64, {sizes}}}"#).as_bytes(),
-        );
-        assert_refused_early(&folder.path(""), "", Limit, phrase);
-    }
+fn sets_of_too_many_categories_are_refused_in_the_memory_that_the_file_takes() {
+    let words = MAX_TREE_VALUES / 32 + 1;
+    let sets = format!("num_cat=1\ncat_boundaries=0 {words}\ncat_threshold={}", "4294967295 ".repeat(words));
+    let stump = std::fs::read_to_string(example("trees/lightgbm-4.7/stump.txt")).unwrap();
+    let (folder, file) = (Folder::new(), stump.replace("num_cat=0", &sets));
+    let path = folder.write("m", file.as_bytes());
+    assert_refused_within(file.len() + 1, &path, "", Limit, "limit of 134217728 categories");
 }
 
 #[test]
