@@ -11,7 +11,7 @@ use datafusion::logical_expr::expr::NullTreatment;
 use datafusion::logical_expr::{Expr, FetchType, LogicalPlan, SkipType, TableScan};
 
 /// Names a part of `plan` that `datafusion-proto` would change on the way, so that the query gave another answer. Such
-/// a query must run where it is.
+/// a query must run where it is. The name is for people to read, and may change.
 pub fn lost_in_encoding(plan: &LogicalPlan) -> Result<Option<&'static str>> {
     let mut lost = None;
     plan.apply_with_subqueries(|node| {

@@ -12,7 +12,7 @@ use datafusion_predict_cluster::{Address, Executor, Scheduler};
 use crate::args::Cli;
 use crate::error::Result;
 use crate::logger;
-use crate::shell::Workers;
+use crate::workers::Workers;
 
 #[derive(Args)]
 pub struct Listening {

@@ -15,6 +15,7 @@ mod script;
 mod session;
 mod shell;
 mod splitter;
+mod workers;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;

@@ -5,14 +5,14 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
-use std::{io, thread};
 
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion_predict::{Engine, Stores};
-use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::runtime::{Builder, Runtime};
 use tokio::sync::oneshot;
 use tokio::{signal, time};
 
@@ -23,12 +23,9 @@ use crate::format::PrintOptions;
 use crate::logger;
 use crate::progress::{PlanWatcher, Progress};
 use crate::session::Session;
+use crate::workers::{GRACE, STACK_BYTES, Workers, cannot_start};
 
 const TICK: Duration = Duration::from_millis(100);
-/// How long cancelled work gets to stop before it is left to finish, silently, in the background.
-const GRACE: Duration = Duration::from_millis(500);
-/// DataFusion recurses over expressions and plans. Untouched stack costs address space only.
-const STACK_BYTES: usize = 64 << 20;
 
 pub struct Shell {
     pub options: PrintOptions,
@@ -125,30 +122,4 @@ async fn on_new_thread(job: impl FnOnce() -> Result<()> + Send + 'static) -> Res
     let builder = thread::Builder::new().name("statements".to_owned()).stack_size(STACK_BYTES);
     builder.spawn(move || drop(sender.send(job()))).map_err(cannot_start)?;
     receiver.await.unwrap_or_else(|_| Err(Error::Failed("the statement hit a bug; see above".to_owned())))
-}
-
-fn cannot_start(cause: io::Error) -> Error {
-    Error::failed("cannot start a thread", cause)
-}
-
-/// The runtime on which partitions execute. Dropping it waits only briefly for cancelled tasks.
-pub struct Workers {
-    pub handle: Handle,
-    runtime: Option<Runtime>,
-}
-
-impl Workers {
-    pub fn start() -> Result<Self> {
-        let runtime = Builder::new_multi_thread().thread_stack_size(STACK_BYTES).enable_all().build();
-        let runtime = runtime.map_err(cannot_start)?;
-        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
-    }
-}
-
-impl Drop for Workers {
-    fn drop(&mut self) {
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_timeout(GRACE);
-        }
-    }
 }

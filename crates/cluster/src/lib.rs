@@ -1,4 +1,4 @@
-//! Runs [`datafusion_predict`] across a [Ballista](ballista) cluster.
+//! Runs [`datafusion_predict`] across a [Ballista](ballista_core) cluster.
 //!
 //! A [`Scheduler`] plans each query, [`Executor`]s run it, and [`connect`] makes a session send its queries there.
 //!
