@@ -1,9 +1,12 @@
 //! Pages that are unusual or damaged.
 
 use std::fs;
+use std::sync::Arc;
 
 use datafusion::parquet::file::metadata::{ParquetMetaDataReader, ParquetMetaDataWriter};
 use datafusion::parquet::file::properties::WriterProperties;
+use object_store::ObjectStoreExt;
+use object_store::memory::InMemory;
 use rand::prelude::*;
 
 use super::files::{self, RawPage, Shape};
@@ -76,13 +79,16 @@ async fn a_page_index_past_the_end_of_the_file_is_not_read() {
     *column = column.clone().into_builder().set_offset_index_length(Some(1 << 20)).build().unwrap();
     bytes.truncate(bytes.len() - footer);
     ParquetMetaDataWriter::new(&mut bytes, &metadata.set_row_groups(groups).build()).finish().unwrap();
-    fs::write(&path, bytes).unwrap();
+    // As S3 does, and a disk does not, it answers a range that is too long with what there is.
+    let store = Arc::new(InMemory::new());
+    store.put(&"t.parquet".into(), bytes.into()).await.unwrap();
+    session.ctx.register_object_store(&"memory://files".parse().unwrap(), store);
 
     // DataFusion would read the index for its cache and for the statistics, but has no use for it with this filter.
     session.set("datafusion.runtime.metadata_cache_limit", "0K").await;
     session.set("datafusion.execution.collect_statistics", false).await;
     session
-        .run("CREATE EXTERNAL TABLE t (v FLOAT[], id BIGINT) STORED AS PARQUET LOCATION '$TMP/t.parquet'")
+        .run("CREATE EXTERNAL TABLE t (v FLOAT[], id BIGINT) STORED AS PARQUET LOCATION 'memory://files/t.parquet'")
         .await;
     let outcome = session.run("SELECT id, l2_distance(v, v) FROM t WHERE id >= 0 ORDER BY id").await;
     assert_eq!(outcome.rows(), ["0 0.0", "1 0.0", "2 0.0", "3 0.0", "4 0.0"]);
