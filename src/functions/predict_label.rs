@@ -32,8 +32,9 @@ pub(super) static DOCUMENTATION: LazyLock<Documentation> = LazyLock::new(|| {
 pub(super) fn result_type(model: &str, signature: &Signature) -> Result<DataType, Problem> {
     match (signature.meaning, &signature.labels) {
         (Meaning::Values, _) => refuse!(
-            "{model} is a regressor and has no classes; use predict_value, \
-             or for a safetensors network that gives a logit, add the option output=sigmoid"
+            "{model} is a regressor, or gives other values that do not rank classes; use predict or predict_value. \
+             For a safetensors network that gives a logit, add the option output=sigmoid; \
+             for an ONNX output that is a class or a cluster, use predict_value with the option result=NAME"
         ),
         (Meaning::Embedding, _) => refuse!("{model} embeds text and has no classes; use embed"),
         (_, Some(Labels::Text(_))) => Ok(DataType::Utf8),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion_predict_runtime::{Labels, Meaning, Signature};
 
-use crate::support::files::load_bytes;
+use crate::support::files::{load_bytes, score};
 use crate::support::onnx::{model, nested, node, number, weight};
 
 /// Of a model with the scores `z`, from which `steps` compute the result `y` and the position `winner` of a class.
@@ -41,5 +41,42 @@ fn a_result_that_may_rank_them_otherwise_has_no_classes() {
     ] {
         let found = signature(&[(result, &["z"], "y"), (ranked, &["z"], "r"), (pick, &["r"], "winner")]);
         assert_eq!((found.meaning, &found.labels), (Meaning::Values, &None), "{result}, {pick} of {ranked}");
+    }
+}
+
+#[test]
+fn any_result_is_scores_if_the_label_is_its_largest_value() {
+    let found =
+        signature(&[("Add", &["z", "x"], "sum"), ("Abs", &["sum"], "y"), ("ArgMax", &["y"], "winner")]);
+    assert_ne!(found.meaning, Meaning::Values);
+
+    let steps = [node("Relu", &["x"], "y"), node("ArgMax", &["y"], "label"), nested(12, nested(1, "label"))];
+    assert_eq!(
+        load_bytes(&model(&[1, 3], &steps.concat()), "").unwrap().signature().meaning,
+        Meaning::Scores
+    );
+}
+
+#[test]
+fn margins_over_their_sum_give_way_to_the_margins() {
+    let doubling = [2.0f32, 0.0, 0.0, 2.0].map(f32::to_le_bytes).concat();
+    let file = model(
+        &[1, 2],
+        &[
+            weight(&[2, 2], &nested(9, doubling)),
+            nested(5, [number(1, 1), number(2, 7), nested(7, [1]), nested(8, "axes")].concat()),
+            node("MatMul", &["x", "w"], "z"),
+            node("ReduceSum", &["z", "axes"], "sum"),
+            node("Div", &["z", "sum"], "y"),
+            node("ArgMax", &["z"], "label"),
+            nested(12, nested(1, "label")),
+        ]
+        .concat(),
+    );
+    for (options, meaning, expected) in
+        [("", Meaning::Scores, [2.0, -6.0]), ("result=y", Meaning::Values, [-0.5, 1.5])]
+    {
+        let model = load_bytes(&file, options).unwrap();
+        assert_eq!((model.signature().meaning, score(&model, &[1.0, -3.0])), (meaning, expected.to_vec()));
     }
 }

@@ -2,7 +2,8 @@
 
 use super::algebra::{ADD, DIV, MUL, SUB};
 use super::builder::Builder;
-use crate::graph::Activation::{Exp, Sigmoid, Tanh};
+use super::meaning::is_margin;
+use crate::graph::Activation::{Exp, Sigmoid, Sqrt, Tanh};
 use crate::typed::{Kind, Node, Op, Unary};
 
 /// An output that names the class with the largest score.
@@ -18,17 +19,25 @@ pub(super) struct Label {
 pub(super) enum Relation {
     Agrees,
     Differs,
+    /// The result is the scores over their sum, which may be negative. skl2onnx writes this as the probabilities of a
+    /// one-vs-rest classifier that has none.
+    Garbled,
     Unknown,
 }
 
 impl Label {
-    pub fn relation(&self, nodes: &[Node], result: usize) -> Relation {
+    pub fn relation(&self, builder: &Builder, result: usize) -> Relation {
+        let nodes = &builder.nodes;
         let [ours, labels] = [result, self.scores].map(|id| origin(nodes, id));
         if ours.0 == labels.0 {
             if ours.1 == labels.1 { Relation::Agrees } else { Relation::Differs }
         } else if depends(nodes, result, self.scores) {
-            // As when margins are calibrated into probabilities.
-            Relation::Agrees
+            match (&nodes[ours.0].op, &nodes[ours.0].inputs[..]) {
+                (&Op::Binary(DIV), &[_, divisor]) if is_margin(builder, divisor) => Relation::Garbled,
+                _ if is_margin(builder, ours.0) => Relation::Differs,
+                // As when margins are turned into probabilities.
+                _ => Relation::Agrees,
+            }
         } else if depends(nodes, self.scores, result) {
             Relation::Differs
         } else {
@@ -79,7 +88,7 @@ fn origin(nodes: &[Node], mut id: usize) -> (usize, bool) {
         let node = &nodes[id];
         let (earlier, reverses) = match (&node.op, &node.inputs[..]) {
             (&Op::Softmax { run, .. }, &[x]) if run == node.width => (x, false),
-            (Op::Unary(Unary::Activation(Exp | Sigmoid | Tanh) | Unary::Log), &[x]) => (x, false),
+            (Op::Unary(Unary::Activation(Exp | Sigmoid | Sqrt | Tanh) | Unary::Log), &[x]) => (x, false),
             (Op::Cast, &[x]) if node.kind.is_float() => (x, false),
             (&Op::Binary(op), &[a, b]) => match (op, number(a), number(b)) {
                 (ADD | SUB, _, Some(_)) => (a, false),

@@ -25,7 +25,7 @@ fn is_linear(nodes: &[Node], id: usize) -> bool {
 }
 
 /// Whether step `id` comes from a matrix product, raw scores or a log-softmax by linear steps alone.
-fn is_margin(builder: &Builder, id: usize) -> bool {
+pub(super) fn is_margin(builder: &Builder, id: usize) -> bool {
     let mut margins: Vec<bool> = Vec::new();
     for (id, node) in builder.nodes[..=id].iter().enumerate() {
         let is_constant = |input: &usize| builder.nodes[*input].constant().is_some();

@@ -1,7 +1,7 @@
 //! Chooses the output that a model returns, and finds the names of its classes.
 
 use super::builder::{Builder, Value};
-use super::label::{self, Relation};
+use super::label::{self, Label, Relation};
 use super::meaning;
 use crate::error::{bail, error};
 use crate::limits::MAX_OUTPUTS;
@@ -37,16 +37,10 @@ pub(super) fn choose(builder: &Builder, outputs: &[(&str, Value)], options: &Opt
     if width(id) == 0 || width(id) > MAX_OUTPUTS {
         bail!(Limit, "the model has {} outputs; it needs one, and the limit is {MAX_OUTPUTS}", width(id));
     }
-    let label = label.filter(|label| width(label.scores) == width(id));
-    let relation = label.as_ref().map(|label| label.relation(&builder.nodes, id));
-    let classes = label.filter(|_| relation == Some(Relation::Agrees)).and_then(|label| label.classes);
-    let labels = builder.labels.get(&id).cloned().or_else(|| builder.labels_in(classes?));
-    // The largest value would name another class than the file does. A result that the user picks may be a second head.
-    let is_doubtful = relation == Some(Relation::Differs)
-        || relation == Some(Relation::Unknown) && options.result.is_none();
-    let meaning = match labels {
-        None if is_doubtful && width(id) > 1 => Meaning::Values,
-        _ => meaning::of(builder, id, labels.is_some()),
+    let (id, meaning, labels) = match label.filter(|label| width(label.scores) == width(id) && width(id) > 1)
+    {
+        Some(label) => beside_label(builder, id, &label, options.result.is_some()),
+        None => alone(builder, id),
     };
     let labels = match &options.labels {
         None => labels.filter(|_| width(id) > 1),
@@ -54,6 +48,33 @@ pub(super) fn choose(builder: &Builder, outputs: &[(&str, Value)], options: &Opt
         Some(given) => Some(Labels::of_outputs(given, width(id))?),
     };
     Ok(Chosen { id, meaning, labels })
+}
+
+fn alone(builder: &Builder, id: usize) -> (usize, Meaning, Option<Labels>) {
+    let labels = builder.labels.get(&id).cloned();
+    (id, meaning::of(builder, id, labels.is_some()), labels)
+}
+
+/// A class is read from a result as its largest value. So a result has classes only if that gives the file's label.
+fn beside_label(
+    builder: &Builder,
+    id: usize,
+    label: &Label,
+    is_named: bool,
+) -> (usize, Meaning, Option<Labels>) {
+    match label.relation(builder, id) {
+        Relation::Agrees => {
+            let labels = builder.labels.get(&id).cloned().or_else(|| builder.labels_in(label.classes?));
+            match meaning::of(builder, id, labels.is_some()) {
+                Meaning::Values => (id, Meaning::Scores, labels),
+                meaning => (id, meaning, labels),
+            }
+        }
+        Relation::Garbled if !is_named => beside_label(builder, label.scores, label, true),
+        // It may be a second head.
+        Relation::Unknown if is_named || builder.labels.contains_key(&id) => alone(builder, id),
+        _ => (id, Meaning::Values, None),
+    }
 }
 
 fn checked(builder: &Builder, (name, value): &(&str, Value)) -> Result<usize> {
