@@ -68,7 +68,11 @@ fn seed(number: u64) -> Vec<u8> {
     let shape = files::Shape { width: rng.random_range(1..10), ..files::Shape::random(rng) };
     let table = files::table(rng, 0..14, &shape).project(&[0, 1]).unwrap();
     let properties = files::random_properties(rng)
-        .set_compression(if number % 10 == 0 { Compression::SNAPPY } else { Compression::UNCOMPRESSED })
+        .set_compression(if number.is_multiple_of(10) {
+            Compression::SNAPPY
+        } else {
+            Compression::UNCOMPRESSED
+        })
         .set_write_batch_size(2)
         .set_data_page_row_count_limit(files::pick(rng, &[4, 20]))
         .set_max_row_group_row_count(Some(files::pick(rng, &[9, 20, 20])));
