@@ -2,13 +2,16 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::error::{DataFusionError, Result};
 use datafusion_predict_runtime::placement::Store;
 
+#[cfg(feature = "stores")]
+use crate::Stores;
 use crate::remote::{Io, Observer, Policy, Reach};
-use crate::{Download, Engine, Stores};
+use crate::{Download, Engine};
 
 const STORE_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -27,6 +30,7 @@ const STORE_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct EngineBuilder {
     profile_path: Option<PathBuf>,
     prefixes: Option<Vec<String>>,
+    #[cfg(feature = "stores")]
     stores: Option<Stores>,
     store_timeout: Option<Duration>,
     observer: Option<Observer>,
@@ -50,6 +54,7 @@ impl EngineBuilder {
     ///
     /// Whoever writes SQL can then make this process send requests to any server, unless models are
     /// [confined](Self::confine_to).
+    #[cfg(feature = "stores")]
     pub fn stores(self, stores: Stores) -> Self {
         Self { stores: Some(stores), ..self }
     }
@@ -76,7 +81,10 @@ impl EngineBuilder {
     pub(crate) fn with_policy(self, policy: Policy) -> Engine {
         let io = Io::new(self.store_timeout.unwrap_or(STORE_TIMEOUT), self.observer);
         let profiles = self.profile_path.map_or_else(Store::in_user_cache, Store::at);
-        Engine::from_parts(Reach::new(policy, self.stores, io), profiles)
+        let reach = Reach::new(policy, io);
+        #[cfg(feature = "stores")]
+        let reach = reach.with_stores(self.stores);
+        Engine::from_parts(Arc::new(reach), profiles)
     }
 }
 

@@ -78,6 +78,7 @@ impl Engine {
     /// `predict.device = 'auto'` does this by itself when there is a GPU and no profile that fits the machine.
     /// This blocks for up to two seconds.
     pub fn calibrate(&self) -> Result<String> {
+        self.devices().store().check_replaceable().executing("calibrate")?;
         let Obtained { profile, saved, .. } = self.devices().calibrate().executing("calibrate")?;
         let mut report = profile.to_string().trim_end().to_owned();
         if let Err(reason) = self.devices().usable(None) {
@@ -92,6 +93,11 @@ impl Engine {
     /// The same engine, which also finds models in these stores.
     pub(crate) fn with_stores(&self, stores: Arc<dyn ObjectStoreRegistry>) -> Self {
         Self { cache: self.cache.through(self.reach.locator(Some(stores))), ..self.clone() }
+    }
+
+    /// The stores that the program has switched on, for a session to read its tables from.
+    pub(crate) fn table_stores(&self) -> Option<Arc<dyn ObjectStoreRegistry>> {
+        self.reach.table_stores()
     }
 
     pub(crate) fn cache(&self) -> &ModelCache {

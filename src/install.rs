@@ -10,6 +10,7 @@ use datafusion::prelude::SessionContext;
 use datafusion_predict_runtime::Metric;
 
 use crate::functions::{self, DistanceUdf, ModelFactory, ModelUdf, PredictTable, Reading};
+use crate::upstream::{self, Scope};
 use crate::{Engine, PredictOptions, optimizer};
 
 impl Engine {
@@ -48,6 +49,7 @@ impl Engine {
             builder.table_functions().get_or_insert_default().insert(name.to_owned(), function);
         }
         optimizer::install(&mut builder, &engine);
+        upstream::install(&mut builder, Scope::QueriesWithCalls);
         if is_installed {
             return builder;
         }

@@ -14,7 +14,8 @@
 //! # Ok(()) }
 //! ```
 //!
-//! An [`Engine`] owns the loaded models and the devices; several contexts can share one.
+//! An [`Engine`] owns the loaded models and the devices; several contexts can share one. A program that has no
+//! context of its own can run its statements in a [`Session`].
 #![forbid(unsafe_code)]
 
 mod boundary;
@@ -31,8 +32,10 @@ mod physical_plan;
 #[cfg(feature = "proto")]
 pub mod proto;
 mod remote;
+mod session;
 mod settings;
 mod threads;
+mod upstream;
 
 use std::sync::Arc;
 
@@ -44,8 +47,11 @@ use datafusion_predict_runtime::Metric;
 pub use builder::EngineBuilder;
 pub use engine::Engine;
 use functions::{DistanceUdf, ModelUdf, Reading};
-pub use remote::{Download, Stores};
-pub use settings::PredictOptions;
+pub use remote::Download;
+#[cfg(feature = "stores")]
+pub use remote::Stores;
+pub use session::{Session, SessionBuilder};
+pub use settings::{PredictOptions, parse_size};
 
 /// Adds every function, setting and optimizer rule to `ctx`, on a new [`Engine`], which it returns.
 pub fn register(ctx: &SessionContext) -> Result<Engine> {

@@ -137,6 +137,11 @@ impl ExtensionOptions for PredictOptions {
     }
 }
 
+/// The bytes in a size such as `512M`, `1.5G` or `1000`, if `text` is one and is not zero. Units are powers of 1024.
+pub fn parse_size(text: &str) -> Option<usize> {
+    text.trim().to_ascii_lowercase().parse::<Size>().ok()?.0.filter(|bytes| (1..usize::MAX).contains(bytes))
+}
+
 /// A number of bytes, or no limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Size(pub Option<usize>);

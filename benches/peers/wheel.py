@@ -64,7 +64,11 @@ def compare(
     scorers: dict[str, trees.Score],
 ) -> bool:
     ctx = datafusion.SessionContext(datafusion.SessionConfig().with_target_partitions(threads))
-    datafusion_predict.register(ctx).set("device", "cpu")
+    session = datafusion_predict.connect()
+    session.sql(
+        f"SET predict.device = 'cpu'; SET datafusion.execution.target_partitions = {threads}"
+    )
+    session.register("t", table)
     share = -(-len(table) // threads)
     shares = [table.slice(index * share, share) for index in range(threads)]
     ctx.register_record_batches("t", [part.to_batches(BATCH_ROWS) for part in shares])
@@ -77,7 +81,7 @@ def compare(
         return lambda: ctx.table("t").aggregate([], [mean]).to_pydict()["mean"][0]
 
     def by_wheel() -> float:
-        return float(ctx.sql(f"SELECT avg({call}) AS mean FROM t").to_pydict()["mean"][0])
+        return float(session.sql(f"SELECT avg({call}) FROM t").to_arrow()[0][0].as_py())
 
     peer, run = fastest({f"a UDF with {name}": by_udf(score) for name, score in scorers.items()})
     with started(program, threads, "cpu") as shell:

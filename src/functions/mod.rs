@@ -47,9 +47,16 @@ pub(crate) fn table_functions(engine: &Engine) -> Vec<(&'static str, Arc<dyn Tab
     ]
 }
 
+/// The function called `name`, if it is one of those whose first argument is a model.
+pub(crate) fn function_with_model(name: &str) -> Option<&'static str> {
+    let mut names =
+        Reading::ALL.map(Reading::name).into_iter().chain([model_info::NAME, predict_table::NAME]);
+    names.find(|known| known.eq_ignore_ascii_case(name))
+}
+
 /// The engine of a session's `predict`. What cannot be taken out of a session again holds no engine itself, so that
 /// registering another frees the first.
-fn engine_of(predict: Option<Arc<ScalarUDF>>) -> Result<Engine, Problem> {
+pub(crate) fn engine_of(predict: Option<Arc<ScalarUDF>>) -> Result<Engine, Problem> {
     match predict.as_ref().and_then(|udf| udf.inner().downcast_ref::<ModelUdf>()?.engine()) {
         Some(engine) => Ok(engine.clone()),
         None => refuse!("it needs the function predict, which this session no longer has"),

@@ -1,9 +1,11 @@
 //! What `predict`, `predict_value`, `predict_label` and `embed` have in common: finding the model, and running it.
 
 use std::ffi::OsString;
+use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::{ScalarValue, internal_err};
 use datafusion::error::Result;
@@ -16,9 +18,10 @@ use datafusion_predict_runtime::{Device, Model, ModelSpec};
 use super::{Constants, Reading, check_assumptions, model_argument};
 use crate::boundary::{self, Argument};
 use crate::error::{InFunction, Problem, refuse};
+use crate::physical_plan::rows_per_batch;
 use crate::{Engine, PredictOptions};
 
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq, Hash)]
 pub(crate) struct ModelUdf {
     reading: Reading,
     /// With the index of an element, so that two of them have different names in a plan.
@@ -28,7 +31,6 @@ pub(crate) struct ModelUdf {
 }
 
 /// Where a call gets its model.
-#[derive(Debug)]
 enum Source {
     /// The binding rule will choose the version.
     Unbound(Engine),
@@ -38,7 +40,7 @@ enum Source {
 }
 
 /// A call whose version is chosen.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 struct Binding {
     model: Arc<Model>,
     device: Option<Device>,
@@ -216,14 +218,22 @@ impl ModelUdf {
             );
         }
         let run = if self.is_lenient() { boundary::score_or_null } else { boundary::score };
-        let score = || run(&model, model.whole(), &features, if constant { 1 } else { call.number_rows });
-        let outputs = match (&self.source, &call.args[..]) {
-            (Source::Bound(binding), [_, ColumnarValue::Scalar(text)]) => {
-                binding.constants.of(text, score)?
-            }
-            _ => score()?,
+        let rows = if constant { 1 } else { call.number_rows };
+        let step = rows_per_batch(model.signature().outputs * size_of::<f32>());
+        let read_slice = |start: usize| {
+            let rows = step.min(rows - start);
+            let features: Vec<Argument> = features.iter().map(|whole| whole.slice(start, rows)).collect();
+            let score = || run(&model, model.whole(), &features, rows);
+            let outputs = match (&self.source, &call.args[..]) {
+                (Source::Bound(binding), [_, ColumnarValue::Scalar(text)]) => {
+                    binding.constants.of(text, score)?
+                }
+                _ => score()?,
+            };
+            self.reading.read(model.signature(), &outputs)
         };
-        let result = self.reading.read(model.signature(), &outputs)?;
+        let slices = (0..rows.max(1)).step_by(step).map(read_slice).collect::<Result<Vec<_>, Problem>>()?;
+        let result = concat(&Vec::from_iter(slices.iter().map(AsRef::as_ref)))?;
         Ok(if constant { ScalarValue::try_from_array(&result, 0)?.into() } else { result.into() })
     }
 }
@@ -265,6 +275,14 @@ impl ScalarUDFImpl for ModelUdf {
 
     fn documentation(&self) -> Option<&Documentation> {
         Some(self.reading.documentation())
+    }
+}
+
+/// The same in every process, so that a decoded call can be compared with the one that was encoded.
+impl fmt::Debug for ModelUdf {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let version = self.model().map(|model| (model.version(), model.specialized_to()));
+        f.debug_tuple(&self.name).field(&version).field(&self.device()).field(&self.is_lenient()).finish()
     }
 }
 

@@ -1,6 +1,6 @@
 //! Finds and rewrites this extension's calls in a logical plan.
 
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan};
@@ -26,6 +26,23 @@ pub(super) fn named_call(expr: &Expr) -> Option<(&NamedModel, &[Expr])> {
 
 pub(super) fn is_distance(expr: &Expr) -> bool {
     matches!(expr, Expr::ScalarFunction(call) if call.func.inner().is::<DistanceUdf>())
+}
+
+/// Whether `expr` is a call of a model or of a distance.
+pub(crate) fn is_our_call(expr: &Expr) -> bool {
+    let Expr::ScalarFunction(call) = expr else { return false };
+    call.func.inner().is::<ModelUdf>() || call.func.inner().is::<NamedModel>() || is_distance(expr)
+}
+
+pub(crate) fn has_logical_calls(plan: &LogicalPlan) -> Result<bool> {
+    plan_contains(plan, is_our_call)
+}
+
+/// Whether `test` holds for any part of any expression of the plan or its subqueries.
+pub(super) fn plan_contains(plan: &LogicalPlan, test: impl Fn(&Expr) -> bool) -> Result<bool> {
+    use TreeNodeRecursion::{Continue, Stop};
+    let visit = |expr: &Expr| expr.apply(|part| Ok(if test(part) { Stop } else { Continue }));
+    Ok(plan.apply_with_subqueries(|node| node.apply_expressions(visit))? == Stop)
 }
 
 /// Applies `rewrite` to each part of the node's expressions that `select` picks, innermost first. The node's

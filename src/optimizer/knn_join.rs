@@ -20,12 +20,12 @@ use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::utils::JoinFilter;
-use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowUDFExpr};
 use datafusion::physical_plan::{ExecutionPlanProperties, replace_children_if_necessary};
 
-use super::search::{estimated_rows, has_lambda};
+use super::search::{below_projections, estimated_rows, must_keep_shape};
 use crate::PredictOptions;
 use crate::functions::DistanceUdf;
 use crate::physical_plan::{ExprRef, Knn, KnnJoinExec, Plan, substitute};
@@ -47,7 +47,7 @@ impl PhysicalOptimizerRule for PlanKnnJoins {
 
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
         let has_window = plan.exists(|node| Ok(node.is::<BoundedWindowAggExec>()))?;
-        if !has_window || !PredictOptions::of(config).optimize || has_lambda(&plan)? {
+        if !has_window || !PredictOptions::of(config).optimize || must_keep_shape(&plan)? {
             return Ok(plan);
         }
         plan.transform_up(|node| match find(&node) {
@@ -139,6 +139,11 @@ fn conditions(join: &Plan) -> Option<Conditions> {
         let conditions =
             Conditions { on, filter: hash.filter().cloned(), null_equality: hash.null_equality() };
         (*hash.join_type() == JoinType::Inner && !hash.contains_projection()).then_some(conditions)?
+    } else if let Some(merge) = join.downcast_ref::<SortMergeJoinExec>() {
+        let on = merge.on().iter().map(|(left, right)| [Arc::clone(left), Arc::clone(right)]).collect();
+        let conditions =
+            Conditions { on, filter: merge.filter().clone(), null_equality: merge.null_equality() };
+        (merge.join_type() == JoinType::Inner).then_some(conditions)?
     } else if let Some(nested) = join.downcast_ref::<NestedLoopJoinExec>() {
         let conditions = Conditions { filter: nested.filter().cloned(), ..none };
         (*nested.join_type() == JoinType::Inner && !nested.contains_projection()).then_some(conditions)?
@@ -173,10 +178,6 @@ impl Sides {
             substitute(expr, |column| Some(Arc::new(Column::new(column.name(), column.index() - first))));
         Some((side, own.ok().filter(|own| !is_volatile(own))?))
     }
-}
-
-fn below_projections(plan: &Plan) -> &Plan {
-    plan.downcast_ref::<ProjectionExec>().map_or(plan, |projection| below_projections(projection.input()))
 }
 
 /// `expr` over `plan`, in the columns of what is below its projections.

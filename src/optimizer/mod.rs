@@ -5,6 +5,7 @@ mod calls;
 mod check_calls;
 mod decode_vectors;
 mod fold_vectors;
+mod guards;
 mod knn_join;
 mod lift_calls;
 mod place;
@@ -16,18 +17,21 @@ use std::any::Any;
 use std::sync::Arc;
 
 use datafusion::execution::SessionStateBuilder;
-use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
+use datafusion::optimizer::{AnalyzerRule, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 
 use self::bind_models::BindModels;
+pub(crate) use self::calls::{has_logical_calls, is_our_call};
 use self::decode_vectors::DecodeVectors;
 use self::fold_vectors::FoldVectors;
+use self::guards::KeepCaseBranches;
 use self::knn_join::PlanKnnJoins;
 use self::lift_calls::LiftCalls;
 use self::place::PlaceOperators;
 use self::planner::Planner;
+pub(crate) use self::search::has_physical_calls;
 use crate::Engine;
 
 /// Adds the rules, replacing those of an earlier installation.
@@ -39,6 +43,10 @@ pub(crate) fn install(builder: &mut SessionStateBuilder, engine: &Engine) {
     let coercion = rules.iter().position(|rule| rule.name() == TypeCoercion::new().name()).unwrap_or(0);
     rules.insert(coercion, Arc::new(FoldVectors));
     rules.insert(coercion + 1, Arc::new(BindModels));
+
+    let rules = &mut builder.optimizer().get_or_insert_default().rules;
+    rules.retain(|rule| rule.name() != KeepCaseBranches.name());
+    rules.insert(0, Arc::new(KeepCaseBranches));
 
     let local = local_rules(engine);
     let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;

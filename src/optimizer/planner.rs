@@ -43,9 +43,9 @@ impl QueryPlanner for Planner {
         {
             ready_devices(engine, &calls, &options).await;
         }
-        let rewritten = match options.optimize && has_model_to_rewrite(plan)? {
-            true => Some(rewrite(plan, session).await?),
-            false => None,
+        let rewritten = match calls.is_empty() {
+            true => None,
+            false => Some(rewrite(plan, session).await?),
         };
         let plan = rewritten.as_ref().unwrap_or(plan);
         match &self.host {
@@ -75,30 +75,14 @@ async fn ready_devices(engine: &Engine, calls: &[Device], options: &PredictOptio
     }
 }
 
-/// As for the physical rules, a plan with a lambda is left as it is.
-fn has_model_to_rewrite(plan: &LogicalPlan) -> Result<bool> {
-    let (mut has_model, mut has_lambda) = (false, false);
-    for_each_expr(plan, |expr| {
-        has_model |= model_call(expr).is_some();
-        has_lambda |= matches!(expr, Expr::Lambda(_));
-    })?;
-    Ok(has_model && !has_lambda)
-}
-
 /// The device that each call in the plan asks for.
 fn devices_of_calls(plan: &LogicalPlan, setting: Device) -> Result<Vec<Device>> {
     let mut devices = Vec::new();
-    for_each_expr(plan, |expr| {
+    let mut visit = |expr: &Expr| {
         devices.extend(model_call(expr).map(|(udf, _)| udf.device().unwrap_or(setting)));
         devices.extend(is_distance(expr).then_some(setting));
-    })?;
-    Ok(devices)
-}
-
-fn for_each_expr(plan: &LogicalPlan, mut visit: impl FnMut(&Expr)) -> Result<()> {
-    let mut visit = |expr: &Expr| {
-        visit(expr);
         Ok(TreeNodeRecursion::Continue)
     };
-    plan.apply_with_subqueries(|node| node.apply_expressions(|expr| expr.apply(&mut visit))).map(drop)
+    plan.apply_with_subqueries(|node| node.apply_expressions(|expr| expr.apply(&mut visit)))?;
+    Ok(devices)
 }

@@ -70,9 +70,11 @@ impl DataPage {
             let (level, count) = self.definitions.next_equal(levels - at)?;
             let begun;
             (begun, later) = later.split_at(later.iter().take_while(|&&start| start < at + count).count());
-            let has_elements = level >= leaf.element_level;
+            let (has_elements, is_null) = (level >= leaf.element_level, level + 1 < leaf.element_level);
             let is_sound = match has_elements {
                 true => level <= leaf.value_level && (*is_open || begun.first() == Some(&at)),
+                // DuckDB writes a level for each element of a NULL array of fixed size.
+                false if is_null => !*is_open || begun.first() == Some(&at),
                 false => begun.len() == count,
             };
             if !is_sound {
@@ -87,7 +89,7 @@ impl DataPage {
                         false => lists.add_null_values(count),
                     }
                 }
-                Some(lists) => lists.add_bare_rows(count, level + 1 < leaf.element_level),
+                Some(lists) => lists.add_bare_rows(begun.len(), is_null),
                 None if level == leaf.value_level => self.values.skip(count, leaf.list.size)?,
                 None => {}
             }

@@ -4,13 +4,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::parquet::arrow::async_reader::AsyncFileReader;
 use datafusion::parquet::column::page::{Page, PageReader};
 use datafusion::parquet::errors::{ParquetError, Result};
 use datafusion::parquet::file::metadata::ColumnChunkMetaData;
 use datafusion::parquet::file::serialized_reader::SerializedPageReader;
-use futures::FutureExt;
-use futures::future::{BoxFuture, ready};
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
 use tokio::sync::Mutex;
 
 use super::corrupt;
@@ -80,7 +81,7 @@ impl Pages {
             match reader.get_next_page() {
                 Ok(Some(page)) => {
                     (self.rest.start, self.reader) = (self.window.consumed(), Some(reader));
-                    self.look_ahead().await;
+                    self.look_ahead();
                     return Ok(Some(page));
                 }
                 Ok(None) => self.rest.start = self.rest.end,
@@ -122,18 +123,17 @@ impl Pages {
         Ok(())
     }
 
-    /// Starts the next request, so that it runs while the window is decoded.
-    async fn look_ahead(&mut self) {
+    /// Starts the next request in a task of its own, so that it runs while the window is decoded, and does not time
+    /// out if the query's consumer pauses.
+    fn look_ahead(&mut self) {
         let start = self.window.end();
         if self.rest.is_empty() {
             self.forget();
         } else if self.ahead.is_none() && self.step == BLOCK && start < self.rest.end {
-            let mut request = self.fetch(start..self.rest.end.min(start + BLOCK));
-            let early = futures::poll!(&mut request);
-            self.ahead = Some(match early {
-                std::task::Poll::Ready(result) => ready(result).boxed(),
-                std::task::Poll::Pending => request,
-            });
+            let task = SpawnedTask::spawn(self.fetch(start..self.rest.end.min(start + BLOCK)));
+            let bytes =
+                task.join_unwind().unwrap_or_else(|cause| Err(ParquetError::External(Box::new(cause))));
+            self.ahead = Some(bytes.boxed());
         }
     }
 

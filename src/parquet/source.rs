@@ -34,10 +34,7 @@ pub(crate) struct VectorSource {
 
 impl VectorSource {
     /// `None` unless the scan reads vectors from Parquet, as they are stored and unencrypted.
-    pub fn replacing(config: &FileScanConfig) -> Result<Option<Self>> {
-        let Some(parquet) = config.file_source.downcast_ref::<ParquetSource>() else {
-            return Ok(None);
-        };
+    pub fn replacing(config: &FileScanConfig, parquet: &ParquetSource) -> Result<Option<Self>> {
         let options = parquet.table_parquet_options();
         let is_encrypted = options.crypto.file_decryption.is_some() || options.crypto.factory_id.is_some();
         if is_encrypted || config.expr_adapter_factory.is_some() {

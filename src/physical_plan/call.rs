@@ -4,7 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, RecordBatch};
-use datafusion::arrow::datatypes::{FieldRef, Schema, SchemaRef};
+use datafusion::arrow::compute::kernels::length::length;
+use datafusion::arrow::compute::{cast, max};
+use datafusion::arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef, UInt64Type};
 use datafusion::error::Result;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
@@ -12,7 +14,7 @@ use datafusion_predict_runtime::{Device, Metric, Model, ModelPart};
 
 use super::pace::Pace;
 use super::slices::{Slices, useful_threads};
-use super::{ExprRef, listed};
+use super::{ExprRef, listed, rows_per_batch};
 use crate::boundary::{self, Argument};
 use crate::error::InFunction;
 use crate::functions::{Reading, metric_name};
@@ -76,15 +78,22 @@ impl Call {
         })
     }
 
-    /// The arenas and the outputs that [`on_cpu`](Self::on_cpu) holds.
-    pub fn cpu_bytes(&self, rows: usize, threads: usize) -> Result<usize> {
-        Ok(match &self.function {
-            Function::Model(_, part) => {
-                threads * part.cpu_needs().executing(self.name())?.arena_bytes
-                    + rows * part.output_width() * size_of::<f32>()
-            }
-            Function::Distance(_) => rows * size_of::<f64>(),
-        })
+    /// The most rows that [`on_cpu`](Self::on_cpu) should be given at once.
+    pub fn most_rows(&self) -> usize {
+        match &self.function {
+            Function::Model(_, part) => rows_per_batch(part.output_width() * size_of::<f32>()),
+            Function::Distance(_) => usize::MAX,
+        }
+    }
+
+    /// The arenas and the outputs that [`on_cpu`](Self::on_cpu) holds for `batch`.
+    pub fn cpu_bytes(&self, batch: &RecordBatch, threads: usize) -> Result<usize> {
+        let Function::Model(_, part) = &self.function else { return Ok(batch.num_rows() * size_of::<f64>()) };
+        let arena = match (part.encoder(), &self.arguments[..]) {
+            (Some(encoder), [text]) => encoder.working_bytes_for(longest_text(text, batch)?),
+            _ => part.cpu_needs().executing(self.name())?.arena_bytes,
+        };
+        Ok(threads * arena + batch.num_rows() * part.output_width() * size_of::<f32>())
     }
 
     /// `batch` with the outputs appended, under `schema`.
@@ -125,6 +134,14 @@ impl Call {
         }
         Ok(RecordBatch::try_new(schema, columns)?)
     }
+}
+
+/// The bytes in the longest text that `argument` gives for `batch`.
+fn longest_text(argument: &ExprRef, batch: &RecordBatch) -> Result<usize> {
+    let texts = argument.evaluate(batch)?.into_array(batch.num_rows())?;
+    // What is not text is reported when it is scored.
+    let lengths = length(&texts).and_then(|lengths| cast(&lengths, &DataType::UInt64));
+    Ok(lengths.ok().and_then(|lengths| max(lengths.as_primitive::<UInt64Type>())).unwrap_or(0) as usize)
 }
 
 fn argument_name(argument: &ExprRef) -> String {

@@ -1,17 +1,20 @@
 //! Joins small batches, so that a kernel has enough rows to be efficient. Large batches pass uncopied.
 
+use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::concat_batches;
+use datafusion::arrow::error::ArrowError;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use futures::{Stream, StreamExt};
 
 use super::Plan;
+use super::size::batch_bytes;
 
 /// Gathering stops here, however few rows that is, so that huge values do not overflow Arrow's offsets.
 const MAX_BYTES: usize = 256 << 20;
@@ -26,8 +29,8 @@ pub(super) struct Gather {
     small: Vec<RecordBatch>,
     small_rows: usize,
     small_bytes: usize,
-    /// A large batch that came after the small ones.
-    next: Option<RecordBatch>,
+    /// Batches that are to be passed on as they are, before more is read.
+    ready: VecDeque<RecordBatch>,
 }
 
 impl Gather {
@@ -45,14 +48,21 @@ impl Gather {
             small: Vec::new(),
             small_rows: 0,
             small_bytes: 0,
-            next: None,
+            ready: VecDeque::new(),
         })
     }
 
     fn flush(&mut self) -> Option<Result<RecordBatch>> {
         (self.small_rows, self.small_bytes) = (0, 0);
         let small = std::mem::take(&mut self.small);
-        Some(concat_batches(small.first()?.schema_ref(), &small).map_err(Into::into))
+        match concat_batches(small.first()?.schema_ref(), &small) {
+            // Together they have more values than a dictionary's keys can number.
+            Err(ArrowError::DictionaryKeyOverflowError) => {
+                small.into_iter().rev().for_each(|batch| self.ready.push_front(batch));
+                self.ready.pop_front().map(Ok)
+            }
+            joined => Some(joined.map_err(Into::into)),
+        }
     }
 }
 
@@ -60,7 +70,7 @@ impl Stream for Gather {
     type Item = Result<RecordBatch>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        if let Some(batch) = self.next.take() {
+        if let Some(batch) = self.ready.pop_front() {
             return Poll::Ready(Some(Ok(batch)));
         }
         while let Some(input) = &mut self.input {
@@ -73,12 +83,12 @@ impl Stream for Gather {
                     if self.small.is_empty() {
                         return Poll::Ready(Some(Ok(batch)));
                     }
-                    self.next = Some(batch);
+                    self.ready.push_back(batch);
                     break;
                 }
                 Poll::Ready(Some(batch)) => {
                     self.small_rows += batch.num_rows();
-                    self.small_bytes += batch.get_array_memory_size();
+                    self.small_bytes += batch_bytes(&batch);
                     self.small.push(batch);
                     if self.small_rows >= self.enough_rows || self.small_bytes >= MAX_BYTES {
                         break;

@@ -13,6 +13,7 @@ use futures::future::{BoxFuture, Shared};
 use futures::{FutureExt, TryFutureExt, TryStreamExt};
 
 use super::batch_of;
+use super::size::batch_bytes;
 
 /// What has been made of an input's rows, and the memory that it takes.
 pub(super) type Held<T> =
@@ -28,14 +29,13 @@ pub(super) fn hold<T: Send + Sync + 'static>(
         let (mut stream, mut batches) = (input?, Vec::new());
         while let Some(batch) = stream.try_next().await? {
             // Once as it comes, and once joined to the others.
-            let columns = batch.columns().iter().map(|column| column.to_data().get_slice_memory_size());
-            memory.try_grow(2 * columns.sum::<Result<usize, _>>()?)?;
+            memory.try_grow(2 * batch_bytes(&batch))?;
             batches.push(batch);
         }
         let rows = batches.iter().map(RecordBatch::num_rows).sum();
         let rows = compacted(&combined(stream.schema(), &batches, rows, concat)?)?;
         drop(batches);
-        memory.try_resize(rows.get_array_memory_size())?;
+        memory.try_resize(batch_bytes(&rows))?;
         Ok(Arc::new((finish(rows, &memory)?, memory)))
     };
     read.map_err(Arc::new).boxed().shared()

@@ -9,6 +9,8 @@ mod knn;
 mod pace;
 mod predict;
 mod remarks;
+mod scans;
+mod size;
 mod slices;
 
 use std::fmt;
@@ -25,6 +27,8 @@ pub(crate) use self::columns::{Subset, columns_of, substitute};
 pub(crate) use self::knn::{BLOCK_QUERIES, GPU_TILE_ROWS, Knn, KnnJoinExec, OnGpu};
 pub(crate) use self::predict::PredictExec;
 pub(crate) use self::remarks::{Estimates, Remarks};
+pub(crate) use self::scans::change_parquet_scans;
+pub(crate) use self::size::rows_per_batch;
 
 pub(crate) type Plan = Arc<dyn ExecutionPlan>;
 pub(crate) type ExprRef = Arc<dyn PhysicalExpr>;

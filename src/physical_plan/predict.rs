@@ -14,9 +14,7 @@ use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::equivalence::ProjectionMapping;
 use datafusion::physical_plan::execution_plan::CardinalityEffect;
-use datafusion::physical_plan::filter_pushdown::{
-    ChildFilterDescription, FilterDescription, FilterPushdownPhase,
-};
+use datafusion::physical_plan::filter_pushdown::{FilterDescription, FilterPushdownPhase};
 use datafusion::physical_plan::metrics::{
     BaselineMetrics, Count, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet, RecordOutput,
 };
@@ -155,13 +153,7 @@ impl ExecutionPlan for PredictExec {
         filters: Vec<ExprRef>,
         _: &ConfigOptions,
     ) -> Result<FilterDescription> {
-        // DataFusion finds the input's column by name, which after a join may be another column's too.
-        let schema = self.input.schema();
-        let is_found =
-            |&index: &usize| schema.index_of(schema.field(index).name()).is_ok_and(|found| found == index);
-        let columns = (0..schema.fields().len()).filter(is_found).collect();
-        let below = ChildFilterDescription::from_child_with_allowed_indices(&filters, columns, &self.input)?;
-        Ok(FilterDescription::new().with_child(below))
+        FilterDescription::from_children(filters, &self.children())
     }
 
     fn child_stats_requests(&self, partition: Option<usize>) -> Vec<ChildStats> {
@@ -193,6 +185,7 @@ impl ExecutionPlan for PredictExec {
             call: Arc::clone(&self.call),
             schema: self.schema(),
             input: Gather::new(&self.input, partition, &context, ENOUGH_ROWS.min(self.call.wanted_rows))?,
+            rest: None,
             memory: MemoryConsumer::new(format!("PredictExec[{partition}]")).register(context.memory_pool()),
             threads: workers.min(context.session_config().target_partitions()),
             pace: Pace::new(baseline.elapsed_compute()),
@@ -211,6 +204,8 @@ struct Run {
     call: Arc<Call>,
     schema: SchemaRef,
     input: Gather,
+    /// The rest of a batch whose outputs are too large to compute at once.
+    rest: Option<RecordBatch>,
     memory: MemoryReservation,
     /// The most that a batch may be spread over.
     threads: usize,
@@ -221,12 +216,17 @@ struct Run {
 
 impl Run {
     async fn next(mut self) -> Result<Option<(RecordBatch, Self)>> {
-        let Some(batch) = self.input.try_next().await? else { return Ok(None) };
-        let rows = batch.num_rows();
+        let next = if self.rest.is_some() { self.rest.take() } else { self.input.try_next().await? };
+        let Some(mut batch) = next else { return Ok(None) };
+        let rows = batch.num_rows().min(self.call.most_rows());
+        if rows < batch.num_rows() {
+            self.rest = Some(batch.slice(rows, batch.num_rows() - rows));
+            batch = batch.slice(0, rows);
+        }
         let mut threads = self.call.cpu_threads(rows, self.threads)?;
-        if self.memory.try_resize(self.call.cpu_bytes(rows, threads)?).is_err() {
+        if self.memory.try_resize(self.call.cpu_bytes(&batch, threads)?).is_err() {
             threads = 1;
-            self.memory.try_resize(self.call.cpu_bytes(rows, threads)?)?;
+            self.memory.try_resize(self.call.cpu_bytes(&batch, threads)?)?;
         }
         let batch = self.call.on_cpu(batch, Arc::clone(&self.schema), threads, &mut self.pace).await?;
         self.cpu_rows.add(batch.num_rows());

@@ -1,17 +1,19 @@
-//! The scalar functions, which are encoded alike in logical and physical plans.
+//! The functions, which are encoded alike in logical and physical plans.
 
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
-use datafusion::logical_expr::ScalarUDF;
+use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 use datafusion_predict_runtime::{Metric, Model};
 
 use super::messages::{self, malformed};
 use super::model;
+use super::unavailable::Unavailable;
 use crate::Engine;
 use crate::error::Problem;
 use crate::functions::{DistanceUdf, ModelUdf, Reading, metric_name};
+use crate::upstream::grouped_extremes::FloatExtreme;
 
 /// Says whether the function is one of ours. A distance is never left to be found by its name, which might find
 /// DataFusion's own.
@@ -21,9 +23,15 @@ pub(super) fn encode(function: &ScalarUDF, buffer: &mut Vec<u8>) -> bool {
             model: udf.model().map(|bound| model::encode(bound)),
             device: udf.device().map(|device| device.to_string()),
             is_lenient: udf.is_lenient(),
+            failure: None,
         },
         None if function.inner().is::<DistanceUdf>() => messages::Function::default(),
-        None => return false,
+        None => match function.inner().downcast_ref::<Unavailable>() {
+            Some(stand_in) => {
+                messages::Function { failure: Some(stand_in.cause.clone()), ..Default::default() }
+            }
+            None => return false,
+        },
     };
     messages::write(&message, buffer);
     true
@@ -35,6 +43,9 @@ pub(super) fn decode(
     name: &str,
     message: &messages::Function,
 ) -> Result<Result<Arc<ScalarUDF>, Problem>> {
+    if let Some(cause) = &message.failure {
+        return Ok(Err(cause.into()));
+    }
     if let Ok(metric) = metric(name) {
         return Ok(Ok(DistanceUdf::of(metric)));
     }
@@ -45,6 +56,19 @@ pub(super) fn decode(
         result_type(reading, &model)?;
         Ok(ModelUdf::bound(reading, model, device, message.is_lenient))
     }))
+}
+
+/// Says whether the aggregate is ours. By its name alone, it would come back as DataFusion's.
+pub(super) fn encode_aggregate(function: &AggregateUDF, buffer: &mut Vec<u8>) -> bool {
+    let is_ours = function.inner().is::<FloatExtreme>();
+    if is_ours {
+        messages::write(&messages::Function::default(), buffer);
+    }
+    is_ours
+}
+
+pub(super) fn decode_aggregate(name: &str, bytes: &[u8]) -> Result<Option<Arc<AggregateUDF>>> {
+    Ok(messages::read::<messages::Function>(bytes)?.map(|_| FloatExtreme::function(name == "max")))
 }
 
 /// Also refuses an element that the model lacks, which planning never asks for.

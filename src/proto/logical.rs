@@ -47,7 +47,7 @@ impl LogicalExtensionCodec for LogicalCodec {
         }
     }
 
-    super::leave_other_functions!();
+    super::other_functions!();
 
     fn try_encode(&self, node: &Extension, buffer: &mut Vec<u8>) -> Result<()> {
         self.others.try_encode(node, buffer)

@@ -2,13 +2,13 @@
 
 use datafusion::common::{exec_datafusion_err, exec_err};
 use datafusion::error::Result;
-use datafusion_proto::protobuf::{Field, PhysicalExprNode, Schema};
+use datafusion_proto::protobuf::{Field, PhysicalExprNode, PhysicalPlanNode, Schema};
 use prost::{Message, Oneof};
 
 /// No protobuf message starts with a zero byte, so another codec's is never taken for one of these.
 const MARK: &[u8] = b"\0predict";
 /// Raise it with any change to a message's meaning.
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 
 pub(super) fn write(message: &impl Message, buffer: &mut Vec<u8>) {
     buffer.extend(MARK.iter().chain(&[VERSION]).chain(&message.encode_to_vec()));
@@ -45,6 +45,9 @@ pub(super) struct Function {
     pub device: Option<String>,
     #[prost(bool, tag = "3")]
     pub is_lenient: bool,
+    /// Why a process that passed the plan on could not load the model.
+    #[prost(string, optional, tag = "4")]
+    pub failure: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -89,7 +92,7 @@ pub(super) struct Feature {
 
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Operator {
-    #[prost(oneof = "Kind", tags = "1, 2")]
+    #[prost(oneof = "Kind", tags = "1, 2, 3")]
     pub kind: Option<Kind>,
 }
 
@@ -99,6 +102,15 @@ pub(super) enum Kind {
     Predict(Predict),
     #[prost(message, tag = "2")]
     KnnJoin(KnnJoin),
+    #[prost(message, tag = "3")]
+    Run(Run),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct Run {
+    /// From the bottom up, each above an empty input.
+    #[prost(message, repeated, tag = "1")]
+    pub steps: Vec<PhysicalPlanNode>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -12,11 +12,12 @@
 mod functions;
 mod knn;
 mod logical;
-mod losses;
 mod messages;
 mod model;
 mod physical;
 mod predict;
+mod round_trip;
+mod runs;
 mod unavailable;
 
 use std::sync::Arc;
@@ -25,19 +26,30 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::prelude::SessionContext;
+use datafusion_proto::physical_plan::DefaultPhysicalExtensionCodec;
 
 pub use self::logical::LogicalCodec;
-pub use self::losses::lost_in_encoding;
 pub use self::physical::PhysicalCodec;
+use self::round_trip::RefuseLosses;
+pub use self::round_trip::lost_in_encoding;
+use self::runs::{FoldRuns, unfold};
 use crate::optimizer::local_rules;
 use crate::{Engine, PredictOptions};
 
 /// As [`Engine::install`], for a session whose plans will run on other machines. It leaves out the rules that
 /// [`place`] applies there, because what they make cannot be encoded.
+///
+/// Planning fails if `datafusion-proto` would change the physical plan on its way, so that it gave another answer.
 pub fn install_unplaced(engine: &Engine, builder: SessionStateBuilder) -> SessionStateBuilder {
     let (mut builder, local) = (engine.install(builder), local_rules(engine));
+    let environment = Arc::clone(builder.runtime_env().get_or_insert_default());
+    let context = SessionContext::new_with_config_rt(Default::default(), environment).task_ctx();
+    let codec = PhysicalCodec::new(engine, Arc::new(DefaultPhysicalExtensionCodec {}));
     let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
     rules.retain(|rule| local.iter().all(|local| local.name() != rule.name()));
+    rules.push(Arc::new(FoldRuns));
+    rules.push(Arc::new(RefuseLosses { codec, context }));
     builder
 }
 
@@ -51,15 +63,27 @@ pub fn place(
     config: &ConfigOptions,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     engine.apply(&PredictOptions::of(config));
-    local_rules(engine).iter().try_fold(plan, |plan, rule| rule.optimize(plan, config))
+    local_rules(engine).iter().try_fold(unfold(plan)?, |plan, rule| rule.optimize(plan, config))
 }
 
-/// The methods for the kinds of function that this extension has none of, which both codec traits have.
-macro_rules! leave_other_functions {
+/// The methods for the functions other than scalar ones, which both codec traits have.
+macro_rules! other_functions {
     () => {
-        $crate::proto::leave_other_functions!(AggregateUDF, try_encode_udaf, try_decode_udaf);
-        $crate::proto::leave_other_functions!(WindowUDF, try_encode_udwf, try_decode_udwf);
-        $crate::proto::leave_other_functions!(
+        fn try_encode_udaf(&self, function: &AggregateUDF, buffer: &mut Vec<u8>) -> Result<()> {
+            if functions::encode_aggregate(function, buffer) {
+                Ok(())
+            } else {
+                self.others.try_encode_udaf(function, buffer)
+            }
+        }
+
+        fn try_decode_udaf(&self, name: &str, bytes: &[u8]) -> Result<Arc<AggregateUDF>> {
+            functions::decode_aggregate(name, bytes)?
+                .map_or_else(|| self.others.try_decode_udaf(name, bytes), Ok)
+        }
+
+        $crate::proto::other_functions!(WindowUDF, try_encode_udwf, try_decode_udwf);
+        $crate::proto::other_functions!(
             HigherOrderUDF,
             try_encode_higher_order_function,
             try_decode_higher_order_function
@@ -75,4 +99,4 @@ macro_rules! leave_other_functions {
         }
     };
 }
-use leave_other_functions;
+use other_functions;

@@ -9,12 +9,15 @@ use datafusion::execution::TaskContext;
 use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF, WindowUDF};
 use datafusion::physical_expr_common::physical_expr::proto_decode::PhysicalExprDecodeCtx;
 use datafusion::physical_expr_common::physical_expr::proto_encode::PhysicalExprEncodeCtx;
+use datafusion::physical_plan::empty::EmptyExec;
+use datafusion::physical_plan::replace_children_if_necessary;
 use datafusion_proto::physical_plan::{
     PhysicalExtensionCodec, PhysicalPlanDecodeContext, PhysicalProtoConverterExtension,
 };
 use datafusion_proto::protobuf::PhysicalExprNode;
 
 use super::messages::{self, Kind, Operator, malformed, required};
+use super::runs::RunExec;
 use super::unavailable::unavailable;
 use super::{functions, knn, predict};
 use crate::Engine;
@@ -74,6 +77,15 @@ impl PhysicalExtensionCodec for PhysicalCodec {
             Kind::Predict(predict::encode(operator.call(), &writer)?)
         } else if let Some(operator) = node.downcast_ref::<KnnJoinExec>() {
             Kind::KnnJoin(knn::encode(operator.knn(), &writer)?)
+        } else if let Some(run) = node.downcast_ref::<RunExec>() {
+            let alone = |step: &Plan| {
+                let empty = Arc::new(EmptyExec::new(step.children()[0].schema()));
+                converter.execution_plan_to_proto(
+                    &replace_children_if_necessary(Arc::clone(step), vec![empty])?,
+                    self,
+                )
+            };
+            Kind::Run(messages::Run { steps: run.steps().iter().map(alone).collect::<Result<_>>()? })
         } else if node.is::<DeviceToHostExec>() {
             return Err(placed("work on a GPU"));
         } else {
@@ -101,6 +113,10 @@ impl PhysicalExtensionCodec for PhysicalCodec {
             (Kind::KnnJoin(message), [left, right]) => {
                 knn::decode(&message, [left, right].map(Arc::clone), &reader)
             }
+            (Kind::Run(run), [input]) => {
+                let steps = run.steps.iter().map(|step| converter.proto_to_execution_plan(step, &reader.0));
+                RunExec::above(Arc::clone(input), &steps.collect::<Result<Vec<_>>>()?)
+            }
             _ => Err(malformed("an operator has the wrong number of inputs")),
         }
     }
@@ -119,7 +135,7 @@ impl PhysicalExtensionCodec for PhysicalCodec {
         Ok(function.unwrap_or_else(|cause| unavailable(name, &cause.into_message())))
     }
 
-    super::leave_other_functions!();
+    super::other_functions!();
 
     fn try_encode_expr(
         &self,

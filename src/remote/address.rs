@@ -8,7 +8,8 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 use super::failure::failed;
-use super::hub;
+
+pub(super) const HUB_SCHEME: &str = "hf";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Address {
@@ -31,7 +32,7 @@ impl Address {
         let scheme = scheme.to_ascii_lowercase();
         let mut parts: Vec<&str> = path.split('/').collect();
         let mut revision = None;
-        if let Some((name, wanted)) = parts[0].split_once('@').filter(|_| scheme == hub::SCHEME) {
+        if let Some((name, wanted)) = parts[0].split_once('@').filter(|_| scheme == HUB_SCHEME) {
             parts[0] = name;
             revision = Some(segments(wanted)?.join("/"));
         }

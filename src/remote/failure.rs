@@ -31,7 +31,7 @@ pub(super) fn of_store(error: &object_store::Error) -> Error {
 }
 
 /// The outer errors of a chain repeat the URL, which may be signed.
-pub(super) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }
 

@@ -2,10 +2,12 @@
 
 mod address;
 mod failure;
+#[cfg(feature = "stores")]
 mod hub;
 mod io;
 mod object;
 mod policy;
+#[cfg(feature = "stores")]
 mod stores;
 
 use std::sync::{Arc, Weak};
@@ -16,18 +18,20 @@ use datafusion_predict_runtime::{ModelSpec, Result};
 use object_store::ObjectStore;
 use parking_lot::Mutex;
 
-use self::address::Address;
+use self::address::{Address, HUB_SCHEME};
 use self::failure::failed;
-use self::hub::HubSource;
+pub(crate) use self::failure::root_cause;
 pub use self::io::Download;
 pub(crate) use self::io::{Io, Observer};
 use self::object::ObjectSource;
 pub(crate) use self::policy::Policy;
+#[cfg(feature = "stores")]
 pub use self::stores::Stores;
 
 /// What an engine may read, and the means to.
 pub(crate) struct Reach {
-    policy: Policy,
+    policy: Arc<Policy>,
+    #[cfg(feature = "stores")]
     stores: Option<Stores>,
     io: Arc<Io>,
     /// Of the contexts that the engine is registered with, oldest first.
@@ -35,8 +39,28 @@ pub(crate) struct Reach {
 }
 
 impl Reach {
-    pub fn new(policy: Policy, stores: Option<Stores>, io: Io) -> Arc<Self> {
-        Arc::new(Self { policy, stores, io: Arc::new(io), registries: Mutex::default() })
+    pub fn new(policy: Policy, io: Io) -> Self {
+        Self {
+            policy: Arc::new(policy),
+            #[cfg(feature = "stores")]
+            stores: None,
+            io: Arc::new(io),
+            registries: Mutex::default(),
+        }
+    }
+
+    #[cfg(feature = "stores")]
+    pub fn with_stores(self, stores: Option<Stores>) -> Self {
+        Self { stores, ..self }
+    }
+
+    /// The same stores, in a registry of their own: what one session registers must not reach another.
+    pub fn table_stores(&self) -> Option<Arc<dyn ObjectStoreRegistry>> {
+        #[cfg(feature = "stores")]
+        if let Some(stores) = &self.stores {
+            return Some(Arc::new(stores.separate()));
+        }
+        None
     }
 
     /// Finds models for one context, or with `None` for the program itself, which may use any context's stores.
@@ -62,34 +86,38 @@ impl Locator {
             Some(registry) => vec![Arc::clone(registry)],
             None => self.reach.registries.lock().iter().rev().filter_map(Weak::upgrade).collect(),
         };
-        match (registries.iter().find_map(|registry| registry.get_store(&root).ok()), &self.reach.stores) {
-            (Some(store), _) => Ok(store),
-            (None, Some(stores)) => stores.open(&root),
-            (None, None) => Err(failed(format_args!(
-                "no store is registered for {}://{}; the program that runs this query must register one, \
-                 or switch on the engine's stores",
-                address.scheme, address.host
-            ))),
+        if let Some(store) = registries.iter().find_map(|registry| registry.get_store(&root).ok()) {
+            return Ok(store);
         }
+        #[cfg(feature = "stores")]
+        if let Some(stores) = &self.reach.stores {
+            return stores.open(&root);
+        }
+        Err(failed(format_args!(
+            "no store is registered for {}://{}; the program that runs this query must register one, \
+             or switch on the engine's stores",
+            address.scheme, address.host
+        )))
     }
 }
 
 impl Locate for Locator {
     fn locate(&self, spec: &ModelSpec) -> Result<Box<dyn Source>> {
-        let Reach { policy, stores, io, .. } = &*self.reach;
+        let Reach { policy, io, .. } = &*self.reach;
         if !spec.is_remote() {
             return policy.files().locate(spec);
         }
         let address = policy.allow(Address::parse(&spec.location)?)?;
-        if address.scheme != hub::SCHEME {
+        if address.scheme != HUB_SCHEME {
             let store = self.store(&address)?;
-            return Ok(Box::new(ObjectSource::new(address, store, Arc::clone(io))));
+            return Ok(Box::new(ObjectSource::new(address, store, Arc::clone(policy), Arc::clone(io))));
         }
-        let off = || {
-            failed(
-                "the Hugging Face hub is off; the program that runs this query must switch on the engine's stores",
-            )
-        };
-        Ok(Box::new(HubSource::new(address, stores.as_ref().ok_or_else(off)?.hub(), Arc::clone(io))?))
+        #[cfg(feature = "stores")]
+        if let Some(stores) = &self.reach.stores {
+            return Ok(Box::new(hub::HubSource::new(address, stores.hub(), Arc::clone(io))?));
+        }
+        Err(failed(
+            "the Hugging Face hub is off; the program that runs this query must switch on the engine's stores",
+        ))
     }
 }

@@ -15,6 +15,7 @@ use object_store::{GetOptions, GetResult, ObjectMeta, ObjectStore};
 use super::address::Address;
 use super::failure::{self, failed};
 use super::io::Io;
+use super::policy::Policy;
 
 /// HTTP gives times in whole seconds, so an object that is younger may change and keep its time.
 const SETTLED: Duration = Duration::from_secs(2);
@@ -22,24 +23,28 @@ const SETTLED: Duration = Duration::from_secs(2);
 pub(super) struct ObjectSource {
     address: Address,
     store: Arc<dyn ObjectStore>,
+    policy: Arc<Policy>,
     io: Arc<Io>,
 }
 
 impl ObjectSource {
-    pub fn new(address: Address, store: Arc<dyn ObjectStore>, io: Arc<Io>) -> Self {
-        Self { address, store, io }
+    pub fn new(address: Address, store: Arc<dyn ObjectStore>, policy: Arc<Policy>, io: Arc<Io>) -> Self {
+        Self { address, store, policy, io }
     }
 
     /// `None` if there is no such object.
     fn get(&self, member: &Member, head: bool) -> impl Future<Output = Result<Option<GetResult>>> + use<> {
         let (store, path) = (Arc::clone(&self.store), self.address.of(member).path.join("/"));
         let may_exist = self.address.may_have(member);
+        let mut options = GetOptions { head, ..GetOptions::default() };
+        // For the connector, which checks each redirect.
+        options.extensions.insert(Arc::clone(&self.policy));
         async move {
             let path = Path::parse(path).map_err(|cause| failed(format_args!("unusable key: {cause}")))?;
             if !may_exist {
                 return Ok(None);
             }
-            match store.get_opts(&path, GetOptions { head, ..GetOptions::default() }).await {
+            match store.get_opts(&path, options).await {
                 Ok(found) => Ok(Some(found)),
                 Err(object_store::Error::NotFound { .. }) => Ok(None),
                 Err(error) => Err(failure::of_store(&error)),

@@ -32,6 +32,11 @@ impl Policy {
         Ok(Self { files: LocalFiles::within(&folders)?, urls: Some(urls) })
     }
 
+    #[cfg(feature = "stores")]
+    pub(super) fn is_confined(&self) -> bool {
+        self.urls.is_some()
+    }
+
     pub(super) fn files(&self) -> &LocalFiles {
         &self.files
     }

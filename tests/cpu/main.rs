@@ -20,4 +20,5 @@ mod server;
 mod specialize;
 mod sql;
 mod stores;
+mod upstream;
 mod versions;

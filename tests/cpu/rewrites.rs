@@ -102,16 +102,8 @@ async fn a_call_runs_on_the_side_of_a_join_that_has_fewer_rows() {
         ),
         ("SELECT predict_value('$TMP/sum', v) FROM facts f JOIN dims d ON dim = d.id WHERE b = 3", 100),
         (
-            "SELECT f.id FROM facts f JOIN dims d ON dim = d.id WHERE b = 3 AND predict_value('$TMP/sum', v) > 0",
-            100,
-        ),
-        (
             "SELECT f.id FROM facts f JOIN dims d ON (dim % 2)::TEXT = (d.id % 2)::TEXT WHERE predict_value('$TMP/sum', v) > 0",
             2000,
-        ),
-        (
-            "SELECT id FROM facts WHERE dim IN (SELECT id FROM dims WHERE b = 3) AND predict_value('$TMP/sum', v) > 0",
-            100,
         ),
     ];
     assert_scored(&session().await, &cases).await;

@@ -30,6 +30,11 @@ pub struct Cli {
     /// Ask the machine's metadata service for cloud credentials that the environment lacks
     #[arg(long, global = true)]
     instance_credentials: bool,
+
+    /// The file with the cluster's secret, which is made if it does not exist [default: in the user's configuration folder]
+    #[cfg(feature = "cluster")]
+    #[arg(long, value_name = "FILE", global = true)]
+    secret: Option<PathBuf>,
 }
 
 /// What the program can do instead of running SQL.
@@ -37,7 +42,7 @@ pub struct Cli {
 pub enum Tool {
     /// Time the CPU and each GPU afresh, save the profile and print it
     Calibrate,
-    /// Plan the queries of a cluster, and hand their tasks to its executors
+    /// Hand the tasks of a cluster's queries to its executors
     #[cfg(feature = "cluster")]
     Scheduler(crate::cluster::SchedulerArgs),
     /// Run the tasks of a cluster
@@ -48,6 +53,12 @@ pub enum Tool {
 impl Cli {
     pub fn stores(&self) -> Stores {
         Stores::from_env().with_instance_credentials(self.instance_credentials)
+    }
+
+    #[cfg(feature = "cluster")]
+    pub fn secret(&self) -> datafusion::error::Result<datafusion_predict_cluster::Secret> {
+        use datafusion_predict_cluster::Secret;
+        Secret::open(self.secret.clone().map_or_else(Secret::default_path, Ok)?)
     }
 
     pub fn engine(&self, stores: Stores) -> EngineBuilder {
@@ -112,18 +123,7 @@ fn sources(args: &ShellArgs, matches: &ArgMatches) -> Vec<Source> {
     sources.into_iter().map(|(_, source)| source).collect()
 }
 
-fn parse_size(text: &str) -> Result<usize, String> {
-    let invalid = || "expected a positive size such as 512M, 1.5G or a number of bytes".to_owned();
-    let text = text.to_ascii_lowercase();
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let power = match unit {
-        "" | "b" => 0,
-        "k" | "kb" | "kib" => 1,
-        "m" | "mb" | "mib" => 2,
-        "g" | "gb" | "gib" => 3,
-        "t" | "tb" | "tib" => 4,
-        _ => return Err(invalid()),
-    };
-    let bytes = number.trim().parse::<f64>().map_err(|_| invalid())? * 1024f64.powi(power);
-    if (1.0..usize::MAX as f64).contains(&bytes) { Ok(bytes as usize) } else { Err(invalid()) }
+fn parse_size(text: &str) -> Result<usize, &'static str> {
+    datafusion_predict::parse_size(text)
+        .ok_or("expected a positive size such as 512M, 1.5G or a number of bytes")
 }

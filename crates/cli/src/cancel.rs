@@ -1,8 +1,9 @@
-//! The flag by which Ctrl-C reaches a running job.
+//! The flag by which Ctrl-C or SIGTERM reaches a running job.
 
 use tokio::sync::watch;
 
 use crate::error::{Error, Result};
+use crate::workers::GRACE;
 
 #[derive(Clone, Default)]
 pub struct Cancellation(watch::Sender<bool>);
@@ -10,6 +11,12 @@ pub struct Cancellation(watch::Sender<bool>);
 impl Cancellation {
     pub fn cancel(&self) {
         self.0.send_replace(true);
+    }
+
+    /// Cancels, and gives the guarded work some time to be dropped.
+    pub async fn cancel_and_wait(&self) {
+        self.cancel();
+        let _ = tokio::time::timeout(GRACE, self.0.closed()).await;
     }
 
     pub fn check(&self) -> Result<()> {

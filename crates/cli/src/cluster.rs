@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use clap::Args;
 use datafusion_predict::{Engine, Stores};
-use datafusion_predict_cluster::{Address, Executor, Scheduler};
+use datafusion_predict_cluster::{Address, Executor, Scheduler, Secret};
 
 use crate::args::Cli;
 use crate::error::Result;
@@ -16,7 +16,7 @@ use crate::workers::Workers;
 
 #[derive(Args)]
 pub struct Listening {
-    /// Listen on this address. There is no authentication: whoever can connect can read and write your files
+    /// Listen on this address
     #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
     bind: IpAddr,
 
@@ -54,8 +54,9 @@ pub struct ExecutorArgs {
 }
 
 pub fn run_scheduler(cli: &Cli, args: &SchedulerArgs) -> Result<()> {
-    serve(cli, |engine, stores| {
+    serve(cli, |engine, stores, secret| {
         let mut scheduler = Scheduler::new(engine);
+        scheduler.secret = Some(secret);
         scheduler.tables = Some(Arc::new(stores));
         (scheduler.bind, scheduler.advertise) = (args.listening.bind, args.listening.advertise.clone());
         (scheduler.port, scheduler.executor_timeout) =
@@ -65,8 +66,9 @@ pub fn run_scheduler(cli: &Cli, args: &SchedulerArgs) -> Result<()> {
 }
 
 pub fn run_executor(cli: &Cli, args: &ExecutorArgs) -> Result<()> {
-    serve(cli, |engine, stores| {
+    serve(cli, |engine, stores, secret| {
         let mut executor = Executor::new(engine, args.scheduler.clone());
+        executor.secret = Some(secret);
         executor.tables = Some(Arc::new(stores));
         (executor.bind, executor.advertise) = (args.listening.bind, args.listening.advertise.clone());
         (executor.threads, executor.memory_limit) = (args.threads, cli.shell.memory_limit);
@@ -74,12 +76,12 @@ pub fn run_executor(cli: &Cli, args: &ExecutorArgs) -> Result<()> {
     })
 }
 
-fn serve<F>(cli: &Cli, server: impl FnOnce(Engine, Stores) -> F) -> Result<()>
+fn serve<F>(cli: &Cli, server: impl FnOnce(Engine, Stores, Secret) -> F) -> Result<()>
 where
     F: Future<Output = datafusion::error::Result<()>>,
 {
     logger::install_for_server(cli.shell.quiet);
     let (workers, stores) = (Workers::start()?, cli.stores());
     let engine = cli.engine(stores.clone()).build()?;
-    Ok(workers.handle.block_on(server(engine, stores))?)
+    Ok(workers.handle.block_on(server(engine, stores, cli.secret()?))?)
 }

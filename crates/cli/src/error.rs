@@ -7,6 +7,8 @@ use std::process::ExitCode;
 use datafusion::arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 
+use crate::text::shown;
+
 pub type Result<T> = std::result::Result<T, Error>;
 
 pub enum Error {
@@ -38,7 +40,7 @@ impl Error {
 
     pub fn report(&self) {
         match self {
-            Self::Failed(message) => say(format_args!("error: {}", message.trim_end())),
+            Self::Failed(message) => say(format_args!("error: {}", shown(message.trim_end()))),
             // The carriage return overwrites the `^C` that the terminal echoed.
             Self::Cancelled if io::stderr().is_terminal() => say("\rCancelled."),
             Self::Cancelled => say("Cancelled."),

@@ -6,6 +6,7 @@ use log::{Level, LevelFilter, Log, Metadata, Record};
 
 use crate::error::say;
 use crate::progress::Progress;
+use crate::text::shown;
 
 struct Logger {
     progress: Arc<Progress>,
@@ -42,7 +43,7 @@ impl Log for Logger {
         if self.enabled(record.metadata()) {
             let _pause = self.progress.pause();
             let prefix = if record.level() <= Level::Warn { "warning: " } else { "" };
-            say(format_args!("{prefix}{}", record.args()));
+            say(format_args!("{prefix}{}", shown(&record.args().to_string())));
         }
     }
 

@@ -9,12 +9,13 @@ mod format;
 mod history;
 mod logger;
 mod progress;
-mod remote_table;
 mod repl;
+mod runner;
 mod script;
-mod session;
 mod shell;
 mod splitter;
+mod termination;
+mod text;
 mod workers;
 
 use std::io::{self, IsTerminal, Write};
@@ -62,5 +63,5 @@ fn run_shell(cli: &Cli, mut sources: Vec<Source>) -> Result<()> {
         }
         sources.push(Source::StandardInput);
     }
-    shell.run(move |session| sources.iter().try_for_each(|source| source.run(session)))
+    shell.run(move |runner| sources.iter().try_for_each(|source| source.run(runner)))
 }

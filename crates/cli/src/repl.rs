@@ -42,7 +42,7 @@ pub fn run(shell: &mut Shell) -> Result<()> {
         history.record(&mut editor, &entry);
         match evaluate(shell, &entry) {
             Ok(ControlFlow::Continue(())) => {}
-            Ok(ControlFlow::Break(())) | Err(Error::OutputClosed) => return Ok(()),
+            Ok(ControlFlow::Break(())) => return Ok(()),
             Err(error) => error.report(),
         }
     }
@@ -99,7 +99,7 @@ fn evaluate(shell: &mut Shell, entry: &str) -> Result<ControlFlow<()>> {
 }
 
 fn run_sql(shell: &Shell, sql: String) -> Result<()> {
-    shell.run(move |session| Source::Command(sql).run(session))
+    shell.run(move |runner| Source::Command(sql).run(runner))
 }
 
 fn set_option(shell: &mut Shell, setting: &str) -> std::result::Result<(), &'static str> {

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader};
 use std::path::PathBuf;
 
 use crate::error::{Error, Result};
-use crate::session::Session;
+use crate::runner::Runner;
 use crate::splitter::{Splitter, Statement};
 
 pub enum Source {
@@ -15,26 +15,29 @@ pub enum Source {
 }
 
 impl Source {
-    /// Runs each statement as soon as it has been read, and stops at the first that fails.
-    pub fn run(&self, session: &Session) -> Result<()> {
+    /// Runs each statement as soon as it has been read, and stops at the first that fails. A query whose output
+    /// is closed stops early, and that is no failure.
+    pub fn run(&self, runner: &Runner) -> Result<()> {
         match self {
-            Self::Command(sql) => run_lines(session, sql.as_bytes(), None),
+            Self::Command(sql) => run_lines(runner, sql.as_bytes(), None),
             Self::File(path) => {
                 let name = path.display().to_string();
                 let file = File::open(path).map_err(|error| cannot_read(&name, error))?;
-                run_lines(session, BufReader::new(file), Some(&name))
+                run_lines(runner, BufReader::new(file), Some(&name))
             }
-            Self::StandardInput => run_lines(session, io::stdin().lock(), Some("<stdin>")),
+            Self::StandardInput => run_lines(runner, io::stdin().lock(), Some("<stdin>")),
         }
     }
 }
 
-fn run_lines(session: &Session, mut reader: impl BufRead, name: Option<&str>) -> Result<()> {
+fn run_lines(runner: &Runner, mut reader: impl BufRead, name: Option<&str>) -> Result<()> {
     let execute = |statement: Statement| {
-        session.execute(&statement.sql).map_err(|error| match name {
-            Some(name) => error.at(name, statement.line),
-            None => error,
-        })
+        match (runner.execute(&statement.sql), name) {
+            // The reader has seen enough, but a later statement may write a file.
+            (Err(Error::OutputClosed), _) => Ok(()),
+            (Err(error), Some(name)) => Err(error.at(name, statement.line)),
+            (outcome, _) => outcome,
+        }
     };
     let mut splitter = Splitter::default();
     let mut line = String::new();

@@ -9,20 +9,18 @@ use std::thread;
 use std::time::Duration;
 
 use datafusion::execution::SessionStateBuilder;
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion_predict::{Engine, Stores};
+use datafusion_predict::{Engine, Session, SessionBuilder};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::oneshot;
 use tokio::{signal, time};
 
 use crate::args::Cli;
-use crate::cancel::Cancellation;
 use crate::error::{Error, Result};
 use crate::format::PrintOptions;
 use crate::logger;
 use crate::progress::{PlanWatcher, Progress};
-use crate::session::Session;
+use crate::runner::Runner;
+use crate::termination::Termination;
 use crate::workers::{GRACE, STACK_BYTES, Workers, cannot_start};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -31,7 +29,8 @@ pub struct Shell {
     pub options: PrintOptions,
     progress: Arc<Progress>,
     // Fields drop in this order, so that the engine outlives every plan and task that uses it.
-    context: SessionContext,
+    termination: Termination,
+    session: Session,
     workers: Workers,
     /// Apart from the workers, which a query may keep too busy to notice a signal.
     supervisor: Runtime,
@@ -46,32 +45,47 @@ impl Shell {
 
         let workers = Workers::start()?;
         let supervisor = Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
-        let stores = cli.stores();
-        let context = new_context(args.memory_limit, stores.clone(), &progress)?;
         let watcher = Arc::clone(&progress);
-        let engine = cli.engine(stores).on_download(move |download| watcher.downloading(download)).build()?;
-        engine.register(&context)?;
+        let engine =
+            cli.engine(cli.stores()).on_download(move |download| watcher.downloading(download)).build()?;
+        let session = args
+            .memory_limit
+            .into_iter()
+            .fold(Session::builder(), SessionBuilder::memory_limit)
+            .build(&engine)?;
+        if progress.is_enabled() {
+            let state = SessionStateBuilder::new_from_existing(session.context().state());
+            let watcher = Arc::new(PlanWatcher(Arc::clone(&progress)));
+            *session.context().state_ref().write() = state.with_physical_optimizer_rule(watcher).build();
+        }
         #[cfg(feature = "cluster")]
         if let Some(scheduler) = &args.cluster {
-            workers.handle.block_on(datafusion_predict_cluster::connect(&context, &engine, scheduler))?;
+            let connect = datafusion_predict_cluster::connect_with(
+                session.context(),
+                &engine,
+                scheduler,
+                cli.secret()?,
+            );
+            workers.handle.block_on(connect)?;
         }
 
+        let termination = Termination::watch(session.clone()).map_err(cannot_start)?;
         let options = PrintOptions { format: args.format, max_rows: args.maxrows, quiet: args.quiet };
-        Ok(Self { options, progress, context, workers, supervisor, _engine: engine })
+        Ok(Self { options, progress, termination, session, workers, supervisor, _engine: engine })
     }
 
     /// Runs `job` until it ends or the user presses Ctrl-C.
-    pub fn run(&self, job: impl FnOnce(&Session) -> Result<()> + Send + 'static) -> Result<()> {
-        let cancellation = Cancellation::default();
-        let session = Session {
-            context: self.context.clone(),
+    pub fn run(&self, job: impl FnOnce(&Runner) -> Result<()> + Send + 'static) -> Result<()> {
+        let cancellation = self.termination.next_job();
+        let runner = Runner {
+            session: self.session.clone(),
             runtime: self.workers.handle.clone(),
             options: self.options,
             progress: Arc::clone(&self.progress),
             cancellation: cancellation.clone(),
         };
         let result = self.supervisor.block_on(async {
-            let mut finished = pin!(on_new_thread(move || job(&session)));
+            let mut finished = pin!(on_new_thread(move || job(&runner)));
             let mut interrupted = pin!(interrupt());
             loop {
                 tokio::select! {
@@ -87,26 +101,21 @@ impl Shell {
             Err(Error::Cancelled)
         });
         self.progress.stop();
+        self.termination.yield_if_terminating();
         result
     }
 }
 
-fn new_context(
-    memory_limit: Option<usize>,
-    stores: Stores,
-    progress: &Arc<Progress>,
-) -> Result<SessionContext> {
-    let mut environment = RuntimeEnvBuilder::new().with_object_store_registry(Arc::new(stores));
-    if let Some(bytes) = memory_limit {
-        environment = environment.with_memory_limit(bytes, 1.0);
+/// Leaves no staged file and no spill file behind, unless the user presses Ctrl-C again.
+impl Drop for Shell {
+    fn drop(&mut self) {
+        self.supervisor.block_on(async {
+            tokio::select! {
+                () = self.session.clone().close() => {}
+                () = interrupt() => {}
+            }
+        });
     }
-    let mut state = SessionStateBuilder::new_with_default_features()
-        .with_config(SessionConfig::from_env()?.with_information_schema(true))
-        .with_runtime_env(environment.build_arc()?);
-    if progress.is_enabled() {
-        state = state.with_physical_optimizer_rule(Arc::new(PlanWatcher(Arc::clone(progress))));
-    }
-    Ok(SessionContext::new_with_state(state.build()).enable_url_table())
 }
 
 async fn interrupt() {

@@ -1,21 +1,24 @@
 //! Runs [`datafusion_predict`] across a [Ballista](ballista_core) cluster.
 //!
-//! A [`Scheduler`] plans each query, [`Executor`]s run it, and [`connect`] makes a session send its queries there.
-//!
-//! Ballista has no authentication and no encryption. Whoever can reach a port can read and write any file that the
-//! process can, so everything listens on loopback unless told otherwise.
+//! [`connect`] makes a session plan its queries and send them to a [`Scheduler`], which hands their tasks to
+//! [`Executor`]s. Every connection is encrypted, and both of its ends prove that they hold the cluster's [`Secret`].
 #![forbid(unsafe_code)]
 
 mod client;
+mod control;
+mod distribute;
 mod executor;
 mod job;
-mod names;
 mod network;
 mod scheduler;
+mod sealed;
+mod secret;
 mod session;
 mod stage;
+mod subqueries;
 
-pub use client::connect;
+pub use client::{connect, connect_with};
 pub use executor::Executor;
 pub use network::Address;
 pub use scheduler::Scheduler;
+pub use secret::Secret;

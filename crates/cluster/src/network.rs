@@ -5,14 +5,22 @@ use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 use std::time::Duration;
 
+use ballista_core::serde::protobuf::scheduler_grpc_client::SchedulerGrpcClient;
 use datafusion::common::{config_datafusion_err, exec_datafusion_err};
 use datafusion::error::{DataFusionError, Result};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tonic::transport::Channel;
+use tonic::transport::server::TcpIncoming;
+
+use crate::Secret;
 
 /// How long a scheduler that is still starting is waited for.
 const PATIENCE: Duration = Duration::from_secs(5);
 const PAUSE: Duration = Duration::from_millis(100);
+
+/// The largest message. A plan lists every file that it reads.
+pub(crate) const MESSAGE_BYTES: usize = 256 << 20;
 
 /// Where a scheduler listens, parsed from `host:port`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,19 +54,34 @@ impl fmt::Display for Address {
     }
 }
 
+pub(crate) type SchedulerClient = SchedulerGrpcClient<Channel>;
+
 impl Address {
-    /// Waits until something listens there. Ballista's own errors name neither the address nor the cause.
-    pub(crate) async fn reach(&self) -> Result<()> {
-        let deadline = Instant::now() + PATIENCE;
-        let cause = loop {
-            match timeout_at(deadline, TcpStream::connect(self.to_string())).await {
-                Ok(Ok(_)) => return Ok(()),
+    /// Connects to the scheduler there. Ballista's own errors name neither the address nor the cause.
+    pub(crate) async fn reach(&self, secret: &Secret) -> Result<SchedulerClient> {
+        let (deadline, authority) = (Instant::now() + PATIENCE, self.to_string());
+        let unreachable =
+            |cause: &dyn fmt::Display| exec_datafusion_err!("cannot reach a scheduler at {self}: {cause}");
+        loop {
+            match timeout_at(deadline, TcpStream::connect(&authority)).await {
+                Ok(Ok(_)) => break,
                 Ok(Err(_)) if Instant::now() + 2 * PAUSE < deadline => sleep(PAUSE).await,
-                Ok(Err(cause)) => break cause.to_string(),
-                Err(_) => break "it does not answer".to_owned(),
+                Ok(Err(cause)) => return Err(unreachable(&cause)),
+                Err(_) => return Err(unreachable(&"it does not answer")),
             }
-        };
-        Err(exec_datafusion_err!("cannot reach a scheduler at {self}: {cause}"))
+        }
+        let endpoint = secret.endpoint(&authority).map_err(|cause| unreachable(&cause))?;
+        let channel =
+            timeout(PATIENCE, endpoint.connect()).await.map_err(|_| unreachable(&"it does not answer"))?;
+        let channel = channel.map_err(|_| {
+            exec_datafusion_err!(
+                "{self} is not a scheduler with the secret in {}; copy the scheduler's secret there, \
+                 or name the copy with --secret",
+                secret.path().display()
+            )
+        })?;
+        let client = SchedulerGrpcClient::new(channel);
+        Ok(client.max_encoding_message_size(MESSAGE_BYTES).max_decoding_message_size(MESSAGE_BYTES))
     }
 }
 
@@ -69,11 +92,6 @@ pub(crate) fn host_of(address: IpAddr) -> String {
 
 /// The host that others reach a process by.
 pub(crate) fn advertised(bind: IpAddr, chosen: Option<String>) -> Result<String> {
-    if !bind.is_loopback() {
-        log::warn!(
-            "listening on {bind} with no authentication: whoever reaches it can read and write this user's files"
-        );
-    }
     chosen.or_else(|| (!bind.is_unspecified()).then(|| host_of(bind))).ok_or_else(|| {
         config_datafusion_err!(
             "other machines cannot connect to {bind}; give this machine's name to advertise"
@@ -81,10 +99,11 @@ pub(crate) fn advertised(bind: IpAddr, chosen: Option<String>) -> Result<String>
     })
 }
 
-/// Port 0 is any free one.
-pub(crate) async fn listen(address: IpAddr, port: u16) -> Result<TcpListener> {
+/// The connections to a port, and its address. Port 0 is any free one.
+pub(crate) async fn listen(address: IpAddr, port: u16) -> Result<(TcpIncoming, SocketAddr)> {
     let address = SocketAddr::new(address, port);
-    TcpListener::bind(address)
-        .await
-        .map_err(|cause| exec_datafusion_err!("cannot listen on {address}: {cause}"))
+    let listener = TcpListener::bind(address).await;
+    let listener = listener.map_err(|cause| exec_datafusion_err!("cannot listen on {address}: {cause}"))?;
+    let address = listener.local_addr()?;
+    Ok((TcpIncoming::from(listener).with_nodelay(Some(true)), address))
 }

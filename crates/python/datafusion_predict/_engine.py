@@ -1,22 +1,34 @@
-"""The engine: its registration, its settings, its models and its expressions."""
+"""The engine as a guest in a context of the `datafusion` package, which runs the queries."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-
-from datafusion import DataFrame, Expr, ScalarUDF, SessionContext, col, functions, lit
-from datafusion.user_defined import TableFunction
+from functools import cached_property
+from typing import TYPE_CHECKING, cast
 
 from . import _native
-from ._frames import attach
-from ._routes import statement
+from ._host import host
+from ._names import Model, location, quoted
 
-Model = str | os.PathLike[str]
-"""A string is written as in SQL, with any options after `#`. A path object is only a path."""
-Column = Expr | str
-"""A string is a column's name."""
-Vector = Column | Sequence[float]
+if TYPE_CHECKING:
+    from datafusion import DataFrame, Expr, ScalarUDF, SessionContext
+
+    Column = Expr | str
+    """A string is a column's name."""
+    Vector = Column | Sequence[float]
+
+
+def native_engine(
+    confine_to: Model | Iterable[Model] | None,
+    stores: bool,
+    instance_credentials: bool,
+    profile: str | os.PathLike[str] | None,
+) -> _native.Engine:
+    if isinstance(confine_to, str | os.PathLike):
+        confine_to = [confine_to]
+    prefixes = None if confine_to is None else [location(prefix) for prefix in confine_to]
+    return _native.Engine(prefixes, stores, instance_credentials, profile)
 
 
 class Engine:
@@ -37,24 +49,21 @@ class Engine:
         instance_credentials: bool = False,
         profile: str | os.PathLike[str] | None = None,
     ) -> None:
-        if isinstance(confine_to, str | os.PathLike):
-            confine_to = [confine_to]
-        prefixes = None if confine_to is None else [_as_in_sql(prefix) for prefix in confine_to]
-        self._native = _native.Engine(prefixes, stores, instance_credentials, profile)
-        self._functions = {
-            name: ScalarUDF.from_pycapsule(capsule)
-            for name, capsule in self._native.scalar_functions()
-        }
+        self._native = native_engine(confine_to, stores, instance_credentials, profile)
+
+    @cached_property
+    def _functions(self) -> dict[str, ScalarUDF]:
+        adopt = host().ScalarUDF.from_pycapsule
+        return {name: adopt(capsule) for name, capsule in self._native.scalar_functions()}
 
     def register(self, ctx: SessionContext) -> None:
-        """Adds the functions, the rewrites and the operators to `ctx`."""
-        if not isinstance(ctx, SessionContext):
+        """Adds the functions to `ctx`."""
+        if not isinstance(ctx, host().SessionContext):
             raise TypeError(f"register takes a datafusion.SessionContext, not {type(ctx).__name__}")
         for function in self._functions.values():
             ctx.register_udf(function)
         for name, capsule in self._native.table_functions():
-            ctx.register_udtf(TableFunction(name, _TableFunction(capsule)))  # type: ignore[arg-type]
-        attach(ctx, self._native)
+            ctx.register_udtf(host().user_defined.TableFunction(name, _TableFunction(capsule)))
 
     def set(self, key: str, value: str | bool | int) -> None:
         """Changes a setting, as in `set("device", "cpu")`. The prefix `predict.` is optional."""
@@ -66,12 +75,11 @@ class Engine:
 
     def preload(self, model: Model) -> str:
         """Loads a model now, so that the first query need not, and returns its version."""
-        with statement(self._native):
-            return self._native.preload(_as_in_sql(model))
+        return self._native.preload(location(model))
 
     def unload(self, model: Model) -> bool:
         """Drops a model from the cache, and says whether it was there."""
-        return self._native.unload(_as_in_sql(model))
+        return self._native.unload(location(model))
 
     def release_device_memory(self) -> None:
         """Returns the GPU memory that no query is using to the driver."""
@@ -79,8 +87,7 @@ class Engine:
 
     def calibrate(self) -> str:
         """Times the CPU and each GPU afresh, saves the profile, and returns a report on it."""
-        with statement(self._native):
-            return self._native.calibrate()
+        return self._native.calibrate()
 
     def predict(self, model: Model, *features: Column) -> Expr:
         """All of the model's outputs, as a list."""
@@ -115,16 +122,15 @@ class Engine:
 
         It adds `prediction` and, where they apply, `predicted_value` and `predicted_label`.
         """
-        with statement(self._native):
-            calls = self._native.table_calls(_as_in_sql(model), frame.schema().names)
+        calls = self._native.table_calls(location(model), frame.schema().names)
         results = []
         for result, function, names in calls:
-            features = functions.named_struct([(name, _column(name)) for name in names])
+            features = host().functions.named_struct([(name, _column(name)) for name in names])
             results.append(self._call(function, model, [features]).alias(result))
         return frame.select(*map(_column, frame.schema().names), *results)
 
     def _call(self, function: str, model: Model, features: Iterable[Column]) -> Expr:
-        return self._functions[function](lit(_as_in_sql(model)), *map(_column, features))
+        return self._functions[function](host().lit(location(model)), *map(_column, features))
 
 
 def register(
@@ -133,7 +139,7 @@ def register(
     confine_to: Model | Iterable[Model] | None = None,
     stores: bool = False,
 ) -> Engine:
-    """Adds the functions, the rewrites and the operators to `ctx`, on a new `Engine`."""
+    """Adds the functions to `ctx`, on a new `Engine`."""
     engine = Engine(confine_to=confine_to, stores=stores)
     engine.register(ctx)
     return engine
@@ -147,19 +153,15 @@ class _TableFunction:
         return self._capsule
 
 
-def _as_in_sql(model: Model) -> str:
-    return model if isinstance(model, str) else os.fspath(model).replace("#", "%23")
-
-
 def _column(column: Column) -> Expr:
     if isinstance(column, str):
-        return col('"' + column.replace('"', '""') + '"')
-    if not isinstance(column, Expr):
+        return cast("Expr", host().col(quoted(column)))
+    if not isinstance(column, host().Expr):
         raise TypeError(f"expected an expression or a column's name, not {type(column).__name__}")
-    return column
+    return cast("Expr", column)
 
 
 def _vector(vector: Vector) -> Expr:
-    if isinstance(vector, str | Expr):
-        return _column(vector)
-    return lit([float(value) for value in vector])
+    if isinstance(vector, str | host().Expr):
+        return _column(cast("Column", vector))
+    return cast("Expr", host().lit([float(value) for value in cast("Sequence[float]", vector)]))

@@ -14,7 +14,8 @@ use pyo3::types::PyCapsule;
 
 use crate::guest::Guest;
 use crate::plain::Plain;
-use crate::{raise, tables};
+use crate::workers::{runtime, wait};
+use crate::{raise, tables, warnings};
 
 /// A column that `predict_table` adds: its name, its function, and the columns that it reads.
 type TableCall = (String, String, Vec<String>);
@@ -55,15 +56,15 @@ impl Engine {
     fn table_functions<'py>(&self, py: Python<'py>) -> Capsules<'py> {
         let export = |name| {
             let function = Arc::new(tables::Function { guest: Arc::clone(&self.0), name });
-            let function =
-                FFI_TableFunction::new(function, Some(self.0.runtime.clone()), self.0.task_contexts(), None);
+            let function = FFI_TableFunction::new(
+                function,
+                Some(runtime().map_err(raise)?),
+                self.0.task_contexts(),
+                None,
+            );
             Ok((name.to_owned(), PyCapsule::new_with_value(py, function, c"datafusion_table_function")?))
         };
         tables::NAMES.into_iter().map(export).collect()
-    }
-
-    fn begin_statement(&self) {
-        self.0.begin_statement();
     }
 
     fn set(&self, key: &str, value: &str) -> PyResult<()> {
@@ -78,8 +79,9 @@ impl Engine {
             .collect()
     }
 
-    fn preload(&self, py: Python, model: &str) -> PyResult<String> {
-        py.detach(|| self.0.engine.preload(model)).map_err(raise)
+    fn preload(&self, py: Python, model: String) -> PyResult<String> {
+        let engine = self.0.engine.clone();
+        wait(py, async move { engine.preload_async(&model).await })
     }
 
     fn unload(&self, py: Python, model: &str) -> PyResult<bool> {
@@ -91,11 +93,13 @@ impl Engine {
     }
 
     fn calibrate(&self, py: Python) -> PyResult<String> {
-        py.detach(|| self.0.engine.calibrate()).map_err(raise)
+        let report = py.detach(|| self.0.engine.calibrate());
+        warnings::give(py).and(report.map_err(raise))
     }
 
-    fn table_calls(&self, py: Python, model: &str, columns: Vec<String>) -> PyResult<Vec<TableCall>> {
-        py.detach(|| self.0.runtime.block_on(table_calls(&self.0, model, &columns))).map_err(raise)
+    fn table_calls(&self, py: Python, model: String, columns: Vec<String>) -> PyResult<Vec<TableCall>> {
+        let guest = Arc::clone(&self.0);
+        wait(py, async move { table_calls(&guest, &model, &columns).await })
     }
 }
 

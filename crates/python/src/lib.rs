@@ -1,30 +1,40 @@
 //! The native half of the Python package `datafusion_predict`.
 //!
-//! The `datafusion` package has its own copy of DataFusion, called the host here, and the two meet through
-//! datafusion-ffi. A query takes one of two routes. On the plain route the host plans it and calls our functions. On
-//! the planned route we plan it, with our rewrites and operators, and the host runs that plan.
+//! `connect()` gives a session of ours. `register(ctx)` gives plain functions to the `datafusion` package, which has
+//! its own copy of DataFusion, called the host here. The two copies meet through datafusion-ffi.
 #![forbid(unsafe_code)]
 
-mod adopt;
 mod engine;
 mod guest;
-mod parking;
 mod plain;
-mod planner;
-mod planning;
-mod root;
+mod rows;
+mod session;
 mod tables;
 mod warnings;
+mod workers;
 
 use datafusion::error::DataFusionError;
 use pyo3::create_exception;
-use pyo3::exceptions::PyException;
+use pyo3::exceptions::{PyException, PyUserWarning};
 use pyo3::prelude::*;
 
-create_exception!(datafusion_predict, PredictError, PyException, "A model or a setting could not be used.");
+create_exception!(
+    datafusion_predict,
+    PredictError,
+    PyException,
+    "A statement, a model or a setting could not be used."
+);
+create_exception!(
+    datafusion_predict,
+    PredictWarning,
+    PyUserWarning,
+    "Something was assumed about a model, or work meant for a GPU ran on the CPU."
+);
 
 fn raise(error: DataFusionError) -> PyErr {
-    PredictError::new_err(error.strip_backtrace())
+    let message = error.strip_backtrace();
+    // The rule that found the fault is no help to the reader.
+    PredictError::new_err(message.strip_prefix("bind_models\ncaused by\n").unwrap_or(&message).to_owned())
 }
 
 #[pymodule]
@@ -32,7 +42,9 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     warnings::collect();
     module.add("DATAFUSION_MAJOR", datafusion_ffi::version())?;
     module.add("PredictError", module.py().get_type::<PredictError>())?;
-    module.add_function(wrap_pyfunction!(warnings::take_warnings, module)?)?;
+    module.add("PredictWarning", module.py().get_type::<PredictWarning>())?;
     module.add_class::<engine::Engine>()?;
-    module.add_class::<planning::Planning>()
+    module.add_class::<session::Session>()?;
+    module.add_class::<rows::Query>()?;
+    module.add_class::<rows::Batches>()
 }

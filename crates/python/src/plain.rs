@@ -15,6 +15,7 @@ use datafusion::logical_expr::{
 };
 
 use crate::guest::Guest;
+use crate::warnings;
 
 const CONSTANT: char = 'c';
 const VARYING: char = 'v';
@@ -32,7 +33,7 @@ impl Plain {
     }
 
     /// Unlike a distance, it may give another answer in the next query.
-    pub fn takes_model(&self) -> bool {
+    fn takes_model(&self) -> bool {
         self.signature().volatility != Volatility::Immutable
     }
 }
@@ -63,6 +64,7 @@ impl ScalarUDFImpl for Plain {
         let written = constants.first().and_then(|first| first.as_ref()?.try_as_str()?);
         // If the model cannot be loaded, the bare function says why, under its own name.
         let model = written.filter(|_| self.takes_model()).and_then(|model| self.guest.pinned(model).ok());
+        warnings::give_from_host()?;
         let literal = model.as_deref().map(ScalarValue::from);
         if let Some(literal) = &literal {
             constants[0] = Some(literal);

@@ -11,6 +11,7 @@ use datafusion::logical_expr::Expr;
 use datafusion::physical_plan::ExecutionPlan;
 
 use crate::guest::Guest;
+use crate::warnings;
 
 pub const NAMES: [&str; 3] = ["model_info", "predict_devices", "predict_models"];
 
@@ -24,6 +25,7 @@ impl TableFunctionImpl for Function {
     fn call_with_args(&self, call: TableFunctionArgs) -> Result<Arc<dyn TableProvider>> {
         let (function, state) = (self.guest.session.table_function(self.name)?, self.guest.session.state());
         let table = function.function().call_with_args(TableFunctionArgs::new(call.exprs(), &state))?;
+        warnings::give_from_host()?;
         Ok(Arc::new(Table { guest: Arc::clone(&self.guest), table }))
     }
 }

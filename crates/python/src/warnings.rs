@@ -1,10 +1,14 @@
-//! Keeps the library's warnings until Python asks for them.
+//! Keeps the library's warnings until a thread that holds no lock can give them to Python.
 //!
 //! A thread that warns may be loading a model for which another waits with the interpreter's lock held.
 
+use datafusion::common::exec_datafusion_err;
+use datafusion::error::Result;
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use parking_lot::Mutex;
-use pyo3::pyfunction;
+use pyo3::prelude::*;
+
+use crate::PredictWarning;
 
 const MOST_PENDING: usize = 100;
 
@@ -18,9 +22,22 @@ pub fn collect() {
     }
 }
 
-#[pyfunction]
-pub fn take_warnings() -> Vec<String> {
-    std::mem::take(&mut PENDING.0.lock())
+/// Fails if the user has made warnings errors.
+pub fn give(py: Python) -> PyResult<()> {
+    let messages = std::mem::take(&mut *PENDING.0.lock());
+    // The nearest frame is the package's own, and the next is the user's.
+    let warn = |message| {
+        py.import("warnings")?.call_method1("warn", (message, py.get_type::<PredictWarning>(), 2)).map(drop)
+    };
+    messages.into_iter().try_for_each(warn)
+}
+
+/// As [`give`], from a call by the host, on any thread.
+pub fn give_from_host() -> Result<()> {
+    if PENDING.0.lock().is_empty() {
+        return Ok(());
+    }
+    Python::try_attach(give).unwrap_or(Ok(())).map_err(|warning| exec_datafusion_err!("{warning}"))
 }
 
 impl Log for Pending {

@@ -1,5 +1,3 @@
-import logging
-
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -24,13 +22,6 @@ def ctx():
 @pytest.fixture
 def engine(ctx):
     return datafusion_predict.register(ctx)
-
-
-@pytest.fixture
-def plain_route(caplog):
-    """The reasons for which queries have not taken the planned route."""
-    caplog.set_level(logging.INFO, "datafusion_predict")
-    return lambda: [r.getMessage() for r in caplog.records if r.name == "datafusion_predict"]
 
 
 @pytest.fixture
@@ -70,3 +61,11 @@ def train(customers):
 @pytest.fixture
 def risk(engine, train):
     return train()
+
+
+@pytest.fixture
+def db(customers):
+    """A session with the frame `customers`."""
+    session = datafusion_predict.connect()
+    session.register("customers", customers)
+    return session

@@ -28,3 +28,5 @@ pub const MAX_HEADS: usize = 1 << 10;
 pub const MAX_HEAD_WIDTH: usize = 256;
 /// The working memory that an encoder needs for its longest text.
 pub const MAX_ENCODER_ARENA_BYTES: usize = 1 << 30;
+/// How far into one text the tokenizer looks for the tokens that fit the model.
+pub const MAX_TOKENIZED_BYTES: usize = 1 << 20;

@@ -16,12 +16,14 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::projection::ProjectionExec;
 
 use self::chain::{Chain, Names, is_link};
 use self::find::as_call;
-use super::search::{has_lambda, plan_contains};
+use super::search::{below_projections, must_keep_shape, plan_contains};
 use crate::PredictOptions;
-use crate::physical_plan::Plan;
+use crate::physical_plan::{KnnJoinExec, Plan};
+use crate::upstream::window_keys::is_window_key;
 
 #[derive(Debug)]
 pub(super) struct LiftCalls;
@@ -36,7 +38,7 @@ impl PhysicalOptimizerRule for LiftCalls {
     }
 
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
-        if !plan_contains(&plan, |part| as_call(part).is_some())? || has_lambda(&plan)? {
+        if !plan_contains(&plan, |part| as_call(part).is_some())? || must_keep_shape(&plan)? {
             return Ok(plan);
         }
         let (options, names) = (PredictOptions::of(config), Names::unused_in(&plan)?);
@@ -45,7 +47,7 @@ impl PhysicalOptimizerRule for LiftCalls {
             let chain = |top: &Plan| Chain::ending_at(top, &options, &names);
             let lifted = if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
                 aggregate::lift(aggregate, chain(aggregate.input())?)?
-            } else if is_link(&node) {
+            } else if is_link(&node) && !ranks_nearest_pairs(&node) {
                 chain(&node)?.close()?
             } else {
                 None
@@ -54,4 +56,12 @@ impl PhysicalOptimizerRule for LiftCalls {
         })
         .data()
     }
+}
+
+/// Whether `node` computes the keys by which a window numbers a kNN join's pairs. The join chose those pairs by the
+/// CPU's distances. As operators, the distances could move to a GPU, which rounds in another way.
+fn ranks_nearest_pairs(node: &Plan) -> bool {
+    let has_keys =
+        |projection: &ProjectionExec| projection.expr().iter().any(|column| is_window_key(&column.alias));
+    node.downcast_ref().is_some_and(has_keys) && below_projections(node).is::<KnnJoinExec>()
 }

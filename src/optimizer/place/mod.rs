@@ -27,7 +27,7 @@ use datafusion::physical_plan::{Distribution, ExecutionPlanProperties, Partition
 use datafusion_predict_runtime::Device;
 
 use self::choose::Choice;
-use super::search::has_lambda;
+use super::search::must_keep_shape;
 use crate::physical_plan::{Call, KnnJoinExec, Plan, PredictExec};
 use crate::{Engine, PredictOptions};
 
@@ -44,7 +44,7 @@ impl PhysicalOptimizerRule for PlaceOperators {
     }
 
     fn optimize(&self, plan: Plan, config: &ConfigOptions) -> Result<Plan> {
-        if has_lambda(&plan)? {
+        if must_keep_shape(&plan)? {
             return Ok(plan);
         }
         Context { engine: &self.0, options: PredictOptions::of(config), config }.place(plan)

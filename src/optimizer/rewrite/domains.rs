@@ -1,14 +1,18 @@
 //! What the conditions of a query say of a feature's values.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use datafusion::arrow::datatypes::DataType;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, ScalarValue};
-use datafusion::logical_expr::{BinaryExpr, Cast, Expr, ExprSchemable, JoinType, LogicalPlan, Operator};
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{
+    BinaryExpr, Cast, Expr, ExprSchemable, JoinType, LogicalPlan, Operator, Projection,
+};
 use datafusion::physical_expr::expressions::CastExpr;
 use datafusion_predict_runtime::Domain;
 
-use super::expressions::{source_of, through};
+use super::expressions::through;
 
 /// Up to here, an integer and the f64 that it is cast to compare alike with any number.
 const EXACT: f64 = (1u64 << 52) as f64;
@@ -58,15 +62,24 @@ impl Known {
     }
 }
 
-/// The domain of `feature` in the rows of `input` that meet `conditions`.
-pub(super) fn domain_of(feature: &Expr, input: &LogicalPlan, conditions: Option<&Expr>) -> Domain {
-    let Ok(data_type) = feature.get_type(input.schema()) else { return Domain::ANY };
-    let known = match (feature, as_column(feature, input.schema())) {
+/// The domains of `features` in the rows of `input` that meet `conditions`.
+///
+/// The plan is walked once for all of them, so the time is in step with the features and the conditions together.
+pub(super) fn domains_of(features: &[&Expr], input: &LogicalPlan, conditions: Option<&Expr>) -> Vec<Domain> {
+    let mut known = in_rows_of(input);
+    if let Some(conditions) = conditions {
+        add_implied_above(input, conditions, &mut known);
+    }
+    features.iter().map(|feature| domain_of(feature, input.schema(), &known)).collect()
+}
+
+fn domain_of(feature: &Expr, schema: &DFSchema, columns: &Columns) -> Domain {
+    let Ok(data_type) = feature.get_type(schema) else { return Domain::ANY };
+    let known = match (feature, as_column(feature, schema)) {
         (Expr::Literal(value, _), _) if value.is_null() => Known { null: true, ..Known::nothing() },
         (Expr::Literal(value, _), _) => compared(Operator::Eq, value, &data_type),
-        (_, Some(column)) => {
-            let own = conditions.map_or(ANY, |conditions| implied_above(input, conditions, column));
-            own.and(in_rows_of(input, column))
+        (_, Some(column)) if !columns.is_empty() => {
+            schema.maybe_index_of_column(column).and_then(|index| columns.get(&index)).cloned().unwrap_or(ANY)
         }
         _ => ANY,
     };
@@ -76,42 +89,93 @@ pub(super) fn domain_of(feature: &Expr, input: &LogicalPlan, conditions: Option<
     Domain { low: known.low, high: known.high, texts: known.texts, missing }
 }
 
-fn in_rows_of(plan: &LogicalPlan, column: &Column) -> Known {
-    let Some(index) = plan.schema().maybe_index_of_column(column) else { return ANY };
+/// What is known of some of a plan's columns, by position.
+type Columns = BTreeMap<usize, Known>;
+
+fn in_rows_of(plan: &LogicalPlan) -> Columns {
     match plan {
         LogicalPlan::Filter(filter) => {
-            implied_above(&filter.input, &filter.predicate, column).and(in_rows_of(&filter.input, column))
+            let mut known = in_rows_of(&filter.input);
+            add_implied_above(&filter.input, &filter.predicate, &mut known);
+            known
         }
         // A condition on a folder's partition is left only here.
         LogicalPlan::TableScan(scan) => {
-            scan.filters.iter().map(|filter| implied(filter, column, plan.schema())).fold(ANY, Known::and)
+            let mut known = Columns::new();
+            scan.filters.iter().for_each(|filter| add_implied(filter, plan.schema(), &mut known));
+            known
         }
-        LogicalPlan::Sort(_) | LogicalPlan::Limit(_) => in_rows_of(plan.inputs()[0], column),
-        LogicalPlan::Projection(_) | LogicalPlan::SubqueryAlias(_) => match source_of(plan, index) {
-            Some(Expr::Column(source)) => in_rows_of(plan.inputs()[0], &source),
-            _ => ANY,
-        },
-        LogicalPlan::Join(join) => match (join.join_type, join.left.schema().has_column(column)) {
-            (JoinType::Inner | JoinType::Left | JoinType::LeftSemi | JoinType::LeftAnti, true) => {
-                in_rows_of(&join.left, column)
+        LogicalPlan::Sort(_) | LogicalPlan::Limit(_) | LogicalPlan::SubqueryAlias(_) => {
+            in_rows_of(plan.inputs()[0])
+        }
+        LogicalPlan::Projection(projection) => passed_on(projection, &in_rows_of(&projection.input)),
+        LogicalPlan::Join(join) => {
+            let (keeps_left, keeps_right) = match join.join_type {
+                JoinType::Inner => (true, true),
+                JoinType::Left | JoinType::LeftSemi | JoinType::LeftAnti => (true, false),
+                JoinType::Right => (false, true),
+                _ => (false, false),
+            };
+            let mut known = if keeps_left { in_rows_of(&join.left) } else { Columns::new() };
+            if keeps_right {
+                let first = join.left.schema().fields().len();
+                known
+                    .extend(in_rows_of(&join.right).into_iter().map(|(index, right)| (first + index, right)));
             }
-            (JoinType::Inner | JoinType::Right, false) => in_rows_of(&join.right, column),
-            _ => ANY,
-        },
-        _ => ANY,
+            known
+        }
+        _ => Columns::new(),
     }
 }
 
-/// As [`implied`], also where `input` computes a cast that the condition has twice, as `BETWEEN` does.
-fn implied_above(input: &LogicalPlan, condition: &Expr, column: &Column) -> Known {
-    let own = implied(condition, column, input.schema());
-    let source = input.schema().maybe_index_of_column(column).and_then(|index| source_of(input, index));
-    match (input, source, through(condition.clone(), input)) {
-        (LogicalPlan::Projection(projection), Some(Expr::Column(source)), Ok(condition)) => {
-            own.and(implied(&condition, &source, projection.input.schema()))
+/// What is known of the columns that `projection` passes on unchanged, given what is known `below` it.
+fn passed_on(projection: &Projection, below: &Columns) -> Columns {
+    let schema = projection.input.schema();
+    let known = |mut expr: &Expr| {
+        while let Expr::Alias(alias) = expr {
+            expr = &alias.expr;
         }
-        _ => own,
+        below.get(&schema.maybe_index_of_column(expr.try_as_col().filter(|_| !below.is_empty())?)?).cloned()
+    };
+    projection.expr.iter().enumerate().filter_map(|(index, expr)| Some((index, known(expr)?))).collect()
+}
+
+/// As [`add_implied`], also where `input` computes a cast that the condition has twice, as `BETWEEN` does.
+fn add_implied_above(input: &LogicalPlan, condition: &Expr, known: &mut Columns) {
+    add_implied(condition, input.schema(), known);
+    if let LogicalPlan::Projection(projection) = input
+        && let Ok(condition) = through(condition.clone(), input)
+    {
+        let mut below = Columns::new();
+        add_implied(&condition, projection.input.schema(), &mut below);
+        passed_on(projection, &below).into_iter().for_each(|(index, more)| add(known, index, more));
     }
+}
+
+/// Adds what holds of each column in a row for which `condition` is true.
+fn add_implied(condition: &Expr, schema: &DFSchema, known: &mut Columns) {
+    for part in split_conjunction(condition) {
+        let mut compared = HashSet::new();
+        let _ = part.apply(|expr| {
+            compared.extend(expr.try_as_col());
+            // Nothing follows for the arguments of a function.
+            Ok(if matches!(expr, Expr::ScalarFunction(_)) {
+                TreeNodeRecursion::Jump
+            } else {
+                TreeNodeRecursion::Continue
+            })
+        });
+        for column in compared {
+            if let Some(index) = schema.maybe_index_of_column(column) {
+                add(known, index, implied(part, column, schema));
+            }
+        }
+    }
+}
+
+fn add(known: &mut Columns, index: usize, more: Known) {
+    let both = known.remove(&index).unwrap_or(ANY).and(more);
+    known.insert(index, both);
 }
 
 /// What holds of `column` in a row for which `condition` is true.

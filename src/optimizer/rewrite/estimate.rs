@@ -1,6 +1,7 @@
-//! How many rows go into a join, and how many come out.
+//! Estimates of rows, from DataFusion's statistics.
 
 use datafusion::catalog::Session;
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::{Join, JoinType, LogicalPlan};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 
@@ -31,6 +32,21 @@ pub(super) async fn join_rows(join: &Join, session: &dyn Session) -> Option<Join
     };
     let stock = rows(&LogicalPlan::Join(join.clone()), session).await.unwrap_or(0.0);
     Some(JoinRows { inputs, output: output.max(stock) })
+}
+
+/// The rows of the largest table that `plan` scans, or `None` if a table has no statistics.
+pub(super) async fn largest_table(plan: &LogicalPlan, session: &dyn Session) -> Option<f64> {
+    let mut scans = Vec::new();
+    let visit = |node: &LogicalPlan| {
+        scans.extend(matches!(node, LogicalPlan::TableScan(_)).then(|| node.clone()));
+        Ok(TreeNodeRecursion::Continue)
+    };
+    plan.apply_with_subqueries(visit).ok()?;
+    let mut largest: f64 = 0.0;
+    for scan in scans {
+        largest = largest.max(rows(&scan, session).await?);
+    }
+    Some(largest)
 }
 
 async fn rows(plan: &LogicalPlan, session: &dyn Session) -> Option<f64> {

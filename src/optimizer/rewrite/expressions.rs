@@ -51,7 +51,7 @@ pub(super) fn cannot_fail(expr: &Expr, schema: &DFSchema) -> bool {
 }
 
 /// What the column at `index` of a projection or an alias is, in its input's columns.
-pub(super) fn source_of(node: &LogicalPlan, index: usize) -> Option<Expr> {
+fn source_of(node: &LogicalPlan, index: usize) -> Option<Expr> {
     match node {
         LogicalPlan::Projection(projection) => {
             Some(projection.expr.get(index)?.clone().unalias_nested().data)

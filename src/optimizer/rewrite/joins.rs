@@ -1,16 +1,11 @@
-//! A call that reads one side of a join runs where it scores fewer rows.
-//!
-//! DataFusion leaves a call in `SELECT` above the join, and pushes one in `WHERE` below it.
+//! A call above a join that reads one of its inputs runs below the join, if it scores fewer rows there.
 
 use std::sync::Arc;
 
 use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::error::Result;
-use datafusion::logical_expr::utils::{conjunction, split_conjunction};
-use datafusion::logical_expr::{
-    Expr, ExprSchemable, Filter, Join, JoinType, LogicalPlan, LogicalPlanBuilder, SubqueryAlias, ident, when,
-};
+use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder, ident, when};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
@@ -24,15 +19,7 @@ pub(super) async fn move_calls(plan: LogicalPlan, session: &dyn Session) -> Resu
     if !plan.exists(|node| Ok(matches!(node, LogicalPlan::Join(_))))? {
         return Ok(plan);
     }
-    let mut mover = Mover { session, columns: 0 };
-    let plan = mover.walk(plan, Direction::Up).await?;
-    mover.walk(plan, Direction::Down).await
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Direction {
-    Up,
-    Down,
+    Mover { session, columns: 0 }.walk(plan).await
 }
 
 struct Mover<'a> {
@@ -42,55 +29,17 @@ struct Mover<'a> {
 }
 
 impl Mover<'_> {
-    fn walk(&mut self, mut plan: LogicalPlan, direction: Direction) -> BoxFuture<'_, Result<LogicalPlan>> {
+    fn walk(&mut self, plan: LogicalPlan) -> BoxFuture<'_, Result<LogicalPlan>> {
         async move {
-            if direction == Direction::Down {
-                plan = self.push_down(&plan).await?.unwrap_or(plan);
-            }
+            let plan = self.push_down(&plan).await?.unwrap_or(plan);
             let mut inputs = Vec::new();
             for input in plan.inputs() {
-                inputs.push(self.walk(input.clone(), direction).await?);
+                inputs.push(self.walk(input.clone()).await?);
             }
             let mut inputs = inputs.into_iter();
-            plan = plan.map_children(|old| Ok(Transformed::yes(inputs.next().unwrap_or(old))))?.data;
-            match (&plan, direction) {
-                (LogicalPlan::Join(join), Direction::Up) => Ok(self.pull_up(join).await?.unwrap_or(plan)),
-                _ => Ok(plan),
-            }
+            plan.map_children(|old| Ok(Transformed::yes(inputs.next().unwrap_or(old)))).data()
         }
         .boxed()
-    }
-
-    /// Moves the conditions on a model from the top of an input to above the join, if that gives no more rows.
-    async fn pull_up(&self, join: &Join) -> Result<Option<LogicalPlan>> {
-        let inputs = [&join.left, &join.right];
-        // The join will see rows that these conditions dropped.
-        let is_safe = |(left, right): &(Expr, Expr)| {
-            cannot_fail(left, inputs[0].schema()) && cannot_fail(right, inputs[1].schema())
-        };
-        if join.filter.is_some() || !join.on.iter().all(is_safe) {
-            return Ok(None);
-        }
-        // Statistics show a key with few values, which multiplies rows, only by its range.
-        let has_range = |(key, _): &(Expr, Expr)| {
-            key.get_type(inputs[0].schema()).is_ok_and(|key| key.is_integer() || key.is_temporal())
-        };
-        for side in preserved_sides(join.join_type) {
-            let Some((input, conditions)) = without_conditions(inputs[side])? else { continue };
-            // Fails if the columns that come to light have names that the other input has.
-            let Ok(widened) = with_input(join, side, input) else { continue };
-            let is_semi = !matches!(join.join_type, JoinType::Inner | JoinType::Left | JoinType::Right);
-            let rows = join_rows(&widened, self.session).await;
-            // Between inputs of one size, the estimate is no evidence of a key.
-            if rows.is_some_and(|rows| {
-                let shrinks = rows.output <= rows.inputs[side] && rows.inputs[1 - side] < rows.inputs[side];
-                is_semi || (shrinks && join.on.iter().all(has_range))
-            }) {
-                let filter = Filter::try_new(conditions, Arc::new(LogicalPlan::Join(widened)))?;
-                return narrowed(LogicalPlan::Filter(filter), &join.schema).map(Some);
-            }
-        }
-        Ok(None)
     }
 
     /// Moves the calls of a node above a join to the input that they read, if that has fewer rows or has been scored.
@@ -111,7 +60,7 @@ impl Mover<'_> {
         for side in preserved_sides(join.join_type) {
             let input = Arc::clone([&join.left, &join.right][side]);
             let multiplies = rows.as_ref().is_some_and(|rows| rows.output > rows.inputs[side]);
-            let conditions = without_conditions(&input)?.map(|(_, conditions)| conditions);
+            let conditions = conditions_at_top(&input)?;
             let mut columns: Vec<Expr> = input.schema().columns().into_iter().map(Expr::Column).collect();
             for &call in &calls {
                 let lenient = model_call(call).and_then(|(udf, arguments)| Some((udf.lenient()?, arguments)));
@@ -171,37 +120,21 @@ fn with_input(join: &Join, side: usize, input: LogicalPlan) -> Result<Join> {
     Join::try_new(left, right, on, filter, join_type, join_constraint, null_equality, null_aware)
 }
 
-/// If the top of `plan` filters by a model: `plan` without that, with all the filter's columns, and the conditions.
-fn without_conditions(plan: &LogicalPlan) -> Result<Option<(LogicalPlan, Expr)>> {
+/// The conditions of the filter at the top of `plan`, if there is one, with the columns named as `plan` names them.
+fn conditions_at_top(plan: &LogicalPlan) -> Result<Option<Expr>> {
     match widest(plan) {
         LogicalPlan::SubqueryAlias(alias) => {
-            let Some((input, conditions)) = without_conditions(&alias.input)? else { return Ok(None) };
-            let inner = Arc::clone(input.schema());
-            let aliased = SubqueryAlias::try_new(Arc::new(input), alias.alias.clone())?;
-            // Two columns of one name get new ones under an alias.
-            if aliased.schema.fields().iter().zip(inner.fields()).any(|(new, old)| new.name() != old.name()) {
-                return Ok(None);
-            }
-            let renamed = conditions.transform_up(|part| match part {
+            let rename = |part| match part {
                 Expr::Column(column) => {
                     Ok(Transformed::yes(column.with_relation(alias.alias.clone()).into()))
                 }
                 other => Ok(Transformed::no(other)),
-            });
-            Ok(Some((LogicalPlan::SubqueryAlias(aliased), renamed.data()?)))
+            };
+            conditions_at_top(&alias.input)?
+                .map(|conditions| conditions.transform_up(rename).data())
+                .transpose()
         }
-        LogicalPlan::Filter(filter) if !filter.predicate.is_volatile() => {
-            let (scoring, cheap): (Vec<&Expr>, Vec<&Expr>) = split_conjunction(&filter.predicate)
-                .into_iter()
-                .partition(|conjunct| !calls_in([*conjunct]).is_empty());
-            let Some(conditions) = conjunction(scoring.into_iter().cloned()) else { return Ok(None) };
-            let rest = conjunction(cheap.into_iter().cloned())
-                .map(|cheap| Filter::try_new(cheap, Arc::clone(&filter.input)));
-            Ok(Some((
-                rest.transpose()?.map_or_else(|| (*filter.input).clone(), LogicalPlan::Filter),
-                conditions,
-            )))
-        }
+        LogicalPlan::Filter(filter) => Ok(Some(filter.predicate.clone())),
         _ => Ok(None),
     }
 }

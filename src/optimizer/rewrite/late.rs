@@ -32,26 +32,48 @@ fn sink<'a>(
     plan: &'a LogicalPlan,
     mut above: Vec<&'a Expr>,
 ) -> Result<Option<LogicalPlan>> {
-    let input = match plan {
-        LogicalPlan::Projection(projection) => {
-            above.extend(calls_in(&projection.expr));
-            &projection.input
-        }
-        LogicalPlan::SubqueryAlias(alias) => &alias.input,
-        _ => {
-            let model_of = |call: &Expr| model_call(call).and_then(|(udf, _)| udf.model()).map(Arc::as_ptr);
-            let needed: Vec<_> =
-                calls_in(keys.iter().map(|key| &key.expr)).into_iter().map(model_of).collect();
-            let is_spared = above.into_iter().any(|call| !needed.contains(&model_of(call)));
-            let is_repeatable = |key: &SortExpr| !key.expr.is_volatile() && !has_subquery(&key.expr);
-            let is_worthwhile = is_spared && keys.iter().all(is_repeatable);
-            return Ok(is_worthwhile
-                .then(|| LogicalPlan::Sort(Sort { expr: keys, input: Arc::new(plan.clone()), fetch })));
-        }
+    let (input, sources) = match plan {
+        LogicalPlan::Projection(projection) => (&projection.input, &projection.expr[..]),
+        LogicalPlan::SubqueryAlias(alias) => (&alias.input, &[][..]),
+        _ => return Ok(sorted_if_worthwhile(keys, fetch, plan, &above)),
     };
-    let keys = keys.into_iter().map(|key| Ok(SortExpr { expr: through(key.expr, plan)?, ..key }));
-    let Some(sorted) = sink(keys.collect::<Result<_>>()?, fetch, input, above)? else { return Ok(None) };
+    let below = keys.iter().map(|key| Ok(key.with_expr(through(key.expr.clone(), plan)?)));
+    let below: Vec<SortExpr> = below.collect::<Result<_>>()?;
+    // Keys that read a computed column several times would grow exponentially with the depth.
+    let [size_here, size_below] = [&keys, &below].map(|keys| size(keys.iter().map(|key| &key.expr)));
+    if size_below > size_here + size(sources) {
+        return Ok(sorted_if_worthwhile(keys, fetch, plan, &above));
+    }
+    above.extend(calls_in(sources));
+    let Some(sorted) = sink(below, fetch, input, above)? else { return Ok(None) };
     plan.clone().map_children(|_| Ok(Transformed::yes(sorted.clone()))).data().map(Some)
+}
+
+/// The sort directly above `plan`, if one of the calls `above` is of a model that its keys do not need.
+fn sorted_if_worthwhile(
+    keys: Vec<SortExpr>,
+    fetch: Option<usize>,
+    plan: &LogicalPlan,
+    above: &[&Expr],
+) -> Option<LogicalPlan> {
+    let model_of = |call: &Expr| model_call(call).and_then(|(udf, _)| udf.model()).map(Arc::as_ptr);
+    let needed: Vec<_> = calls_in(keys.iter().map(|key| &key.expr)).into_iter().map(model_of).collect();
+    let is_spared = above.iter().any(|call| !needed.contains(&model_of(call)));
+    let is_repeatable = |key: &SortExpr| !key.expr.is_volatile() && !has_subquery(&key.expr);
+    (is_spared && keys.iter().all(is_repeatable))
+        .then(|| LogicalPlan::Sort(Sort { expr: keys, input: Arc::new(plan.clone()), fetch }))
+}
+
+/// The number of nodes in the expressions.
+fn size<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> usize {
+    let mut nodes = 0;
+    for expr in exprs {
+        let _ = expr.apply(|_| {
+            nodes += 1;
+            Ok(TreeNodeRecursion::Continue)
+        });
+    }
+    nodes
 }
 
 fn has_subquery(expr: &Expr) -> bool {

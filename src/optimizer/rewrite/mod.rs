@@ -15,10 +15,17 @@ use std::sync::Arc;
 use datafusion::catalog::Session;
 use datafusion::common::display::ToStringifiedPlan;
 use datafusion::error::Result;
-use datafusion::logical_expr::{Analyze, Explain, LogicalPlan, PlanType};
+use datafusion::logical_expr::{Analyze, Explain, Expr, LogicalPlan, PlanType, WriteOp};
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::{Optimizer, OptimizerContext};
 
+use super::calls::plan_contains;
+use super::guards::guard_conditions;
+use super::search::needs_scan;
+use crate::PredictOptions;
+use crate::upstream::window_keys;
+
+/// `plan` has a call of a model or of a distance.
 pub(super) async fn rewrite(plan: &LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
     Ok(match plan {
         LogicalPlan::Explain(explain) if explain.logical_optimization_succeeded => {
@@ -41,9 +48,22 @@ pub(super) async fn rewrite(plan: &LogicalPlan, session: &dyn Session) -> Result
 }
 
 async fn query(original: &LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
-    let plan = late::score_after_limits(original.clone())?;
-    let plan = joins::move_calls(plan, session).await?;
-    let plan = specialize::specialize_models(plan)?;
+    // A table evaluates the conditions of these statements itself.
+    let changes_rows =
+        matches!(original, LogicalPlan::Dml(change) if !matches!(change.op, WriteOp::Insert(_)));
+    let keeps_shape = |expr: &Expr| {
+        matches!(expr, Expr::Lambda(_))
+            || matches!(expr, Expr::ScalarFunction(call) if needs_scan(&call.func))
+    };
+    if changes_rows || plan_contains(original, keeps_shape)? {
+        return guard_conditions(original.clone());
+    }
+    let mut plan = window_keys::computed_first(original.clone())?;
+    if PredictOptions::of(session.config_options()).optimize && plan_contains(&plan, expressions::is_call)? {
+        plan = late::score_after_limits(plan)?;
+        plan = joins::move_calls(plan, session).await?;
+        plan = specialize::specialize_models(plan, session).await?;
+    }
     if plan == *original {
         return Ok(plan);
     }

@@ -3,21 +3,35 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::functions::core::named_struct::NamedStructFunc;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, ScalarUDFImpl};
 use datafusion_predict_runtime::{Domain, Model, Specialized, Usage};
 
-use super::domains::domain_of;
+use super::domains::domains_of;
+use super::estimate::largest_table;
 use super::expressions::{calls_in, is_call};
 use crate::boundary::{element_type, known_width};
 use crate::error::InFunction;
 use crate::functions::Reading;
 use crate::optimizer::calls::{model_call, rewrite_calls};
 
-pub(super) fn specialize_models(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let mut specializer = Specializer { outputs: outputs_read(&plan)?, made: Vec::new() };
+/// Cutting a model prepares it again, which takes time and memory in step with its parameters. Any query may prepare
+/// this many, which takes some milliseconds.
+const LEAST_BUDGET: usize = 1 << 16;
+/// No query may prepare more than this many, over all its calls.
+const MOST_BUDGET: usize = 1 << 20;
+/// Between those, a query may prepare this many for each row that it reads, so that scoring takes the longer.
+const BUDGET_PER_ROW: f64 = 8.0;
+
+pub(super) async fn specialize_models(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
+    let mut specializer = Specializer {
+        outputs: outputs_read(&plan)?,
+        made: Vec::new(),
+        budget: budget(&plan, session).await?,
+    };
     // From the top, while the conditions below still have their calls as they were.
     plan.transform_down_with_subqueries(|node| {
         let ([input], false) = (&node.inputs()[..], calls_in(&node.expressions()).is_empty()) else {
@@ -36,6 +50,27 @@ pub(super) fn specialize_models(plan: LogicalPlan) -> Result<LogicalPlan> {
         })
     })
     .data()
+}
+
+/// The parameters of trees that the query may prepare again.
+async fn budget(plan: &LogicalPlan, session: &dyn Session) -> Result<usize> {
+    let mut most_needed = 0;
+    plan.apply_with_subqueries(|node| {
+        let exprs = node.expressions();
+        let models = calls_in(&exprs).into_iter().filter_map(|call| model_call(call)?.0.model());
+        most_needed += models.map(|model| cost(model)).sum::<usize>();
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    if most_needed <= LEAST_BUDGET {
+        return Ok(LEAST_BUDGET);
+    }
+    let by_rows = largest_table(plan, session).await.map(|rows| (rows * BUDGET_PER_ROW) as usize);
+    Ok(by_rows.unwrap_or(MOST_BUDGET).clamp(LEAST_BUDGET, MOST_BUDGET))
+}
+
+/// A network is cut once at most, whatever the query's calls.
+fn cost(model: &Model) -> usize {
+    if model.graph().is_some() { 0 } else { model.parameters() }
 }
 
 /// For each model, by its address: the outputs that are read, or `None` for all.
@@ -58,6 +93,8 @@ struct Specializer {
     outputs: HashMap<usize, Option<BTreeSet<usize>>>,
     /// Calls share a run only if they have the very same model.
     made: Vec<(Arc<Model>, Usage, Option<Specialized>)>,
+    /// What is left of it.
+    budget: usize,
 }
 
 impl Specializer {
@@ -70,11 +107,13 @@ impl Specializer {
             Usage { domains: vec![Domain::ANY; features], droppable: vec![false; features], outputs };
         // A network has no branches, and needs all its features.
         let arguments = model.graph().is_none().then(|| in_order(model, written, input)).flatten();
-        for &(argument, position) in arguments.iter().flatten() {
-            if let Some(position) = position {
-                usage.domains[position] = domain_of(argument, input, conditions);
-                usage.droppable[position] = true;
-            }
+        let (scalars, positions): (Vec<&Expr>, Vec<usize>) = arguments
+            .iter()
+            .flatten()
+            .filter_map(|&(argument, position)| Some((argument, position?)))
+            .unzip();
+        for (domain, position) in domains_of(&scalars, input, conditions).into_iter().zip(positions) {
+            (usage.domains[position], usage.droppable[position]) = (domain, true);
         }
         let Some(specialized) = self.model(model, usage).planning(udf.name())? else { return Ok(None) };
         let arguments: Vec<&Expr> = match arguments {
@@ -105,6 +144,15 @@ impl Specializer {
             self.made.iter().find(|(other, used, _)| Arc::ptr_eq(other, model) && *used == usage)
         {
             return Ok(known.clone());
+        }
+        let cuts = usage.outputs.is_some() || usage.domains.iter().any(|domain| *domain != Domain::ANY);
+        match self.budget.checked_sub(if cuts { cost(model) } else { 0 }) {
+            Some(left) => self.budget = left,
+            // Leaving out unused features prepares nothing again.
+            None => {
+                let domains = vec![Domain::ANY; usage.domains.len()];
+                return self.model(model, Usage { domains, outputs: None, ..usage });
+            }
         }
         let made = model.specialize(usage.clone())?;
         self.made.push((Arc::clone(model), usage, made.clone()));

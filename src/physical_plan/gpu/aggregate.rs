@@ -21,6 +21,7 @@ use datafusion_predict_runtime::pipeline::{MAX_KEYS, Reducer};
 
 use super::{Obstacle, constant};
 use crate::physical_plan::{ExprRef, Plan, listed, substitute};
+use crate::upstream::grouped_extremes::FloatExtreme;
 
 #[derive(Debug)]
 pub(crate) struct Aggregation {
@@ -96,7 +97,8 @@ fn reducers_of(function: &AggregateFunctionExpr) -> Result<(&'static [Reducer], 
     use DataType::{Float64, Int64, UInt64};
     let no_kernel = || Obstacle::Expression(function.name().to_owned());
     let [argument] = function.expressions().try_into().map_err(|_| no_kernel())?;
-    let (kind, field) = (function.fun().inner(), function.field());
+    let extreme = function.fun().inner().downcast_ref::<FloatExtreme>();
+    let (kind, field) = (extreme.map_or(function.fun(), |extreme| &extreme.stock).inner(), function.field());
     let reducers: &[Reducer] = match field.data_type() {
         _ if function.is_distinct() => return Err(no_kernel()),
         _ if kind.is::<Count>() => &[Reducer::Count],

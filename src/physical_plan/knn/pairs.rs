@@ -9,6 +9,7 @@ use datafusion::error::Result;
 
 use super::Knn;
 use super::kept::Kept;
+use crate::physical_plan::size::{batch_bytes, rows_per_batch};
 
 /// The result of a search that is yet to be given out.
 pub(super) struct Pairs {
@@ -20,7 +21,9 @@ pub(super) struct Pairs {
 
 impl Pairs {
     pub fn next_batch(&mut self, knn: &Knn, batch_size: usize) -> Option<Result<RecordBatch>> {
-        let pairs = self.pairs.split_off(self.pairs.len().saturating_sub(batch_size));
+        let query_bytes = batch_bytes(&self.queries) / self.queries.num_rows().max(1);
+        let count = batch_size.min(rows_per_batch(query_bytes + self.kept.bytes() / self.kept.rows().max(1)));
+        let pairs = self.pairs.split_off(self.pairs.len().saturating_sub(count));
         (!pairs.is_empty()).then(|| {
             let queries =
                 take_record_batch(&self.queries, &pairs.iter().map(|pair| pair.0).collect::<UInt32Array>())?;

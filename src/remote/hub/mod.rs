@@ -22,7 +22,6 @@ use super::failure::failed;
 use super::io::Io;
 use super::stores::{Variables, is_true};
 
-pub(super) const SCHEME: &str = "hf";
 /// Asked for to learn a folder's commit. Every repository that a model can be read from as a folder has one of them.
 const LANDMARKS: [&str; 4] = ["config.json", "modules.json", "model.safetensors", "model.onnx"];
 

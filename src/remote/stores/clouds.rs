@@ -9,16 +9,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion_predict_runtime::Result;
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
-use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
-use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredential};
+use object_store::azure::{AzureConfigKey, AzureCredential, MicrosoftAzureBuilder};
+use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::http::HttpBuilder;
-use object_store::{ClientConfigKey, ClientOptions, ObjectStore, RetryConfig};
+use object_store::{ClientConfigKey, ClientOptions, ObjectStore, RetryConfig, StaticCredentialProvider};
 use url::{Position, Url};
 
 use super::Variables;
 use super::connector::{Connector, SILENCE};
 use crate::remote::failure::failed;
+
+/// The names that Azure's own tools read, each with object_store's.
+const ALIASES: [(&str, &str); 2] = [
+    ("AZURE_STORAGE_ACCOUNT", "AZURE_STORAGE_ACCOUNT_NAME"),
+    ("AZURE_STORAGE_KEY", "AZURE_STORAGE_ACCOUNT_KEY"),
+];
 
 pub(super) fn open(
     url: &Url,
@@ -35,7 +41,7 @@ pub(super) fn open(
         scheme @ ("http" | "https") => {
             let builder = HttpBuilder::new().with_url(format!("{scheme}://{host}")).with_retry(retries());
             let builder = builder.with_client_options(client().with_allow_http(scheme == "http"));
-            builder.with_http_connector(Connector).build().map(shared)
+            builder.with_http_connector(Connector::default()).build().map(shared)
         }
         other => {
             return Err(failed(format_args!(
@@ -48,6 +54,11 @@ pub(super) fn open(
 
 fn shared(store: impl ObjectStore) -> Arc<dyn ObjectStore> {
     Arc::new(store)
+}
+
+/// Takes the place of the metadata service, which some of object_store's requests ask even if they are not to be signed.
+fn fixed<T>(credential: T) -> Arc<StaticCredentialProvider<T>> {
+    Arc::new(StaticCredentialProvider::new(credential))
 }
 
 struct Setup<'a> {
@@ -68,8 +79,19 @@ impl Setup<'_> {
             return Err(failed("AWS_REGION is not the name of a region"));
         }
         let signed = has(AccessKeyId) || has(SecretAccessKey) || (has(WebIdentityTokenFile) && has(RoleArn));
-        let builder = if self.may_sign(signed) { builder } else { builder.with_skip_signature(true) };
-        Ok(builder.with_bucket_name(bucket).with_retry(retries()).with_http_connector(Connector))
+        let advice = match self.variables.contains_key("AWS_PROFILE") {
+            true => {
+                "AWS_PROFILE is not read, so run: eval \"$(aws configure export-credentials --format env)\""
+            }
+            false => "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY",
+        };
+        let connector = self.connector(signed, advice);
+        let none = AwsCredential { key_id: String::new(), secret_key: String::new(), token: None };
+        let builder = match connector.unsigned {
+            Some(_) => builder.with_skip_signature(true).with_credentials(fixed(none)),
+            None => builder,
+        };
+        Ok(builder.with_bucket_name(bucket).with_retry(retries()).with_http_connector(connector))
     }
 
     fn google(&self, bucket: &str) -> Result<GoogleCloudStorageBuilder> {
@@ -87,8 +109,15 @@ impl Setup<'_> {
         check_endpoint(get(BaseUrl), get(Client(ClientConfigKey::AllowHttp)), "GOOGLE")?;
         let signed =
             [ServiceAccount, ServiceAccountKey, ApplicationCredentials].map(get).iter().any(Option::is_some);
-        let builder = if self.may_sign(signed) { builder } else { builder.with_skip_signature(true) };
-        Ok(builder.with_bucket_name(bucket).with_retry(retries()).with_http_connector(Connector))
+        let advice = "set GOOGLE_APPLICATION_CREDENTIALS, or run: gcloud auth application-default login";
+        let connector = self.connector(signed, advice);
+        let builder = match connector.unsigned {
+            Some(_) => builder
+                .with_skip_signature(true)
+                .with_credentials(fixed(GcpCredential { bearer: String::new() })),
+            None => builder,
+        };
+        Ok(builder.with_bucket_name(bucket).with_retry(retries()).with_http_connector(connector))
     }
 
     fn azure(&self, container: &str) -> Result<MicrosoftAzureBuilder> {
@@ -106,19 +135,32 @@ impl Setup<'_> {
             || (has(ClientId) && has(AuthorityId) && (has(ClientSecret) || has(FederatedTokenFile)))
             || is_on(UseAzureCli)
             || is_on(UseEmulator);
-        let builder = if self.may_sign(signed) { builder } else { builder.with_skip_signature(true) };
-        Ok(builder.with_container_name(container).with_retry(retries()).with_http_connector(Connector))
+        let advice =
+            "set AZURE_STORAGE_ACCOUNT_KEY or AZURE_STORAGE_SAS_KEY; a connection string is not read";
+        let connector = self.connector(signed, advice);
+        let builder = match connector.unsigned {
+            Some(_) => builder
+                .with_skip_signature(true)
+                .with_credentials(fixed(AzureCredential::SASToken(Vec::new()))),
+            None => builder,
+        };
+        Ok(builder.with_container_name(container).with_retry(retries()).with_http_connector(connector))
     }
 
-    fn may_sign(&self, has_credentials: bool) -> bool {
-        has_credentials || self.instance_credentials
+    /// `advice` says how to give credentials.
+    fn connector(&self, has_credentials: bool, advice: &str) -> Connector {
+        Connector { unsigned: (!has_credentials && !self.instance_credentials).then(|| advice.to_owned()) }
     }
 
     /// The variables that start with `prefix` and that the store knows.
     fn settings<Key: FromStr>(&self, prefix: &str) -> Result<impl Iterator<Item = (Key, &String)>> {
         let mut settings = Vec::new();
         for (name, value) in self.variables.iter().filter(|(name, _)| name.starts_with(prefix)) {
-            let Ok(key) = name.to_ascii_lowercase().parse() else { continue };
+            let alias =
+                ALIASES.iter().find(|(alias, usual)| alias == name && !self.variables.contains_key(*usual));
+            let Ok(key) = alias.map_or(name.as_str(), |(_, usual)| usual).to_ascii_lowercase().parse() else {
+                continue;
+            };
             // object_store panics on a value that cannot be a header. A key may be a whole JSON file.
             if value.contains(char::is_control)
                 && name != "GOOGLE_SERVICE_ACCOUNT_KEY"
@@ -147,7 +189,7 @@ fn check_endpoint(endpoint: Option<String>, allow_http: Option<String>, prefix: 
     }
 }
 
-fn is_host_label(text: &str) -> bool {
+pub(super) fn is_host_label(text: &str) -> bool {
     text.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
 }
 

@@ -2,6 +2,7 @@
 
 mod clouds;
 mod connector;
+mod redirects;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -70,6 +71,11 @@ impl Stores {
     #[must_use]
     pub fn with_instance_credentials(self, instance_credentials: bool) -> Self {
         Self { instance_credentials, ..self }
+    }
+
+    /// With the same settings and hub, and no store opened or registered.
+    pub(super) fn separate(&self) -> Self {
+        Self { opened: Arc::default(), ..self.clone() }
     }
 
     pub(super) fn hub(&self) -> Arc<Hub> {

@@ -2,13 +2,16 @@
 
 use std::io::Write;
 use std::str::FromStr;
+use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::arrow::error::Result;
-use datafusion::arrow::util::pretty::pretty_format_batches_with_options;
+use datafusion::arrow::util::display::ArrayFormatter;
+use datafusion::arrow::util::pretty::pretty_format_batches;
 
 use super::{DISPLAY, Printer};
+use crate::text::shown;
 
 #[derive(Clone, Copy)]
 pub struct MaxRows(usize);
@@ -48,10 +51,25 @@ impl Printer for Table {
     }
 
     fn finish(&mut self, out: &mut Vec<u8>) -> Result<()> {
-        writeln!(out, "{}", pretty_format_batches_with_options(&self.shown, &DISPLAY)?)?;
+        writeln!(
+            out,
+            "{}",
+            pretty_format_batches(&self.shown.iter().map(as_text).collect::<Result<Vec<_>>>()?)?
+        )?;
         if self.rows > self.max_rows {
             writeln!(out, "First {} of {} rows. Use --maxrows inf to see all.", self.max_rows, self.rows)?;
         }
         Ok(())
     }
+}
+
+/// The batch's names and cells as they are shown.
+fn as_text(batch: &RecordBatch) -> Result<RecordBatch> {
+    let cells = |column: &ArrayRef| {
+        let formatter = ArrayFormatter::try_new(column, &DISPLAY)?;
+        let cell = |row| Ok(Some(shown(&formatter.value(row).try_to_string()?).into_owned()));
+        Ok(Arc::new((0..column.len()).map(cell).collect::<Result<StringArray>>()?) as ArrayRef)
+    };
+    let names = batch.schema_ref().fields().iter().map(|field| shown(field.name()));
+    RecordBatch::try_from_iter(names.zip(batch.columns().iter().map(cells).collect::<Result<Vec<_>>>()?))
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::{Command, Stdio};
 
 use self::servers::{Cluster, finish};
-use crate::harness::run;
+use crate::harness::{CONFIG_FOLDER, run};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 const ROWS: usize = 12 * 442;
@@ -69,6 +69,7 @@ fn settings_cross_and_each_executor_uses_its_own_hardware() {
     let cluster = Cluster::start();
     let mut simulated = Command::new(format!("{ROOT}/scripts/with-cuda-sim"));
     simulated.arg(env!("CARGO_BIN_EXE_dfpredict")).env_remove("CUDA_VISIBLE_DEVICES").stderr(Stdio::piped());
+    simulated.env("XDG_CONFIG_HOME", CONFIG_FOLDER);
     let (with_gpu, without) =
         (cluster.executor_from(simulated, &["--profile", "profile.json"]), cluster.executor(&[]));
     cluster.wait_until_used(&[&with_gpu, &without]);
@@ -179,22 +180,27 @@ fn what_encoding_would_change_keeps_its_answer() {
     let cluster = Cluster::start();
     let _executor = cluster.executor(&[]);
     cluster.alone("COPY (SELECT id, bmi FROM '$TMP/t/*.parquet' WHERE id < 9) TO '$TMP/few.csv.gz' STORED AS CSV OPTIONS (compression gzip)");
+    // With whether the query must stay in the client.
     let cases = [
-        ("SELECT id FROM '$TMP/t/*.parquet' WHERE id < 9 ORDER BY id OFFSET 4", "an OFFSET without a LIMIT"),
+        ("SELECT id FROM '$TMP/t/*.parquet' WHERE id < 9 ORDER BY id OFFSET 4", false),
+        (
+            "SELECT sum(id) FILTER (WHERE id > 2) OVER (ORDER BY id) AS n FROM '$TMP/t/*.parquet' WHERE id < 9",
+            true,
+        ),
         (
             "SELECT lag(nullif(id % 3, 1)) IGNORE NULLS OVER (ORDER BY id) AS n FROM '$TMP/t/*.parquet' WHERE id < 9",
-            "a window function",
+            true,
         ),
         (
             "CREATE EXTERNAL TABLE z STORED AS CSV LOCATION '$TMP/few.csv.gz' OPTIONS (compression gzip);
              SELECT * FROM z ORDER BY id",
-            "a compressed CSV file",
+            true,
         ),
     ];
-    for (sql, reason) in cases {
-        let local = cluster.query(sql);
-        assert!(local.stderr.contains(&format!("because it has {reason}")), "{local:?}");
-        assert_eq!(local.success(), cluster.alone(sql), "{sql}");
+    for (sql, stays) in cases {
+        let run = cluster.query(sql);
+        assert_eq!(run.stderr.contains("because encoding the plan would change"), stays, "{sql}: {run:?}");
+        assert_eq!(run.success(), cluster.alone(sql), "{sql}");
     }
 }
 

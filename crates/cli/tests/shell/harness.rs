@@ -1,6 +1,9 @@
 use std::io::Write;
 use std::process::{Command, Output, Stdio};
 
+/// Holds the secret of the tests' clusters.
+pub const CONFIG_FOLDER: &str = env!("CARGO_TARGET_TMPDIR");
+
 #[derive(Debug)]
 pub struct Run {
     pub code: Option<i32>,
@@ -34,7 +37,7 @@ impl Run {
 pub fn command(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_dfpredict"));
     command.args(args).current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
-    command.env("CUDA_VISIBLE_DEVICES", "");
+    command.env("CUDA_VISIBLE_DEVICES", "").env("XDG_CONFIG_HOME", CONFIG_FOLDER);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }

@@ -116,6 +116,11 @@ impl ModelCache {
         })
     }
 
+    /// Whether some version of the model is loaded. Its file is not looked at.
+    pub fn holds(&self, spec: &ModelSpec) -> bool {
+        self.at(spec, |_, key| Ok(self.state.lock().holds(key))).unwrap_or(false)
+    }
+
     /// What the spellings of one location have in common.
     pub fn place(&self, spec: &ModelSpec) -> Result<OsString> {
         self.at(spec, |_, key| Ok(key.place.clone()))

@@ -85,6 +85,10 @@ impl State {
         self.records.get(key)?.alive(version)
     }
 
+    pub fn holds(&self, key: &Key) -> bool {
+        self.records.get(key).is_some_and(|record| record.held().next().is_some())
+    }
+
     pub fn kept(&self, key: &Key) -> Option<Arc<Model>> {
         self.records.get(key)?.kept.clone()
     }

@@ -71,7 +71,7 @@ impl Executable for Network {
             let (input, rows) = (tiles.next().unwrap_or_default(), results.len() / width);
             let mut next_rows = Lookahead::of(tiles.peek().copied().unwrap_or_default());
             for step in &self.steps {
-                step.run(self.isa, input, 0..rows, &mut arena, &mut next_rows);
+                step.run(self.isa, input, 0..rows, &mut arena, 1, &mut next_rows);
             }
             copy_rows(self.output.tile(input, &arena, rows), width, results, width);
             self.isa.run(OneNan(results));

@@ -17,8 +17,10 @@ use crate::error::{bail, error};
 use crate::graph::{Attention, Graph, Node, Op};
 use crate::limits::MAX_ENCODER_ARENA_BYTES;
 
-/// The rows in a block, unless one sequence may be longer. It takes this many to pay for reading the weights.
+/// The rows in a block, unless one sequence is longer. It takes this many to pay for reading the weights.
 const BLOCK_ROWS: usize = 20 * ROW_MULTIPLE;
+/// The arena is planned for this many rows. Every value grows with the rows, so a block multiplies the plan's offsets.
+const PLANNED_ROWS: usize = 16;
 /// A step other than attention takes a block in tiles of about this many rows, so that its activation finds them in cache.
 const TILE_ROWS: usize = 5 * ROW_MULTIPLE;
 
@@ -29,9 +31,9 @@ pub struct SequenceNetwork {
     input_width: usize,
     output: Place,
     longest: usize,
-    block_rows: usize,
-    arena_len: usize,
-    /// Arenas that no call is using.
+    /// The length of the arena for `PLANNED_ROWS` rows.
+    planned_len: usize,
+    /// Arenas for a usual block that no call is using.
     idle: Mutex<Vec<Aligned>>,
 }
 
@@ -56,15 +58,15 @@ fn scratch_of(node: &Node) -> Option<usize> {
 
 impl SequenceNetwork {
     pub(super) fn new(isa: Isa, graph: &Graph, longest: usize) -> Result<Self> {
-        let block_rows = longest.max(BLOCK_ROWS);
         let alignment = LINE * size_of::<f32>();
-        let request = Request { bounds: &[block_rows, longest], alignment, include_inputs: false };
+        let request = Request { bounds: &[PLANNED_ROWS; 2], alignment, include_inputs: false };
         let plan = graph.plan_arena_with_scratch(&request, stride, scratch_of)?;
-        if plan.peak_bytes > MAX_ENCODER_ARENA_BYTES {
+        let most_rows = longest.max(BLOCK_ROWS);
+        let most_bytes = plan.peak_bytes.saturating_mul(most_rows.div_ceil(PLANNED_ROWS));
+        if most_bytes > MAX_ENCODER_ARENA_BYTES {
             bail!(
                 Limit,
-                "{block_rows} tokens need {} bytes of working memory; the limit is {MAX_ENCODER_ARENA_BYTES}",
-                plan.peak_bytes
+                "{most_rows} tokens need {most_bytes} bytes of working memory; the limit is {MAX_ENCODER_ARENA_BYTES}"
             );
         }
 
@@ -84,7 +86,7 @@ impl SequenceNetwork {
                 attention: attention.clone(),
                 operand: Place::of(graph, &plan, node.inputs[0]),
                 result: Place::of(graph, &plan, value),
-                scratch: start..start + per_row * longest,
+                scratch: start..start + per_row * PLANNED_ROWS,
             }));
         }
         Ok(Self {
@@ -93,8 +95,7 @@ impl SequenceNetwork {
             input_width: graph.input_width(),
             output: Place::of(graph, &plan, graph.output()),
             longest,
-            block_rows,
-            arena_len: plan.peak_bytes / size_of::<f32>(),
+            planned_len: plan.peak_bytes / size_of::<f32>(),
             idle: Mutex::default(),
         })
     }
@@ -104,19 +105,15 @@ impl SequenceNetwork {
     pub fn run(&self, lengths: &[usize], input: &[f32], output: &mut [f32]) -> Result<()> {
         let width = self.output.width;
         let rows = count_rows((self.input_width, width), input, output)?;
-        if lengths.iter().any(|&length| length > self.longest) || rows > self.block_rows {
-            bail!(
-                Input,
-                "a block has up to {} rows, in sequences of up to {}",
-                self.block_rows,
-                self.longest
-            );
+        if lengths.iter().any(|&length| length > self.longest) || rows > self.longest.max(BLOCK_ROWS) {
+            bail!(Input, "a block has up to {BLOCK_ROWS} rows, in sequences of up to {}", self.longest);
         }
         if lengths.iter().sum::<usize>() != rows {
             bail!(Input, "the lengths of the sequences do not add up to the block's {rows} rows");
         }
-        let reused = self.idle.lock().pop();
-        let mut arena = reused.unwrap_or_else(|| Aligned::zeroed(self.arena_len));
+        let (scale, is_usual) = (scale_for(rows), rows <= BLOCK_ROWS);
+        let reused = is_usual.then(|| self.idle.lock().pop()).flatten();
+        let mut arena = reused.unwrap_or_else(|| Aligned::zeroed(self.planned_len * scale));
         // Equal tiles, because a short last one would read all the weights for a few rows.
         let tile_rows = rows.div_ceil(rows.div_ceil(TILE_ROWS).max(1)).max(1).next_multiple_of(ROW_MULTIPLE);
         for stage in &self.stages {
@@ -124,25 +121,27 @@ impl SequenceNetwork {
                 Stage::EachRow(step) => {
                     for first in (0..rows).step_by(tile_rows) {
                         let tile = first..rows.min(first + tile_rows);
-                        step.run(self.isa, input, tile, &mut arena, &mut Lookahead::of(&[]));
+                        step.run(self.isa, input, tile, &mut arena, scale, &mut Lookahead::of(&[]));
                     }
                 }
-                Stage::EachSequence(step) => step.run(self.isa, lengths, input, &mut arena)?,
+                Stage::EachSequence(step) => step.run(self.isa, lengths, input, &mut arena, scale)?,
             }
         }
-        copy_rows(self.output.tile(input, &arena, rows), width, output, width);
-        self.idle.lock().push(arena);
+        copy_rows(self.output.scaled(scale).tile(input, &arena, rows), width, output, width);
+        if is_usual {
+            self.idle.lock().push(arena);
+        }
         Ok(())
     }
 
-    /// The most rows in one call of [`run`](Self::run). The longest sequence fits.
+    /// The rows that a block should be filled to. A longer sequence is a block by itself.
     pub fn block_rows(&self) -> usize {
-        self.block_rows
+        BLOCK_ROWS
     }
 
-    /// The size of the arena that one call of [`run`](Self::run) uses.
-    pub fn arena_bytes(&self) -> usize {
-        self.arena_len * size_of::<f32>()
+    /// The size of the arena that [`run`](Self::run) uses for a block of `rows` rows.
+    pub fn arena_bytes(&self, rows: usize) -> usize {
+        self.planned_len * scale_for(rows) * size_of::<f32>()
     }
 
     /// The size of the packed weights.
@@ -155,13 +154,23 @@ impl SequenceNetwork {
     }
 }
 
+/// How many times the planned arena a block of `rows` rows takes.
+fn scale_for(rows: usize) -> usize {
+    rows.max(BLOCK_ROWS).div_ceil(PLANNED_ROWS)
+}
+
 impl AttentionStep {
-    fn run(&self, isa: Isa, lengths: &[usize], input: &[f32], arena: &mut [f32]) -> Result<()> {
-        let Self { attention, operand, result, .. } = self;
+    fn run(&self, isa: Isa, lengths: &[usize], input: &[f32], arena: &mut [f32], scale: usize) -> Result<()> {
+        let (attention, operand, result) =
+            (&self.attention, self.operand.scaled(scale), self.result.scaled(scale));
         let rows: usize = lengths.iter().sum();
-        let extent = |place: &Place| place.offset.map_or(0..0, |start| start..start + rows * place.stride);
+        let extent = |place: Place| place.offset.map_or(0..0, |start| start..start + rows * place.stride);
         let [operands, results, scratch] = arena
-            .get_disjoint_mut([extent(operand), extent(result), self.scratch.clone()])
+            .get_disjoint_mut([
+                extent(operand),
+                extent(result),
+                self.scratch.start * scale..self.scratch.end * scale,
+            ])
             .map_err(|cause| error!(Internal, "the arena does not hold attention's values: {cause}"))?;
         let operands = if operand.offset.is_some() { operands } else { input };
         let mut first = 0;

@@ -57,6 +57,11 @@ impl Place {
         Self { offset, width, stride: if offset.is_some() { stride(width) } else { width } }
     }
 
+    /// The same place in an arena that holds `scale` times the rows that were planned for.
+    pub fn scaled(self, scale: usize) -> Self {
+        Self { offset: self.offset.map(|offset| offset * scale), ..self }
+    }
+
     pub fn tile<'a>(self, input: &'a [f32], arena: &'a [f32], rows: usize) -> Tile<'a> {
         Tile { values: self.offset.map_or(input, |offset| &arena[offset..]), rows, stride: self.stride }
     }
@@ -103,22 +108,23 @@ impl Step {
         }
     }
 
-    /// Computes `rows` of its result, of which there must be at least one.
+    /// Computes `rows` of its result, of which there must be at least one. `scale` is as for [`Place::scaled`].
     pub fn run(
         &self,
         isa: Isa,
         input: &[f32],
         rows: Range<usize>,
         arena: &mut [f32],
+        scale: usize,
         next_rows: &mut Lookahead,
     ) {
         let (first, rows) = (rows.start, rows.len());
-        let Place { offset, width, stride } = self.result;
+        let Place { offset, width, stride } = self.result.scaled(scale);
         let (before, rest) = arena.split_at_mut(offset.unwrap_or(0) + first * stride);
         let (values, after) = rest.split_at_mut(rows * stride);
         let (before, after) = (&*before, &*after);
         let operand = |position: usize| {
-            let Place { offset, stride: operand_stride, .. } = self.operands[position];
+            let Place { offset, stride: operand_stride, .. } = self.operands[position].scaled(scale);
             let values = match offset.map(|offset| offset + first * operand_stride) {
                 None => &input[first * operand_stride..],
                 Some(offset) if offset < before.len() => &before[offset..],

@@ -4,6 +4,7 @@
 //! padding, and memory does not depend on the number of texts.
 
 mod embeddings;
+mod long_text;
 mod pooling;
 mod tokenizer;
 
@@ -79,6 +80,13 @@ impl Encoder {
         (Work::of_graph(&self.graph).into_iter().chain(products).collect(), TYPICAL_TOKENS)
     }
 
+    /// The memory that one call uses on the CPU if none of its texts has more than `text_bytes` bytes.
+    pub fn working_bytes_for(&self, text_bytes: usize) -> usize {
+        let rows = self.tokenizer.most_tokens(text_bytes).max(self.network.block_rows());
+        let per_row = (2 + self.pooling.modes.len()) * self.embeddings.width + self.dimension;
+        self.network.arena_bytes(rows) + rows * per_row * size_of::<f32>()
+    }
+
     /// Its networks, whose weights a device holds beside its tables.
     pub fn graphs(&self) -> impl Iterator<Item = &Arc<Graph>> {
         let last = self.finish.iter().filter_map(|step| match step {
@@ -130,7 +138,7 @@ impl Program for Encoder {
             let Some(text) = text else { bail!(Input, "an encoder's text cannot be missing") };
             self.tokenizer.encode(text, &mut ids)?;
             let rows = block.embedded.len() / self.embeddings.width;
-            if rows + ids.len() > block_rows || block.lengths.len() == block_rows {
+            if (rows > 0 && rows + ids.len() > block_rows) || block.lengths.len() == block_rows {
                 output = self.run_block(&mut block, output)?;
             }
             self.embeddings.append(&ids, &mut block.embedded)?;
@@ -152,8 +160,7 @@ impl Program for Encoder {
     }
 
     fn working_bytes(&self) -> usize {
-        let per_row = (2 + self.pooling.modes.len()) * self.embeddings.width + self.dimension;
-        self.network.arena_bytes() + self.network.block_rows() * per_row * size_of::<f32>()
+        self.working_bytes_for(0)
     }
 
     fn tile_rows(&self) -> usize {

@@ -7,13 +7,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use tokenizers::{Encoding, ModelWrapper, PostProcessorWrapper, Token};
 
+use super::long_text::Shortener;
 use crate::Result;
 use crate::error::{bail, error};
 
-/// The first try at a long text takes this many bytes for each token wanted. English has about five.
-const BYTES_PER_TOKEN: usize = 8;
-/// How much longer each further try is.
-const GROWTH: usize = 4;
 /// About what a token of the vocabulary takes in memory: in two maps, or with Unigram also in a trie of maps.
 const ENTRY_BYTES: usize = 128;
 const UNIGRAM_ENTRY_BYTES: usize = 1024;
@@ -28,8 +25,8 @@ pub(crate) struct Tokenizer {
     prompt: String,
     /// Whether a text that is too long loses its start, rather than its end.
     keeps_end: bool,
-    /// Cutting a text changes at most this many words before the cut, if that is known.
-    unsettled_words: Option<usize>,
+    /// Absent if a text's first tokens may depend on all of it.
+    shortener: Option<Shortener>,
 }
 
 /// Runs a call of the `tokenizers` crate, which panics on some files that it has agreed to read.
@@ -70,16 +67,20 @@ impl Tokenizer {
             );
         }
         inner.with_post_processor(None::<PostProcessorWrapper>);
-        // What is left of an added token that was cut may be a word for each character, and normalising adds some.
-        let added = inner.get_added_vocabulary().get_vocab().keys().map(String::len).max().unwrap_or(0);
-        let unsettled_words = (is_local && !keeps_end).then_some(2 * added + 4);
+        let room = longest - special;
+        let shortener = (is_local && !keeps_end).then(|| Shortener::new(&inner, room));
         let (before, after) = (before.to_vec(), after.to_vec());
-        Ok(Self { inner, before, after, room: longest - special, prompt, keeps_end, unsettled_words })
+        Ok(Self { inner, before, after, room, prompt, keeps_end, shortener })
     }
 
     /// Replaces the contents of `ids`.
     pub fn encode(&self, text: &str, ids: &mut Vec<u32>) -> Result<()> {
-        let encoding = contained(|| self.encode_enough(text))?;
+        let encode = |text: &str| contained(|| self.inner.encode([&self.prompt, text].concat(), false));
+        let start = self.shortener.as_ref().map(|shortener| shortener.encode_start(text, encode));
+        let encoding = match start.transpose()?.flatten() {
+            Some(encoding) => encoding,
+            None => contained(|| self.inner.encode_fast([&self.prompt, text].concat(), false))?,
+        };
         let (all, kept) = (encoding.get_ids(), encoding.len().min(self.room));
         ids.clear();
         ids.extend(&self.before);
@@ -88,34 +89,9 @@ impl Tokenizer {
         Ok(())
     }
 
-    /// Tokenizes ever longer starts of `text`, until the tokens that fit are sure to be those of the whole.
-    fn encode_enough(&self, text: &str) -> tokenizers::Result<Encoding> {
-        let prompted = |text: &str| [&self.prompt, text].concat();
-        if let Some(unsettled) = self.unsettled_words {
-            let mut bytes = (self.room + unsettled) * BYTES_PER_TOKEN;
-            while bytes < text.len() / 2 {
-                let encoding =
-                    self.inner.encode(prompted(&text[..text.floor_char_boundary(bytes)]), false)?;
-                if self.spare_words(&encoding) > unsettled {
-                    return Ok(encoding);
-                }
-                bytes = bytes.saturating_mul(GROWTH);
-            }
-        }
-        self.inner.encode_fast(prompted(text), false)
-    }
-
-    /// The words after the last one that fits. Blank ones do not count: an added token may swallow any number.
-    fn spare_words(&self, encoding: &Encoding) -> usize {
-        let words = encoding.get_word_ids();
-        let Some(mut last) = words.get(self.room - 1) else { return 0 };
-        let mut count = 0;
-        for (word, token) in words.iter().zip(encoding.get_tokens()).skip(self.room) {
-            if word != last && !token.chars().all(|c| c == '▁' || c.is_whitespace()) {
-                (last, count) = (word, count + 1);
-            }
-        }
-        count
+    /// An upper estimate of the tokens of a text, which has at most one for each byte.
+    pub fn most_tokens(&self, text_bytes: usize) -> usize {
+        self.before.len() + self.room.min(self.prompt.len() + text_bytes) + self.after.len()
     }
 
     /// The leading tokens that sentence-transformers takes to be the prompt's.

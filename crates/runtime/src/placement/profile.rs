@@ -112,6 +112,12 @@ impl Profile {
         Self::new(fingerprint, cpu, gpus)
     }
 
+    /// Whether `text` has the fields that every version of a profile has.
+    pub(super) fn is_profile(text: &str) -> bool {
+        serde_json::from_str::<serde_json::Value>(text)
+            .is_ok_and(|json| json["version"].is_u64() && json["fingerprint"].is_object())
+    }
+
     /// The text of its file.
     pub fn to_json(&self) -> Result<String> {
         let json = serde_json::to_string_pretty(&self.0);

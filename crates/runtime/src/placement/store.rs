@@ -18,6 +18,8 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Store {
     path: Option<PathBuf>,
+    /// Whether the user named the file, which may then hold something else.
+    is_chosen: bool,
 }
 
 /// A profile, and how a [`Store`] came by it.
@@ -34,12 +36,14 @@ pub struct Obtained {
 impl Store {
     /// `datafusion-predict/profile.json` in the user's cache folder.
     pub fn in_user_cache() -> Self {
-        Self { path: dirs::cache_dir().map(|folder| folder.join("datafusion-predict").join("profile.json")) }
+        let path = dirs::cache_dir().map(|folder| folder.join("datafusion-predict").join("profile.json"));
+        Self { path, is_chosen: false }
     }
 
-    /// The file at `path`. Its folder is made when it is first written.
+    /// The file at `path`. Its folder is made when it is first written. A file that is not a profile is never
+    /// replaced.
     pub fn at(path: impl Into<PathBuf>) -> Self {
-        Self { path: Some(path.into()) }
+        Self { path: Some(path.into()), is_chosen: true }
     }
 
     /// The file, unless the user has no cache folder.
@@ -65,8 +69,23 @@ impl Store {
         let Some(path) = self.path() else {
             bail!(Io, "cannot save the profile: this user has no cache folder");
         };
+        self.check_replaceable()?;
         replace(path, &profile.to_json()?)
             .map_err(|cause| error!(Io, "cannot save the profile as {}: {cause}", path.display()))
+    }
+
+    /// Fails if the user named a file that has contents and is not a profile of any version.
+    pub fn check_replaceable(&self) -> Result<()> {
+        let has_contents =
+            |path: &&Path| fs::metadata(path).is_ok_and(|file| file.is_file() && file.len() > 0);
+        match self.path().filter(|_| self.is_chosen).filter(has_contents) {
+            Some(path) if !read(path).is_ok_and(|text| Profile::is_profile(&text)) => bail!(
+                Io,
+                "cannot save the profile as {}: that file holds something else; delete it, or name another",
+                path.display()
+            ),
+            _ => Ok(()),
+        }
     }
 
     /// The saved profile if it fits this CPU and `gpus`. Otherwise it opens them, and [calibrates](Self::calibrate).

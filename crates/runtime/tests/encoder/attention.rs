@@ -114,11 +114,11 @@ fn a_nan_stays_in_its_own_sequence() {
 }
 
 #[test]
-fn the_arena_grows_in_step_with_the_longest_sequence() {
+fn the_arena_grows_with_the_block_and_not_with_the_longest_possible_sequence() {
     let graph = graph_of(&Attention { heads: 4, bias: None }, 32, true);
-    let bytes = |longest| Cpu::detect().prepare_sequences(&graph, longest).unwrap().arena_bytes();
-    assert!(bytes(16) < bytes(64));
-    assert_eq!(bytes(4096), 2 * bytes(2048));
+    let bytes = |longest, rows| Cpu::detect().prepare_sequences(&graph, longest).unwrap().arena_bytes(rows);
+    assert_eq!(bytes(4096, 2), bytes(16, 2));
+    assert_eq!(bytes(4096, 4096), 2 * bytes(4096, 2048));
 }
 
 #[test]

@@ -39,6 +39,12 @@ fn a_cut_text_gives_the_same_vector() {
     for (gap, last) in (120..270).flat_map(|gap| [(gap, "refund"), (gap, "<mask>"), (gap, "[MASK]")]) {
         texts.push(format!("a a a {}{last}{}", " ".repeat(gap), " a".repeat(300)));
     }
+    // Words that go on past every cut.
+    for (letters, end) in [("refund", ""), ("z", " refund"), ("parcél9", "[MASK] a"), ("退", " a")] {
+        texts.extend(
+            ["", "a "].map(|start| format!("{start}{}{end}", letters.repeat(300_000 / letters.len()))),
+        );
+    }
     let texts: Vec<&str> = texts.iter().map(String::as_str).collect();
 
     let metaspace = json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always"});

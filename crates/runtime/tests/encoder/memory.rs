@@ -65,3 +65,19 @@ fn only_the_start_of_a_long_text_is_tokenized() {
         assert!(peak < 1 << 20, "{name} took {peak} bytes");
     }
 }
+
+#[test]
+fn only_the_start_of_a_long_word_is_tokenized() {
+    let word = "refundparcel".repeat(400_000);
+    for name in [BERT, "encoders/roberta", "encoders/xlm_roberta"] {
+        let peak = peak_bytes(&Folder::of(name).load().unwrap(), &word, 1);
+        assert!(peak < 1 << 20, "{name} took {peak} bytes");
+    }
+}
+
+#[test]
+fn a_text_whose_start_settles_nothing_is_refused() {
+    let text = "\u{7}".repeat(10 << 20) + "refund";
+    let message = Folder::of(BERT).load().unwrap().embed(&[&text]).unwrap_err().to_string();
+    assert!(message.contains("too few word breaks"), "{message}");
+}

@@ -64,20 +64,24 @@ fn every_part_of_the_fingerprint_counts() {
 }
 
 #[test]
-fn a_stale_corrupt_or_newer_file_is_replaced() {
+fn only_a_profile_or_an_empty_file_is_replaced() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("profile.json");
-    let whole = given().to_json().unwrap();
-    for contents in [
-        edited(&given(), "/fingerprint/cpu", json!("another")).as_bytes(),
-        edited(&given(), "/version", json!(Profile::VERSION + 1)).as_bytes(),
-        &whole.as_bytes()[..whole.len() / 2],
-        b"\xff\xfe\0",
+    for (contents, is_replaced) in [
+        (edited(&given(), "/fingerprint/cpu", json!("another")).as_bytes(), true),
+        (edited(&given(), "/version", json!(Profile::VERSION + 1)).as_bytes(), true),
+        (b"", true),
+        (b"my notes", false),
+        (br#"{"version": 1}"#, false),
+        (b"\xff\xfe\0", false),
     ] {
         fs::write(&path, contents).unwrap();
         let obtained = Store::at(&path).load_or_calibrate([], || Ok(Vec::new())).unwrap();
-        assert!(obtained.measured && obtained.saved);
-        assert_eq!(Profile::from_json(&fs::read_to_string(&path).unwrap()).unwrap(), obtained.profile);
+        assert!(obtained.measured);
+        assert_eq!(obtained.saved, is_replaced);
+        let expected =
+            if is_replaced { obtained.profile.to_json().unwrap().into() } else { contents.to_vec() };
+        assert_eq!(fs::read(&path).unwrap(), expected);
     }
 }
 

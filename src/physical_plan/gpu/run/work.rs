@@ -142,7 +142,7 @@ impl Work {
         for step in &self.planned.steps {
             batch = match step {
                 Step::Call(call) => {
-                    self.memory.try_resize(call.cpu_bytes(batch.num_rows(), 1)?)?;
+                    self.memory.try_resize(call.cpu_bytes(&batch, 1)?)?;
                     let schema = call.output_schema(batch.schema_ref());
                     call.on_cpu(batch, schema, 1, pace).await?
                 }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::Instant;
 
-use datafusion::prelude::SessionContext;
+use datafusion_predict::Session;
 use futures::TryStreamExt;
 use tokio::runtime::Handle;
 
@@ -12,21 +12,20 @@ use crate::cancel::Cancellation;
 use crate::error::{Error, Result, say};
 use crate::format::PrintOptions;
 use crate::progress::Progress;
-use crate::remote_table::with_cause;
 
 /// Output is written in pieces of this size, so that Ctrl-C stops it on a slow terminal.
 const WRITE_BYTES: usize = 64 << 10;
 
 /// What a job needs of the shell.
-pub struct Session {
-    pub context: SessionContext,
+pub struct Runner {
+    pub session: Session,
     pub runtime: Handle,
     pub options: PrintOptions,
     pub progress: Arc<Progress>,
     pub cancellation: Cancellation,
 }
 
-impl Session {
+impl Runner {
     pub fn execute(&self, sql: &str) -> Result<()> {
         self.cancellation.check()?;
         let started = Instant::now();
@@ -44,12 +43,7 @@ impl Session {
 
     async fn run_and_print(&self, sql: &str) -> Result<()> {
         // Planning can block without yielding, so each stage checks that it is still wanted.
-        let plan = match self.context.state().create_logical_plan(sql).await {
-            Ok(plan) => plan,
-            Err(error) => return Err(with_cause(error, &self.context).await),
-        };
-        self.cancellation.check()?;
-        let frame = self.context.execute_logical_plan(plan).await?;
+        let frame = self.session.sql(sql).await?;
         self.cancellation.check()?;
         let mut batches = frame.execute_stream().await?;
         self.cancellation.check()?;

@@ -1,0 +1,159 @@
+//! A session that runs every statement from its text on.
+
+mod builder;
+mod files;
+mod models;
+mod replace;
+mod syntax;
+mod write;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::io::ErrorKind;
+use std::sync::Arc;
+
+use datafusion::common::ScalarValue;
+use datafusion::error::Result;
+use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement as Command};
+use datafusion::prelude::{DataFrame, SessionContext};
+use datafusion::sql::parser::Statement;
+
+pub use self::builder::SessionBuilder;
+use self::write::Writes;
+use crate::Engine;
+use crate::upstream::prepared::{Prepared, bind};
+
+/// Runs SQL as the `dfpredict` shell does. Clones share one session.
+///
+/// It is a [`SessionContext`] with the extension registered, and adds what needs control of a whole statement:
+///
+/// - A quoted path or URL is a table, whose files are listed afresh for each query.
+/// - Models are loaded without blocking the runtime.
+/// - `COPY`, `INSERT` into files and `CREATE OR REPLACE` change nothing unless they succeed.
+/// - DataFusion's known wrong answers are prevented in every query, and not only in those that call a model.
+///
+/// ```
+/// use datafusion_predict::{Engine, Session};
+///
+/// # #[tokio::main] async fn main() -> datafusion::error::Result<()> {
+/// let session = Session::new(&Engine::new())?;
+/// let sql = "SELECT id, predict_label($model, features) FROM 'models/data/iris.parquet' WHERE id < $rows";
+/// let parameters = [("model", "models/iris.safetensors".into()), ("rows", 5.into())];
+/// assert_eq!(session.sql_with(sql, parameters).await?.count().await?, 5);
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Session {
+    context: SessionContext,
+    prepared: Arc<Prepared>,
+    writes: Writes,
+}
+
+impl Session {
+    /// A session with the default settings. It reads tables from the engine's [stores](crate::EngineBuilder).
+    pub fn new(engine: &Engine) -> Result<Self> {
+        Self::builder().build(engine)
+    }
+
+    /// Sets up a session with other settings, or a memory limit.
+    pub fn builder() -> SessionBuilder {
+        SessionBuilder::default()
+    }
+
+    /// The context, with which to register tables and functions.
+    pub fn context(&self) -> &SessionContext {
+        &self.context
+    }
+
+    /// Runs the statements in `sql`, and returns the result of the last.
+    ///
+    /// A query runs when its result is read. Any other statement, such as `COPY`, has run when this returns.
+    pub async fn sql(&self, sql: &str) -> Result<DataFrame> {
+        self.sql_with(sql, None::<(String, ScalarValue)>).await
+    }
+
+    /// As [`sql`](Self::sql), with a value for each `$name`. A value is never read as SQL.
+    ///
+    /// A string stands wherever a string literal can, so it may also be a model's location or a path.
+    pub async fn sql_with(
+        &self,
+        sql: &str,
+        parameters: impl IntoIterator<Item = (impl Into<String>, ScalarValue)>,
+    ) -> Result<DataFrame> {
+        let parameters = parameters.into_iter().map(|(name, value)| (name.into(), value)).collect();
+        let options = Arc::clone(self.context.state_ref().read().config_options());
+        let mut result: Option<DataFrame> = None;
+        for statement in syntax::parse(sql, &parameters, &options)? {
+            if let Some(earlier) = result {
+                earlier.collect().await?;
+            }
+            result = Some(Box::pin(self.run(statement, &parameters)).await?);
+        }
+        result.map_or_else(|| self.no_result(), Ok)
+    }
+
+    /// Waits until no write is running, and each one that was dropped has been cleaned up.
+    pub async fn finish_writes(&self) {
+        self.writes.settled().await;
+    }
+
+    /// [Finishes the writes](Self::finish_writes), and removes the spill files. Call it before the process exits, after
+    /// dropping any queries that are still running.
+    pub async fn close(self) {
+        self.finish_writes().await;
+        for folder in self.context.runtime_env().disk_manager.temp_dir_paths() {
+            // A cancelled task that has not stopped yet would keep it until after the process has gone, and may add a file.
+            while std::fs::remove_dir_all(&folder)
+                .is_err_and(|cause| cause.kind() == ErrorKind::DirectoryNotEmpty)
+            {}
+        }
+    }
+
+    async fn run(
+        &self,
+        statement: Statement,
+        parameters: &HashMap<String, ScalarValue>,
+    ) -> Result<DataFrame> {
+        let (mut state, names) = (self.context.state(), syntax::Names::in_statement(&statement));
+        let declares_types = syntax::declares_parameter_types(&statement);
+        // Held, so that planning finds them even if the cache has no room.
+        let _models = models::load(&names.models, &state).await?;
+        files::add_to_catalog(names.quoted_tables, &mut state).await;
+        let plan = match state.statement_to_plan(statement).await? {
+            LogicalPlan::Statement(Command::Prepare(statement)) => {
+                return self.prepared.prepare(statement, declares_types).and_then(|()| self.no_result());
+            }
+            LogicalPlan::Statement(Command::Deallocate(statement)) => {
+                return self.prepared.deallocate(&statement.name).and_then(|()| self.no_result());
+            }
+            plan if parameters.is_empty() => plan,
+            plan => bind(plan, parameters.clone())?,
+        };
+        let plan = match plan {
+            LogicalPlan::Statement(Command::Execute(statement)) => {
+                self.prepared.execute(statement, &state)?
+            }
+            other => other,
+        };
+        match plan {
+            LogicalPlan::Ddl(
+                statement @ (DdlStatement::CreateMemoryTable(_) | DdlStatement::CreateExternalTable(_)),
+            ) => replace::create_table(&self.context, statement).await.and_then(|()| self.no_result()),
+            LogicalPlan::Copy(_) | LogicalPlan::Dml(_) => {
+                let count = self.context.execute_logical_plan(plan).await?.collect().await?;
+                self.context.read_batches(count)
+            }
+            _ => self.context.execute_logical_plan(plan).await,
+        }
+    }
+
+    fn no_result(&self) -> Result<DataFrame> {
+        Ok(DataFrame::new(self.context.state(), LogicalPlan::default()))
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,35 @@
+//! Loads a statement's models side by side, before the planner would load each in turn on one of the runtime's threads.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion_predict_runtime::{Model, ModelSpec};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::PredictOptions;
+use crate::error::InFunction;
+use crate::functions::{Reading, engine_of};
+use crate::threads::off_thread;
+
+/// Each load may hold a whole file in memory beside its model.
+const LOADS_AT_ONCE: usize = 4;
+
+/// `models` has each location with the function to name if it fails. Planning checks the loaded ones for changes.
+pub(super) async fn load(
+    models: &BTreeMap<String, &'static str>,
+    state: &SessionState,
+) -> Result<Vec<Arc<Model>>> {
+    let predict = state.scalar_functions().get(Reading::Outputs.name()).filter(|_| !models.is_empty());
+    let Ok(engine) = engine_of(predict.cloned()) else { return Ok(Vec::new()) };
+    engine.apply(&PredictOptions::of(state.config_options()));
+    let mut loads = Vec::new();
+    for (location, &function) in models {
+        let (spec, cache) = (ModelSpec::parse(location).planning(function)?, engine.cache().clone());
+        if !cache.holds(&spec) {
+            loads.push(async move { off_thread(move || cache.current(&spec)).await.planning(function) });
+        }
+    }
+    stream::iter(loads).buffered(LOADS_AT_ONCE).try_collect().await
+}

@@ -1,0 +1,136 @@
+//! Parses SQL, and finds what a statement needs fetched before it can be planned.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::convert::Infallible;
+use std::ops::ControlFlow;
+
+use datafusion::common::{ScalarValue, plan_datafusion_err};
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::sql::parser::{CopyToSource, DFParserBuilder, Statement};
+use datafusion::sql::sqlparser::ast::{
+    self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, ObjectName, TableFactor, Value, Visit,
+    Visitor,
+};
+use datafusion::sql::sqlparser::dialect::dialect_from_str;
+use datafusion::sql::sqlparser::parser::ParserError;
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+
+use crate::functions::{PredictTable, function_with_model};
+
+/// The statements in `sql`. A parameter that is a string becomes one literal here, because a model's location or a
+/// path must be known before planning.
+pub(super) fn parse(
+    sql: &str,
+    parameters: &HashMap<String, ScalarValue>,
+    options: &ConfigOptions,
+) -> Result<VecDeque<Statement>> {
+    let name = &options.sql_parser.dialect;
+    let dialect =
+        dialect_from_str(name).ok_or_else(|| plan_datafusion_err!("there is no SQL dialect {name}"))?;
+    let mut tokens =
+        Tokenizer::new(dialect.as_ref(), sql).tokenize_with_location().map_err(ParserError::from)?;
+    for token in tokens.iter_mut().map(|located| &mut located.token) {
+        if let Token::Placeholder(name) = token
+            && let Some(text) = name.strip_prefix('$').and_then(|name| parameters.get(name)?.try_as_str()?)
+        {
+            *token = Token::SingleQuotedString(text.to_owned());
+        }
+    }
+    let parser = DFParserBuilder::new(tokens).with_dialect(dialect.as_ref());
+    parser.with_recursion_limit(options.sql_parser.recursion_limit.get()).build()?.parse_statements()
+}
+
+pub(super) fn declares_parameter_types(statement: &Statement) -> bool {
+    matches!(statement, Statement::Statement(inner)
+        if matches!(&**inner, ast::Statement::Prepare { data_types, .. } if !data_types.is_empty()))
+}
+
+/// What a statement names.
+#[derive(Default)]
+pub(super) struct Names {
+    /// Each model's location, with a function that is called on it.
+    pub models: BTreeMap<String, &'static str>,
+    /// The tables whose names are in quotes, and so may be paths.
+    pub quoted_tables: BTreeSet<String>,
+}
+
+impl Names {
+    pub fn in_statement(statement: &Statement) -> Self {
+        let mut names = Self::default();
+        let ControlFlow::Continue(()) = match statement {
+            Statement::Statement(statement) => statement.visit(&mut names),
+            Statement::CopyTo(copy) => match &copy.source {
+                CopyToSource::Relation(table) => names.add_table(table),
+                CopyToSource::Query(query) => query.visit(&mut names),
+            },
+            Statement::Explain(explain) => return Self::in_statement(&explain.statement),
+            _ => return names,
+        };
+        names
+    }
+
+    fn add_table(&mut self, name: &ObjectName) -> ControlFlow<Infallible> {
+        if let [part] = &name.0[..] {
+            self.quoted_tables.extend(part.as_ident().and_then(quoted).map(str::to_owned));
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn add_call(&mut self, function: &ObjectName, arguments: &[FunctionArg]) {
+        let argument = |position: usize| match arguments.get(position)? {
+            FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr),
+            _ => None,
+        };
+        let Some(function) = function_with_model(&function.to_string()) else { return };
+        if let Some(model) = argument(0).and_then(string_literal) {
+            self.models.entry(model.to_owned()).or_insert(function);
+        }
+        let table = match argument(1).filter(|_| function == PredictTable::NAME) {
+            Some(Expr::Identifier(name)) => quoted(name),
+            other => other.and_then(string_literal),
+        };
+        self.quoted_tables.extend(table.map(str::to_owned));
+    }
+}
+
+impl Visitor for Names {
+    type Break = Infallible;
+
+    fn pre_visit_statement(&mut self, statement: &ast::Statement) -> ControlFlow<Infallible> {
+        match statement {
+            ast::Statement::ExplainTable { table_name, .. }
+            | ast::Statement::Insert(ast::Insert {
+                table: ast::TableObject::TableName(table_name), ..
+            }) => self.add_table(table_name),
+            _ => ControlFlow::Continue(()),
+        }
+    }
+
+    fn pre_visit_table_factor(&mut self, table: &TableFactor) -> ControlFlow<Infallible> {
+        match table {
+            TableFactor::Table { name, args: None, .. } => return self.add_table(name),
+            TableFactor::Table { name, args: Some(call), .. } => self.add_call(name, &call.args),
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<Infallible> {
+        if let Expr::Function(ast::Function { name, args: FunctionArguments::List(list), .. }) = expr {
+            self.add_call(name, &list.args);
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+fn quoted(name: &ast::Ident) -> Option<&str> {
+    name.quote_style.map(|_| name.value.as_str())
+}
+
+fn string_literal(expr: &Expr) -> Option<&str> {
+    match expr {
+        Expr::Value(ast::ValueWithSpan { value: Value::SingleQuotedString(text), .. }) => Some(text),
+        _ => None,
+    }
+}

@@ -1,0 +1,126 @@
+//! With `GROUP BY`, DataFusion's `max` and `min` of floats start from the most extreme finite number, and let any
+//! value replace a NaN. Without it they follow the total order, as every sort and comparison does.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::ArrowNativeTypeOp;
+use datafusion::arrow::datatypes::{ArrowPrimitiveType, DataType, Float16Type, Float32Type, Float64Type};
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::functions_aggregate::min_max::{Max, Min, max_udaf, min_udaf};
+use datafusion::logical_expr::function::AccumulatorArgs;
+use datafusion::logical_expr::utils::AggregateOrderSensitivity;
+use datafusion::logical_expr::{
+    Accumulator, AggregateUDF, AggregateUDFImpl, Expr, ExprSchemable, GroupsAccumulator, LogicalPlan,
+    ReversedUDAF, Signature,
+};
+use datafusion::optimizer::AnalyzerRule;
+use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_op::PrimitiveGroupsAccumulator;
+
+use super::Scope;
+
+/// Puts [`FloatExtreme`] in the place of DataFusion's functions.
+#[derive(Debug)]
+pub(super) struct GroupedExtremes(pub Scope);
+
+impl GroupedExtremes {
+    pub const NAME: &str = "grouped_extremes";
+}
+
+impl AnalyzerRule for GroupedExtremes {
+    fn name(&self) -> &str {
+        Self::NAME
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        if !self.0.covers_logical(&plan)? {
+            return Ok(plan);
+        }
+        // Also without `GROUP BY`, because a correlated subquery gets its keys later.
+        plan.transform_up_with_subqueries(|node| {
+            let LogicalPlan::Aggregate(aggregate) = &node else { return Ok(Transformed::no(node)) };
+            let input = Arc::clone(aggregate.input.schema());
+            let replace = |mut part: Expr| {
+                let is_extreme = matches!(&part, Expr::AggregateFunction(call)
+                    if call.func.inner().is::<Max>() || call.func.inner().is::<Min>());
+                let is_replaced = is_extreme && part.get_type(&input)?.is_floating();
+                if let (Expr::AggregateFunction(call), true) = (&mut part, is_replaced) {
+                    call.func = FloatExtreme::function(call.func.inner().is::<Max>());
+                }
+                Ok(Transformed::new_transformed(part, is_replaced))
+            };
+            node.map_expressions(|expr| expr.transform_down(replace))
+        })
+        .data()
+    }
+}
+
+/// `max` or `min` of a float column, with the same result for a group as for a whole table.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct FloatExtreme {
+    pub stock: Arc<AggregateUDF>,
+}
+
+impl FloatExtreme {
+    pub fn function(is_max: bool) -> Arc<AggregateUDF> {
+        Arc::new(Self { stock: if is_max { max_udaf() } else { min_udaf() } }.into())
+    }
+
+    fn groups_of<T: ArrowPrimitiveType + Send>(&self) -> Box<dyn GroupsAccumulator> {
+        let is_max = self.stock.inner().is::<Max>();
+        let keep = move |best: &mut T::Native, new: T::Native| {
+            if new.is_gt(*best) == is_max {
+                *best = new;
+            }
+        };
+        let start = if is_max { T::Native::MIN_TOTAL_ORDER } else { T::Native::MAX_TOTAL_ORDER };
+        Box::new(PrimitiveGroupsAccumulator::<T, _>::new(&T::DATA_TYPE, keep).with_starting_value(start))
+    }
+}
+
+impl AggregateUDFImpl for FloatExtreme {
+    fn name(&self) -> &str {
+        self.stock.name()
+    }
+
+    fn signature(&self) -> &Signature {
+        self.stock.signature()
+    }
+
+    fn coerce_types(&self, types: &[DataType]) -> Result<Vec<DataType>> {
+        self.stock.coerce_types(types)
+    }
+
+    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
+        self.stock.return_type(types)
+    }
+
+    fn accumulator(&self, arguments: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
+        self.stock.accumulator(arguments)
+    }
+
+    fn groups_accumulator_supported(&self, _: AccumulatorArgs) -> bool {
+        true
+    }
+
+    fn create_groups_accumulator(&self, arguments: AccumulatorArgs) -> Result<Box<dyn GroupsAccumulator>> {
+        Ok(match arguments.return_type() {
+            DataType::Float16 => self.groups_of::<Float16Type>(),
+            DataType::Float32 => self.groups_of::<Float32Type>(),
+            _ => self.groups_of::<Float64Type>(),
+        })
+    }
+
+    fn is_descending(&self) -> Option<bool> {
+        self.stock.is_descending()
+    }
+
+    fn order_sensitivity(&self) -> AggregateOrderSensitivity {
+        self.stock.order_sensitivity()
+    }
+
+    fn reverse_expr(&self) -> ReversedUDAF {
+        ReversedUDAF::Identical
+    }
+}
