@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from . import parquet_search, rewrites, scoring, search, text, trees, wheel
+from . import parquet_search, planning, rewrites, scoring, search, text, trees, wheel
 from .workloads import LARGE, MEDIUM, SMALL, Network
 
 
@@ -19,6 +19,7 @@ def cases(program: Path, folder: Path, threads: int, rounds: int) -> dict[str, C
     read = partial(scoring.from_parquet, program, folder, threads, rounds)
     find = partial(search.nearest, program, folder, threads, 3 * rounds)
     grow = partial(trees.compare, program, folder, threads, (rounds + 1) // 2)
+    plan = partial(planning.compare, program, folder, threads, (rounds + 2) // 3)
     network_in_python = partial(wheel.of_network, program, folder, threads, rounds)
     trees_in_python = partial(wheel.of_trees, program, folder, threads, rounds)
     return {
@@ -47,6 +48,9 @@ def cases(program: Path, folder: Path, threads: int, rounds: int) -> dict[str, C
         "knn-join": lambda: rewrites.knn_join(program, folder, threads, rounds),
         "knn-scaling": lambda: rewrites.knn_scaling(program, folder, threads),
         "unused-columns": lambda: rewrites.unused_columns(program, folder, threads, rounds),
+        "planning-features": lambda: plan(planning.many_features),
+        "planning-depth": lambda: plan(planning.deep_chain),
+        "planning-constants": lambda: plan(planning.many_constants),
         "python-small": lambda: network_in_python(SMALL),
         "python-medium": lambda: network_in_python(MEDIUM),
         "python-large": lambda: network_in_python(LARGE),
