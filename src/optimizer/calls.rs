@@ -29,7 +29,7 @@ pub(super) fn is_distance(expr: &Expr) -> bool {
 }
 
 /// Whether `expr` is a call of a model or of a distance.
-pub(crate) fn is_our_call(expr: &Expr) -> bool {
+pub(super) fn is_our_call(expr: &Expr) -> bool {
     let Expr::ScalarFunction(call) = expr else { return false };
     call.func.inner().is::<ModelUdf>() || call.func.inner().is::<NamedModel>() || is_distance(expr)
 }

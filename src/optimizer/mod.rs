@@ -23,7 +23,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::sanity_checker::SanityCheckPlan;
 
 use self::bind_models::BindModels;
-pub(crate) use self::calls::{has_logical_calls, is_our_call};
+pub(crate) use self::calls::has_logical_calls;
 use self::decode_vectors::DecodeVectors;
 use self::fold_vectors::FoldVectors;
 use self::guards::KeepCaseBranches;

@@ -1,5 +1,5 @@
 //! DataFusion sorts a window's input by the window's keys as they are written. It then fails to see that the input is
-//! sorted if a key is negated, and the sort carries every vector that a key reads.
+//! sorted if a key is negated or has a `CASE`, and the sort carries every vector that a key reads.
 
 use std::sync::Arc;
 
@@ -7,15 +7,13 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Window, ident};
 
-use crate::optimizer::is_our_call;
-
 const PREFIX: &str = "__window_key_";
 
 pub(crate) fn is_window_key(column: &str) -> bool {
     column.starts_with(PREFIX)
 }
 
-/// Computes each key that has one of our calls in a projection below its window.
+/// Computes each key that is not a plain column in a projection below its window.
 pub(crate) fn computed_first(plan: LogicalPlan) -> Result<LogicalPlan> {
     let mut added = 0;
     plan.transform_up_with_subqueries(|node| {
@@ -25,7 +23,7 @@ pub(crate) fn computed_first(plan: LogicalPlan) -> Result<LogicalPlan> {
             let Expr::WindowFunction(call) = &mut part else { return Ok(Transformed::no(part)) };
             let ordering = call.params.order_by.iter_mut().map(|key| &mut key.expr);
             for key in call.params.partition_by.iter_mut().chain(ordering) {
-                if key.is_volatile() || !key.exists(|inner| Ok(is_our_call(inner)))? {
+                if key.is_volatile() || matches!(key, Expr::Column(_) | Expr::Literal(..)) {
                     continue;
                 }
                 let position = keys.iter().position(|(other, _)| other == key).unwrap_or_else(|| {

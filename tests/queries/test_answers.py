@@ -188,6 +188,10 @@ def test_a_window_by_a_call_and_empty_sides(db):
     distance = "l2_distance(t.v, [0, 0])"
     window = f"count(*) OVER (PARTITION BY {distance})"
     assert column(db, f"SELECT {window} FROM t ORDER BY id") == [2, 1, 2]
+    by_case = (
+        f"rank() OVER (PARTITION BY CASE WHEN id = 2 THEN 9 ELSE {distance} END > 2 ORDER BY id)"
+    )
+    assert column(db, f"SELECT {by_case} + 0 * {distance} FROM t ORDER BY id") == [1, 2, 3]
     for end in ["WHERE false", "LIMIT 0"]:
         join = f"t LEFT JOIN (SELECT id FROM t {end}) e ON e.id = t.id"
         found = db.rows(f"SELECT {distance}, e.id FROM {join} ORDER BY t.id")

@@ -11,6 +11,7 @@ use ballista_core::serde::protobuf::{
 };
 use futures::future::{AbortHandle, AbortRegistration};
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tonic::{Request, Response, Status};
 
 /// A job, a stage and a task.
@@ -18,7 +19,10 @@ pub(crate) type TaskId = (String, usize, usize);
 
 /// The tasks that an executor has taken and not finished.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Running(Arc<Mutex<HashMap<TaskId, Cancellation>>>);
+pub(crate) struct Running {
+    tasks: Arc<Mutex<HashMap<TaskId, Cancellation>>>,
+    ended: Arc<Notify>,
+}
 
 #[derive(Debug)]
 struct Cancellation {
@@ -37,10 +41,16 @@ impl Default for Cancellation {
 impl Running {
     /// Runs `work`, or gives `None` once the task is cancelled.
     pub async fn unless_cancelled<T>(&self, task: &TaskId, work: impl Future<Output = T>) -> Option<T> {
-        let registration = self.0.lock().entry(task.clone()).or_default().registration.take()?;
+        let registration = self.tasks.lock().entry(task.clone()).or_default().registration.take()?;
         let outcome = futures::future::Abortable::new(work, registration).await;
-        self.0.lock().remove(task);
+        self.tasks.lock().remove(task);
+        self.ended.notify_one();
         outcome.ok()
+    }
+
+    /// Waits for a task to end.
+    pub async fn next_end(&self) {
+        self.ended.notified().await;
     }
 }
 
@@ -55,14 +65,14 @@ impl ExecutorGrpc for Running {
     async fn cancel_tasks(&self, request: Request<CancelTasksParams>) -> Answer<CancelTasksResult> {
         for task in request.into_inner().task_infos {
             let id = (task.job_id, task.stage_id as usize, task.task_id as usize);
-            self.0.lock().entry(id).or_default().handle.abort();
+            self.tasks.lock().entry(id).or_default().handle.abort();
         }
         Ok(Response::new(CancelTasksResult { cancelled: true }))
     }
 
     /// The scheduler sends this to an executor that it took for dead. One that is alive joins again with its next poll.
     async fn stop_executor(&self, _: Request<StopExecutorParams>) -> Answer<StopExecutorResult> {
-        self.0.lock().values().for_each(|task| task.handle.abort());
+        self.tasks.lock().values().for_each(|task| task.handle.abort());
         Ok(Response::new(StopExecutorResult {}))
     }
 

@@ -29,7 +29,7 @@ use crate::{Address, Secret};
 /// How long a scheduler has to take a cancellation.
 const PATIENCE: Duration = Duration::from_secs(1);
 /// Between two questions about a job's progress.
-const PAUSE: Duration = Duration::from_millis(10);
+const PAUSE: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Debug)]
 pub(crate) struct Cluster {

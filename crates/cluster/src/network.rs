@@ -86,7 +86,7 @@ impl Address {
 }
 
 /// As it is written before a port.
-pub(crate) fn host_of(address: IpAddr) -> String {
+fn host_of(address: IpAddr) -> String {
     if address.is_ipv6() { format!("[{address}]") } else { address.to_string() }
 }
 
