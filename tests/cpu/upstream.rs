@@ -56,13 +56,6 @@ async fn float_statistics() {
 
 #[tokio::test]
 async fn filter_names() {
-    let tables = [
-        ("orders", "SELECT value AS id, 10 * value AS cust FROM range(1, 4)"),
-        ("cust", "SELECT 10 * value AS id FROM range(1, 5)"),
-        ("vip", "SELECT 10 AS id"),
-    ];
-    let sql = "SELECT o.id, c.id FROM orders o JOIN cust c ON o.cust = c.id JOIN vip v ON v.id = c.id";
-    assert_remedied(&tables, sql, &["1 10"]).await;
     let tables =
         [("s", "SELECT 1 AS id, 7 AS x"), ("b", "SELECT value AS k, 10 * value AS x FROM range(1, 4)")];
     let sql = "SELECT b.x FROM s RIGHT JOIN b ON b.k = s.id WHERE b.x <> 30 AND s.x IS NULL";

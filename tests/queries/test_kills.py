@@ -1,9 +1,9 @@
 """Kills a COPY at random moments, on disk and on an S3 server, and looks at what readers see."""
 
-import io
 import logging
 import random
 import subprocess
+import threading
 import time
 import uuid
 from contextlib import closing
@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 from moto.server import ThreadedMotoServer
 
-from .interfaces import Shell
+from .interfaces import LIMIT, Shell
 
 # A row of random text is 96 bytes, so this is more than one part of an upload.
 ROWS, KILLS = 120_000, 3
@@ -45,11 +45,15 @@ class Bucket:
 
     def mirror(self):
         """A folder with every object that a listing shows."""
+        # The server may still be at work on the last request of a killed process.
+        for thread in threading.enumerate():
+            if "process_request" in thread.name:
+                thread.join(LIMIT)
         folder = Path(uuid.uuid4().hex)
         for item in self.s3.list_objects_v2(Bucket=self.name).get("Contents", []):
             (folder / item["Key"]).parent.mkdir(parents=True, exist_ok=True)
-            self.s3.download_fileobj(self.name, item["Key"], data := io.BytesIO())
-            (folder / item["Key"]).write_bytes(data.getvalue())
+            body = self.s3.get_object(Bucket=self.name, Key=item["Key"])["Body"]
+            (folder / item["Key"]).write_bytes(body.read())
         return folder
 
 
@@ -84,7 +88,7 @@ def copies(program, target, seed):
     assert start(0).wait() == 0
     seconds, killed = time.monotonic() - began, 0
     # The first kill is early, so that at least one comes before the end.
-    for version, share in enumerate([0.3] + [rng.uniform(0.4, 1.1) for _ in range(KILLS - 1)], 1):
+    for version, share in enumerate([0.1] + [rng.uniform(0.4, 1.1) for _ in range(KILLS - 1)], 1):
         with start(version) as shell:
             time.sleep(share * seconds)
             shell.kill()
