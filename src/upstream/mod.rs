@@ -13,6 +13,7 @@ mod padded_constants;
 pub(crate) mod prepared;
 mod shadowed_columns;
 pub(crate) mod spaceship;
+mod total_rows;
 pub(crate) mod window_keys;
 
 use std::sync::Arc;
@@ -25,6 +26,7 @@ use datafusion::physical_optimizer::{PhysicalOptimizerContext, PhysicalOptimizer
 
 use self::grouped_extremes::GroupedExtremes;
 use self::shadowed_columns::UnlessShadowed;
+use self::total_rows::AboveTotals;
 use crate::optimizer::{has_logical_calls, has_physical_calls};
 use crate::physical_plan::Plan;
 
@@ -72,6 +74,8 @@ pub(crate) fn install(builder: &mut SessionStateBuilder, scope: Scope) {
     for rule in &mut builder.optimizer().get_or_insert_default().rules {
         if UnlessShadowed::RULES.contains(&rule.name()) {
             *rule = Arc::new(UnlessShadowed { rule: Arc::clone(rule), scope });
+        } else if rule.name() == AboveTotals::RULE {
+            *rule = Arc::new(AboveTotals { rule: Arc::clone(rule), scope });
         }
     }
     let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;

@@ -101,6 +101,12 @@ async fn grouped_extremes() {
 }
 
 #[tokio::test]
+async fn total_rows() {
+    assert_remedied(&[], "SELECT * FROM (SELECT count(*) AS n, 2 AS k FROM range(5)) WHERE k > 2", &[]).await;
+    assert_remedied(&[], "SELECT count(*) FROM range(5) HAVING random() > 2", &[]).await;
+}
+
+#[tokio::test]
 async fn spaceship() {
     assert_remedied(&[], "SELECT [1.0, 0.0] <=> [0.0, 1.0]", &["1.0"]).await;
 }

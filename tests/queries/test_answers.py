@@ -109,6 +109,17 @@ def test_an_offset_keeps_the_order_of_many_rows(db):
     assert column(db, sql) == list(range(29_995, 0, -1))
 
 
+def test_a_condition_on_no_column_removes_the_totals(db):
+    write("t.parquet", id=[1, 2, 3])
+    tables(db, "t")
+    totals = "SELECT count(*) AS n, 2 AS k FROM t"
+    others = "SELECT 2 AS k FROM t WHERE id NOT IN (SELECT id FROM t WHERE id > 1)"
+    for rows in [totals, f"{totals} GROUP BY ROLLUP (id)", others]:
+        assert db.rows(f"SELECT * FROM ({rows}) WHERE k > 2") == []
+    assert db.rows(f"{totals} HAVING (SELECT max(id) FROM t) > 5") == []
+    assert db.rows(f"{totals} HAVING (SELECT max(id) FROM t) < 5") == [(3, 2)]
+
+
 def test_a_window_by_a_constant_column(db):
     write("t.parquet", id=[1, 2, 3], g=[7, 8, 7])
     sql = "SELECT sum(id) OVER (PARTITION BY g ORDER BY id) FROM 't.parquet' WHERE g = 7 ORDER BY 1"
