@@ -1,1 +1,1 @@
-"""Runs the same SQL through the shell, Python and a cluster. See conftest.py for the options."""
+"""Runs the same SQL through the shell, Python and a cluster. See ../conftest.py for the options."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from . import interfaces
+from .. import interfaces
 from .files import write
 
 # What a client of HTTP/2 sends first. A server that accepts it answers with its settings.

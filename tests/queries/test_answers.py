@@ -13,8 +13,8 @@ import pytest
 
 from datafusion_predict import connect
 
+from ..interfaces import Refused
 from .files import vectors, write
-from .interfaces import Refused
 
 
 def column(db, sql):

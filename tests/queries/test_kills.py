@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 from moto.server import ThreadedMotoServer
 
-from .interfaces import LIMIT, Shell
+from ..interfaces import LIMIT, Shell
 
 # A row of random text is 96 bytes, so this is more than one part of an upload.
 ROWS, KILLS = 120_000, 3

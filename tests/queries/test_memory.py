@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from ..interfaces import Shell
 from .files import write
-from .interfaces import Shell
 
 ENCODER = Path(__file__).parents[2] / "models/tiny_encoder"
 

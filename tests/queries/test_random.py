@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from .interfaces import Python, Refused, plain_rows
+from ..interfaces import Python, Refused, plain_rows
 from .random_sql import TABLES, Queries, random_files
 
 QUERIES = 25

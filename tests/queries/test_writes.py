@@ -10,8 +10,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from ..interfaces import LIMIT, Refused
 from .files import write
-from .interfaces import LIMIT, Refused
 
 FAILS_LATE = "SELECT 1 / (value - 9000) AS n, value % 3 AS p FROM 'numbers.parquet'"
 ENDLESS = "SELECT value AS n, value % 3 AS p FROM range(1000000000000)"

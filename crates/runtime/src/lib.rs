@@ -6,6 +6,7 @@
 //! This crate is internal: its API may change in any release.
 
 pub mod arena;
+mod assumption;
 mod backend;
 mod cache;
 pub mod cpu;
@@ -33,6 +34,7 @@ pub mod trees;
 mod typed;
 mod work;
 
+pub use assumption::Assumption;
 pub use backend::{Backend, Executable};
 pub use cache::{CachedModel, ModelCache};
 pub use device::Device;
@@ -43,5 +45,5 @@ pub use join_table::{JoinTable, Pairs};
 pub use model::Model;
 pub use model_part::{CpuNeeds, ModelPart};
 pub use options::{ModelSpec, Options};
-pub use signature::{Assumption, InputSpec, Labels, Layout, Meaning, Signature, ValueType, Values};
+pub use signature::{InputSpec, Labels, Layout, Meaning, Signature, ValueType, Values};
 pub use specialize::{Specialized, Usage};

@@ -8,7 +8,7 @@ use crate::error::{bail, error};
 use crate::{Device, Result};
 
 const OPTION_NAMES: &str =
-    "activation, output, layers, result, labels, missing, categories, device and version";
+    "activation, output, layers, eps, result, labels, missing, categories, trees, device and version";
 
 /// A parsed model argument.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -34,6 +34,8 @@ pub struct Options {
     pub output: Option<String>,
     /// The layers, in the order in which they run.
     pub layers: Option<Vec<String>>,
+    /// The epsilon of normalisation layers: one for all, or one for each.
+    pub eps: Option<Vec<String>>,
     /// Which of several results to return.
     pub result: Option<String>,
     /// The names of the classes.
@@ -42,20 +44,24 @@ pub struct Options {
     pub missing: Option<String>,
     /// The features that were pandas columns of categories.
     pub categories: Option<Vec<String>>,
+    /// Whether an early-stopped booster uses `all` of its trees, or those up to the `best` round.
+    pub trees: Option<String>,
 }
 
 impl Options {
     /// Refuses any other than the `allowed` ones, for a model that `what` describes.
     pub(crate) fn allow_only(&self, allowed: &[&str], what: &str) -> Result<()> {
-        let Self { activation, output, layers, result, labels, missing, categories } = self;
+        let Self { activation, output, layers, eps, result, labels, missing, categories, trees } = self;
         let given = [
             ("activation", activation.is_some()),
             ("output", output.is_some()),
             ("layers", layers.is_some()),
+            ("eps", eps.is_some()),
             ("result", result.is_some()),
             ("labels", labels.is_some()),
             ("missing", missing.is_some()),
             ("categories", categories.is_some()),
+            ("trees", trees.is_some()),
         ];
         match given.into_iter().find(|(name, is_given)| *is_given && !allowed.contains(name)) {
             Some((name, _)) => bail!(Options, "the option '{name}' does not apply to {what}"),
@@ -107,10 +113,12 @@ impl ModelSpec {
                 "activation" => spec.options.activation = list()?,
                 "output" => spec.options.output = one()?,
                 "layers" => spec.options.layers = list()?,
+                "eps" => spec.options.eps = list()?,
                 "result" => spec.options.result = one()?,
                 "labels" => spec.options.labels = list()?,
                 "missing" => spec.options.missing = one()?,
                 "categories" => spec.options.categories = list()?,
+                "trees" => spec.options.trees = one()?,
                 "device" => spec.device = Some(decode(key, value)?.parse()?),
                 "version" => spec.version = one()?,
                 _ => bail!(Options, "unknown option '{key}'; the options are {OPTION_NAMES}"),

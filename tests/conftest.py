@@ -1,4 +1,4 @@
-"""pytest tests/queries --shell target/debug/dfpredict [--first-seed N] [--seeds N]
+"""pytest tests/queries tests/models --shell target/debug/dfpredict [--first-seed N] [--seeds N]
 
 The Python package must be installed.
 """
@@ -18,7 +18,7 @@ from . import interfaces
 def pytest_addoption(parser):
     parser.addoption("--shell", required=True, help="the dfpredict program")
     parser.addoption("--first-seed", type=int, default=0)
-    parser.addoption("--seeds", type=int, default=2, help="how many sets of random queries to run")
+    parser.addoption("--seeds", type=int, default=2, help="how many seeds a random test takes")
 
 
 def pytest_generate_tests(metafunc):
@@ -75,6 +75,11 @@ def cluster(program, scheduler, in_own_folder):
 
 @pytest.fixture(params=["shell", "python", "cluster"])
 def db(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(params=["shell", "python"])
+def local(request):
     return request.getfixturevalue(request.param)
 
 
