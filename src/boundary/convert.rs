@@ -7,6 +7,7 @@ use datafusion::arrow::datatypes::{
     ArrowNativeType, DataType, Float32Type, Float64Type, Int32Type, Int64Type,
 };
 
+use super::decimal::nearest_doubles;
 use crate::error::Problem;
 
 pub(super) trait Number: ArrowNativeType {
@@ -54,7 +55,12 @@ macro_rules! float {
                     DataType::Float64 => from!(Float64Type),
                     DataType::Int32 => from!(Int32Type),
                     DataType::Int64 => from!(Int64Type),
-                    _ => Self::values(&cast(array, &DataType::Float64)?)?,
+                    DataType::Dictionary(_, values) => Self::values(&cast(array, values)?)?,
+                    DataType::RunEndEncoded(_, values) => Self::values(&cast(array, values.data_type())?)?,
+                    _ => match nearest_doubles(array) {
+                        Some(doubles) => doubles.into_iter().map(|x| x as Self).collect(),
+                        None => Self::values(&cast(array, &DataType::Float64)?)?,
+                    },
                 })
             }
         }

@@ -3,8 +3,10 @@
 //! The runtime never sees a validity bitmap. Arrow's own buffer is handed over whenever it already has the type
 //! and layout that the runtime wants.
 
+mod advice;
 mod column;
 mod convert;
+mod decimal;
 mod device;
 mod download;
 mod features;
@@ -24,7 +26,7 @@ pub(crate) use self::device::{
 };
 pub(crate) use self::download::{downloaded_classes, downloaded_lists, downloaded_rows, downloaded_scalars};
 pub(crate) use self::names::{bind, check_order};
-pub(crate) use self::outputs::{output_field, output_rows, score, score_or_null};
+pub(crate) use self::outputs::{OutputRow, as_f32, output_field, read_rows, score, score_or_null};
 pub(crate) use self::search::VectorColumn;
 pub(crate) use self::types::{check_features, check_vectors, element_type, known_width};
 pub(crate) use self::vectors::{distances, holds_f32, narrows_safely};

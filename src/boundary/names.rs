@@ -1,8 +1,10 @@
 //! Binds columns, or the fields of a struct, to a model's inputs by name.
 
 use std::collections::HashMap;
+use std::sync::LazyLock;
 
 use datafusion_predict_runtime::{InputSpec, Signature};
+use regex::Regex;
 
 use crate::error::{Problem, refuse};
 
@@ -88,24 +90,55 @@ pub(super) fn missing(signature: &Signature, names: &[&str]) -> String {
     }
 }
 
-/// For each input, the names that are its own, or else those that differ from it only in case and punctuation.
+/// For each input, the names that are its own, or else those that are [spelt like it](is_spelt_like).
 fn candidates(inputs: &[InputSpec], names: &[&str]) -> Vec<Vec<usize>> {
-    let mut by_plain_name = HashMap::<String, Vec<usize>>::new();
+    let mut by_letters = HashMap::<String, Vec<usize>>::new();
     for (position, name) in names.iter().enumerate() {
-        by_plain_name.entry(plain(name)).or_default().push(position);
+        by_letters.entry(letters(name)).or_default().push(position);
     }
     let of = |input: &str| {
-        let alike = by_plain_name.get(&plain(input)).cloned().unwrap_or_default();
-        let same: Vec<usize> = alike.iter().copied().filter(|&position| names[position] == input).collect();
-        if same.is_empty() { alike } else { same }
+        let alike = by_letters.get(&letters(input)).into_iter().flatten().copied();
+        let same: Vec<usize> = alike.clone().filter(|&position| names[position] == input).collect();
+        if same.is_empty() {
+            alike.filter(|&position| is_spelt_like(input, names[position])).collect()
+        } else {
+            same
+        }
     };
     inputs.iter().map(|input| of(&input.name)).collect()
 }
 
-/// SQL folds `Age` to `age`, and LightGBM and skl2onnx save `a b` as `a_b`. skl2onnx saves `1st` as `_1st`.
-fn plain(name: &str) -> String {
-    let name = name.strip_prefix('_').filter(|rest| rest.starts_with(char::is_numeric)).unwrap_or(name);
-    name.to_lowercase().replace(|letter: char| !letter.is_alphanumeric(), "_")
+/// A name's letters and digits in lower case. Combining marks are not letters here, because they are not in Python.
+fn letters(name: &str) -> String {
+    static OTHERS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[^\p{L}\p{N}]").expect("a valid pattern"));
+    if name.is_ascii() {
+        return name
+            .chars()
+            .filter(char::is_ascii_alphanumeric)
+            .map(|letter| letter.to_ascii_lowercase())
+            .collect();
+    }
+    OTHERS.replace_all(&name.to_lowercase(), "").into_owned()
+}
+
+/// Whether two names with the same [`letters`] differ only as tools make them differ. SQL folds `Age` to `age`, a CSV
+/// header has spaces around its names, LightGBM saves `a b` as `a_b`, and skl2onnx saves `1st` as `_1st` and puts `_`
+/// for all other signs but `+`. Two different signs, as in `A+` and `A-`, are never alike.
+fn is_spelt_like(feature: &str, column: &str) -> bool {
+    let is_alike = |feature: &str, column: &str| {
+        feature.chars().count() == column.chars().count()
+            && feature.chars().zip(column.chars()).all(|pair| match pair {
+                (a, b) if a == b => true,
+                ('_', '+') => false,
+                ('_', sign) | (sign, '_') => letters(&sign.to_string()).is_empty(),
+                _ => false,
+            })
+    };
+    fn bare(name: &str) -> &str {
+        name.strip_prefix('_').filter(|rest| rest.starts_with(char::is_numeric)).unwrap_or(name).trim()
+    }
+    let (feature, column) = (feature.to_lowercase(), column.to_lowercase());
+    is_alike(&feature, &column) || is_alike(bare(&feature), bare(&column))
 }
 
 fn some_of(names: &[&str]) -> String {

@@ -1,35 +1,58 @@
-//! Runs a model on a batch and puts the NULLs back.
+//! Runs a model on a batch, and makes the rows without a defined result NULL.
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{AsArray, FixedSizeListArray, Float32Array};
+use datafusion::arrow::array::{Array, AsArray, FixedSizeListArray, PrimitiveArray};
+use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
 use datafusion::arrow::compute::concat;
-use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Float32Type};
-use datafusion_predict_runtime::{Model, ModelPart};
+use datafusion::arrow::datatypes::{ArrowPrimitiveType, DataType, Field, FieldRef, Float32Type, Float64Type};
+use datafusion_predict_runtime::{Model, ModelPart, Values};
 
 use super::Argument;
+use super::column::any_null;
 use super::features::Features;
 use crate::error::Problem;
 
 /// The element of a list of outputs.
 pub(crate) fn output_field() -> FieldRef {
-    Arc::new(Field::new_list_field(DataType::Float32, true))
+    list_field(DataType::Float32)
 }
 
-/// The outputs of `part` of `model` for each of `rows` rows, computed on the CPU.
+fn list_field(data_type: DataType) -> FieldRef {
+    Arc::new(Field::new_list_field(data_type, true))
+}
+
+/// The outputs of `part` of `model` for each of `rows` rows, computed on the CPU. They are `Float64` if the part
+/// [gives that](ModelPart::gives_f64), and else `Float32`.
 pub(crate) fn score(
     model: &Model,
     part: &ModelPart,
     arguments: &[Argument],
     rows: usize,
 ) -> Result<FixedSizeListArray, Problem> {
-    let width = part.output_width();
     let features =
         Features::new(model.name(), &model.signature_of(part), arguments, rows, part.graph().is_none())?;
-    let mut outputs = vec![0.0; rows * width];
+    let (width, is_last) = (part.output_width(), model.ends_with(part));
+    let outputs = match part.gives_f64() {
+        true => run::<Float64Type>(&features, [rows, width], is_last, |values, to| part.run_f64(values, to)),
+        false => run::<Float32Type>(&features, [rows, width], is_last, |values, to| part.run(values, to)),
+    }?;
+    if is_last {
+        model.count_rows_scored(rows - features.nulls.as_ref().map_or(0, |nulls| nulls.null_count()));
+    }
+    Ok(outputs)
+}
+
+fn run<T: ArrowPrimitiveType<Native: Into<f64>>>(
+    features: &Features,
+    [rows, width]: [usize; 2],
+    masks_nans: bool,
+    model: impl FnOnce(&[Values], &mut [T::Native]) -> datafusion_predict_runtime::Result<()>,
+) -> Result<FixedSizeListArray, Problem> {
+    let mut outputs = vec![T::Native::default(); rows * width];
     let mut end = features.rows.rows * width;
     if end > 0 {
-        features.with_values(|values| part.run(values, &mut outputs[..end]))?;
+        features.with_values(|values| model(values, &mut outputs[..end]))?;
     }
     if features.rows.rows < rows {
         // From the back, so that no row is overwritten before it has moved.
@@ -39,11 +62,13 @@ pub(crate) fn score(
             end = start;
         }
     }
-    if model.ends_with(part) {
-        model.count_rows_scored(rows - features.nulls.as_ref().map_or(0, |nulls| nulls.null_count()));
-    }
-    let values = Arc::new(Float32Array::from(outputs));
-    Ok(FixedSizeListArray::try_new(output_field(), width as i32, values, features.nulls)?)
+    // With no early exit, so that the search is vectorised.
+    let has_nan = |values: &[T::Native]| values.iter().fold(false, |any, &value| any | value.into().is_nan());
+    let defined = (masks_nans && has_nan(&outputs))
+        .then(|| BooleanBuffer::collect_bool(rows, |row| !has_nan(&outputs[row * width..][..width])));
+    let nulls = any_null([features.nulls.clone(), defined.map(NullBuffer::new)]);
+    let values = Arc::new(PrimitiveArray::<T>::new(outputs.into(), None));
+    Ok(FixedSizeListArray::try_new(list_field(T::DATA_TYPE), width as i32, values, nulls)?)
 }
 
 /// As [`score`], except that a row that cannot be scored gets NULL. Such rows are found by halving.
@@ -64,12 +89,49 @@ pub(crate) fn score_or_null(
                 .as_fixed_size_list()
                 .clone())
         }
-        Err(_) => Ok(FixedSizeListArray::new_null(output_field(), part.output_width() as i32, rows)),
+        Err(_) => {
+            let field = list_field(if part.gives_f64() { DataType::Float64 } else { DataType::Float32 });
+            Ok(FixedSizeListArray::new_null(field, part.output_width() as i32, rows))
+        }
         scored => scored,
     }
 }
 
-/// Each row of a result of [`score`], NULL rows included.
-pub(crate) fn output_rows(outputs: &FixedSizeListArray) -> impl ExactSizeIterator<Item = &[f32]> {
-    outputs.values().as_primitive::<Float32Type>().values().chunks_exact(outputs.value_length() as usize)
+/// A result of [`score`] as `predict` returns it.
+pub(crate) fn as_f32(outputs: &FixedSizeListArray) -> FixedSizeListArray {
+    let Some(doubles) = outputs.values().as_primitive_opt::<Float64Type>() else { return outputs.clone() };
+    let singles = Arc::new(doubles.unary::<_, Float32Type>(|value| value as f32));
+    FixedSizeListArray::new(output_field(), outputs.value_length(), singles, outputs.nulls().cloned())
+}
+
+/// One row of a result of [`score`].
+#[derive(Clone, Copy)]
+pub(crate) enum OutputRow<'a> {
+    F32(&'a [f32]),
+    F64(&'a [f64]),
+}
+
+impl OutputRow<'_> {
+    pub fn get(self, index: usize) -> f64 {
+        match self {
+            Self::F32(row) => row[index].into(),
+            Self::F64(row) => row[index],
+        }
+    }
+}
+
+/// One value for each row of a result of [`score`], which is NULL where the row is.
+pub(crate) fn read_rows<T: ArrowPrimitiveType>(
+    outputs: &FixedSizeListArray,
+    read: impl Fn(OutputRow) -> T::Native,
+) -> PrimitiveArray<T> {
+    let width = outputs.value_length() as usize;
+    let values: Vec<T::Native> = match outputs.values().as_primitive_opt::<Float64Type>() {
+        Some(doubles) => doubles.values().chunks_exact(width).map(|row| read(OutputRow::F64(row))).collect(),
+        None => {
+            let singles = outputs.values().as_primitive::<Float32Type>().values();
+            singles.chunks_exact(width).map(|row| read(OutputRow::F32(row))).collect()
+        }
+    };
+    PrimitiveArray::new(values.into(), outputs.nulls().cloned())
 }

@@ -3,7 +3,7 @@
 use datafusion::arrow::datatypes::{DataType, FieldRef, Fields};
 use datafusion_predict_runtime::{InputSpec, Signature, ValueType};
 
-use super::names;
+use super::{advice, names};
 use crate::error::{Problem, refuse};
 
 /// The type of a list's elements, for any kind of list.
@@ -53,10 +53,7 @@ pub(super) fn check_type(
         ValueType::I64 => "integers",
         ValueType::Text => "strings",
     };
-    let advice = match data_type {
-        DataType::Struct(_) => "; a struct of features must be the only argument after the model",
-        _ => "",
-    };
+    let advice = advice::for_type(name, data_type, target);
     refuse!("'{name}' has type {data_type}, but {model} takes {wanted} there{advice}")
 }
 

@@ -20,9 +20,9 @@ const SECTION: DocSection = DocSection {
     include: true,
     label: "Distance functions",
     description: Some(
-        "Each takes two lists of numbers and returns a `Float64`. A NULL list or element gives NULL, and unequal \
-         lengths are an error. `Float32` columns are summed in f32, with a constant beside them narrowed to \
-         match; a row whose sum overflows or underflows is redone in f64. All other types are computed in f64.",
+        "Each takes two lists of numbers and returns a `Float64`. A NULL list or element gives NULL, as does a \
+         result that is NaN. Unequal lengths are an error. `Float32` columns are summed in f32, with a constant beside them narrowed to \
+         match; all other types are summed in f64. A row whose sum overflows or underflows is redone in f64 with scaling.",
     ),
 };
 

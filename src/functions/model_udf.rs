@@ -177,6 +177,11 @@ impl ModelUdf {
             // The binding rule does this for the others, before a rewrite can rename a column.
             let names: Vec<&str> = features.iter().map(|feature| feature.name().as_str()).collect();
             boundary::check_order(&name, &signature, &names)?;
+            boundary::check_order(
+                &name,
+                &signature,
+                &Vec::from_iter(names.into_iter().flat_map(listed_columns)),
+            )?;
         }
         let result_type = self.reading.result_type(&name, &signature)?;
         boundary::check_features(&name, &signature, features).map(|()| result_type)
@@ -219,7 +224,7 @@ impl ModelUdf {
         }
         let run = if self.is_lenient() { boundary::score_or_null } else { boundary::score };
         let rows = if constant { 1 } else { call.number_rows };
-        let step = rows_per_batch(model.signature().outputs * size_of::<f32>());
+        let step = rows_per_batch(model.whole().output_bytes());
         let read_slice = |start: usize| {
             let rows = step.min(rows - start);
             let features: Vec<Argument> = features.iter().map(|whole| whole.slice(start, rows)).collect();
@@ -235,6 +240,14 @@ impl ModelUdf {
         let slices = (0..rows.max(1)).step_by(step).map(read_slice).collect::<Result<Vec<_>, Problem>>()?;
         let result = concat(&Vec::from_iter(slices.iter().map(AsRef::as_ref)))?;
         Ok(if constant { ScalarValue::try_from_array(&result, 0)?.into() } else { result.into() })
+    }
+}
+
+/// The columns in a list that is written out. A function sees only its name, such as `make_array(t.b,t.a)`.
+fn listed_columns(name: &str) -> Vec<&str> {
+    match name.strip_prefix("make_array(").and_then(|rest| rest.strip_suffix(')')) {
+        Some(list) => list.split(',').filter_map(|column| column.trim().rsplit('.').next()).collect(),
+        None => vec![name],
     }
 }
 

@@ -2,19 +2,19 @@
 
 use std::sync::{Arc, LazyLock};
 
-use datafusion::arrow::array::{Array, ArrayRef, FixedSizeListArray, Float32Array};
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::array::{ArrayRef, FixedSizeListArray};
+use datafusion::arrow::datatypes::{DataType, Float32Type};
 use datafusion::logical_expr::Documentation;
 use datafusion_predict_runtime::Signature;
 
 use super::{FEATURES_ARGUMENT, MODEL_ARGUMENT, MODEL_FUNCTIONS};
-use crate::boundary::{output_field, output_rows};
+use crate::boundary::{as_f32, output_field, read_rows};
 
 pub(super) static DOCUMENTATION: LazyLock<Documentation> = LazyLock::new(|| {
     Documentation::builder(
         MODEL_FUNCTIONS,
-        "Returns the model's outputs as a `FixedSizeList<Float32, n>`. A list cannot be compared with a number or \
-         averaged: take one output with `predict(...)[i]`, counting from 1, or use `predict_value`.",
+        "Returns the model's outputs as a `FixedSizeList<Float32, n>`, or NULL if any is NaN. A list cannot be \
+         compared with a number or averaged: take one output with `predict(...)[i]`, counting from 1, or use `predict_value`.",
         "predict(model, features...)",
     )
     .with_argument("model", MODEL_ARGUMENT)
@@ -28,12 +28,9 @@ pub(super) fn result_type(signature: &Signature) -> DataType {
 }
 
 pub(super) fn read(outputs: &FixedSizeListArray) -> ArrayRef {
-    Arc::new(outputs.clone())
+    Arc::new(as_f32(outputs))
 }
 
 pub(super) fn read_element(outputs: &FixedSizeListArray, index: usize) -> ArrayRef {
-    Arc::new(Float32Array::new(
-        output_rows(outputs).map(|row| row[index]).collect(),
-        outputs.nulls().cloned(),
-    ))
+    Arc::new(read_rows::<Float32Type>(outputs, |row| row.get(index) as f32))
 }

@@ -2,22 +2,23 @@
 
 use std::sync::{Arc, LazyLock};
 
-use datafusion::arrow::array::{Array, ArrayRef, FixedSizeListArray, Int64Array, StringArray};
+use datafusion::arrow::array::{ArrayRef, FixedSizeListArray, Int64Array, StringArray};
 use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::logical_expr::Documentation;
-use datafusion_predict_runtime::{Labels, Meaning, Signature};
+use datafusion_predict_runtime::{Labels, Meaning, ModelSpec, Signature};
 
 use super::{FEATURES_ARGUMENT, MODEL_ARGUMENT, MODEL_FUNCTIONS};
-use crate::boundary::output_rows;
+use crate::boundary::{OutputRow, read_rows};
 use crate::error::{Problem, refuse};
 
 pub(super) static DOCUMENTATION: LazyLock<Documentation> = LazyLock::new(|| {
     Documentation::builder(
         MODEL_FUNCTIONS,
         "Returns the winning class: its label (`Utf8`, or `Int64` if every label is an integer), or else its \
-         index from 0. A single probability gives the second class when it is above 0.5. As in `torch.argmax`, \
-         the first of equal outputs wins and NaN counts as the largest. A regressor is a planning error.",
+         index from 0. A single probability gives the second class when it is above 0.5. The first of equal outputs \
+         wins, and a row with a NaN gives NULL. A regressor is a planning error, and so is a LightGBM classifier \
+         without `#labels=`.",
         "predict_label(model, features...)",
     )
     .with_argument("model", MODEL_ARGUMENT)
@@ -37,31 +38,36 @@ pub(super) fn result_type(model: &str, signature: &Signature) -> Result<DataType
              for an ONNX output that is a class or a cluster, use predict_value with the option result=NAME"
         ),
         (Meaning::Embedding, _) => refuse!("{model} embeds text and has no classes; use embed"),
+        (_, Some(Labels::Unrecorded)) => {
+            let numbers = Vec::from_iter((0..signature.outputs.max(2)).map(|class| class.to_string()));
+            let argument = ModelSpec::with_option(model, &format!("labels={}", numbers.join(",")));
+            refuse!(
+                "{model} does not record its classes, so list them in the order of the classifier's classes_. \
+                 If it was trained on numbers from 0, write '{}'",
+                argument.replace('\'', "''")
+            )
+        }
         (_, Some(Labels::Text(_))) => Ok(DataType::Utf8),
         _ => Ok(DataType::Int64),
     }
 }
 
 pub(super) fn read(signature: &Signature, outputs: &FixedSizeListArray) -> Result<ArrayRef, Problem> {
-    labels_of(
-        signature,
-        Int64Array::new(output_rows(outputs).map(winner).collect(), outputs.nulls().cloned()),
-    )
+    let width = outputs.value_length() as usize;
+    labels_of(signature, read_rows(outputs, |row| winner(row, width)))
 }
 
 pub(crate) fn labels_of(signature: &Signature, classes: Int64Array) -> Result<ArrayRef, Problem> {
     Ok(match &signature.labels {
-        None => Arc::new(classes),
+        None | Some(Labels::Unrecorded) => Arc::new(classes),
         Some(Labels::Integers(labels)) => take(&Int64Array::from(labels.clone()), &classes, None)?,
         Some(Labels::Text(labels)) => take(&StringArray::from_iter_values(labels), &classes, None)?,
     })
 }
 
-fn winner(outputs: &[f32]) -> i64 {
-    if let [probability] = outputs {
-        return i64::from(*probability > 0.5);
+fn winner(row: OutputRow, width: usize) -> i64 {
+    if width == 1 {
+        return i64::from(row.get(0) > 0.5);
     }
-    let beats = |a: f32, b: f32| a > b || (a.is_nan() && !b.is_nan());
-    (1..outputs.len()).fold(0, |best, class| if beats(outputs[class], outputs[best]) { class } else { best })
-        as i64
+    (1..width).fold(0, |best, class| if row.get(class) > row.get(best) { class } else { best }) as i64
 }

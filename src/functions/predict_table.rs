@@ -23,7 +23,7 @@ pub(super) const NAME: &str = "predict_table";
 const RESULTS: [(Reading, &str); 3] = [
     (Reading::Outputs, "prediction"),
     (Reading::Value, "predicted_value"),
-    (Reading::Label, "predicted_label"),
+    (Reading::Label, PredictTable::LABEL),
 ];
 
 #[derive(Debug)]
@@ -31,6 +31,7 @@ pub(crate) struct PredictTable;
 
 impl PredictTable {
     pub const NAME: &str = NAME;
+    pub const LABEL: &str = "predicted_label";
 }
 
 impl RelationPlanner for PredictTable {

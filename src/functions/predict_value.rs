@@ -2,20 +2,21 @@
 
 use std::sync::{Arc, LazyLock};
 
-use datafusion::arrow::array::{Array, ArrayRef, FixedSizeListArray, Float64Array};
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::array::{ArrayRef, FixedSizeListArray};
+use datafusion::arrow::datatypes::{DataType, Float64Type};
 use datafusion::logical_expr::Documentation;
 use datafusion_predict_runtime::{Meaning, Signature};
 
 use super::{FEATURES_ARGUMENT, MODEL_ARGUMENT, MODEL_FUNCTIONS};
-use crate::boundary::output_rows;
+use crate::boundary::read_rows;
 use crate::error::{Problem, refuse};
 
 pub(super) static DOCUMENTATION: LazyLock<Documentation> = LazyLock::new(|| {
     Documentation::builder(
         MODEL_FUNCTIONS,
         "Returns the model's only output, or the second of two class probabilities, as a `Float64`. Any other \
-         model is a planning error. NULLs sort first under `DESC`, so rank with `DESC NULLS LAST`.",
+         model is a planning error. It has full precision where the library computes in f64: LightGBM, and an ONNX \
+         graph whose result is a double. NaN becomes NULL. NULLs sort first under `DESC`, so rank with `DESC NULLS LAST`.",
         "predict_value(model, features...)",
     )
     .with_argument("model", MODEL_ARGUMENT)
@@ -45,6 +46,6 @@ pub(super) fn result_type(model: &str, signature: &Signature) -> Result<DataType
 
 /// The value is the last output, whether there are one or two.
 pub(super) fn read(outputs: &FixedSizeListArray) -> ArrayRef {
-    let values = output_rows(outputs).map(|row| f64::from(row[row.len() - 1]));
-    Arc::new(Float64Array::new(values.collect(), outputs.nulls().cloned()))
+    let last = outputs.value_length() as usize - 1;
+    Arc::new(read_rows::<Float64Type>(outputs, |row| row.get(last)))
 }

@@ -8,19 +8,20 @@ use std::collections::hash_map::Entry;
 use std::ffi::OsString;
 use std::sync::Arc;
 
+use datafusion::common::ScalarValue;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult};
-use datafusion::common::{DFSchemaRef, ScalarValue};
 use datafusion::error::Result;
 use datafusion::functions::core::named_struct::NamedStructFunc;
 use datafusion::functions::expr_fn::named_struct;
 use datafusion::functions_nested::extract::ArrayElement;
-use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, ScalarUDFImpl, TryCast, lit};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, ScalarUDFImpl, lit};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion_predict_runtime::{Model, ModelSpec, Options};
 
 use super::calls::{model_call, named_call, rewrite_calls};
 use super::check_calls::check_arguments;
+use super::feature_order::check_order;
 use crate::error::{InFunction, Problem, refuse};
 use crate::functions::{Constants, ModelUdf, Reading, check_assumptions, model_argument};
 use crate::{PredictOptions, boundary};
@@ -37,8 +38,7 @@ impl AnalyzerRule for BindModels {
         let mut binder =
             Binder { options: PredictOptions::of(config), models: HashMap::new(), versions: HashMap::new() };
         plan.transform_up_with_subqueries(|node| {
-            let inputs: Vec<DFSchemaRef> =
-                node.inputs().iter().map(|input| Arc::clone(input.schema())).collect();
+            let inputs: Vec<LogicalPlan> = node.inputs().into_iter().cloned().collect();
             let is_call = |expr: &Expr| model_call(expr).is_some() || named_call(expr).is_some();
             let bound = rewrite_calls(node, is_call, |call| binder.bind(call, &inputs))?;
             let bound = match binder.options.optimize {
@@ -68,7 +68,7 @@ struct Binder {
 }
 
 impl Binder {
-    fn bind(&mut self, expr: Expr, inputs: &[DFSchemaRef]) -> Result<Transformed<Expr>> {
+    fn bind(&mut self, expr: Expr, inputs: &[LogicalPlan]) -> Result<Transformed<Expr>> {
         let expr = named_call(&expr).map(|(name, features)| name.expand(features)).unwrap_or(expr);
         let Some((udf, arguments)) = model_call(&expr).filter(|(udf, _)| udf.model().is_none()) else {
             return Ok(Transformed::no(expr));
@@ -107,23 +107,20 @@ impl Binder {
 
 /// A struct that is written out keeps only the fields that the model takes, so that no other column is read. If
 /// those are one, or all scalars, they become plain arguments, which later rewrites can see and drop.
-fn features(model: &Model, arguments: &[Expr], inputs: &[DFSchemaRef]) -> Result<Vec<Expr>, Problem> {
+fn features(model: &Model, arguments: &[Expr], inputs: &[LogicalPlan]) -> Result<Vec<Expr>, Problem> {
     let signature = model.signature();
     let fields = match arguments {
         [Expr::ScalarFunction(call)] if call.func.inner().is::<NamedStructFunc>() => call.args.as_chunks().0,
-        _ => {
-            let names = arguments.iter().map(|argument| column_name(argument).unwrap_or("an expression"));
-            boundary::check_order(model.name(), signature, &names.collect::<Vec<_>>())?;
-            return Ok(arguments.to_vec());
-        }
+        _ => return check_order(model, arguments, inputs).map(|()| arguments.to_vec()),
     };
     let names = fields
         .iter()
         .map(|[name, _]| name.as_literal().and_then(|name| name.try_as_str()?).unwrap_or_default());
     let bound = boundary::bind(model.name(), signature, "the struct", &names.collect::<Vec<_>>())?;
     let values = bound.iter().map(|&position| &fields[position][1]);
-    let is_scalar =
-        |value: &Expr| inputs.iter().any(|input| value.get_type(input).is_ok_and(|of| !of.is_nested()));
+    let is_scalar = |value: &Expr| {
+        inputs.iter().any(|input| value.get_type(input.schema()).is_ok_and(|of| !of.is_nested()))
+    };
     if bound.len() == 1 || (bound.len() == signature.features() && values.clone().all(is_scalar)) {
         return Ok(values.cloned().collect());
     }
@@ -147,14 +144,6 @@ fn read_element(expr: Expr) -> Result<Transformed<Expr>> {
         Some(udf.rebind(Reading::Element(index), Arc::clone(udf.model()?)).call(arguments.to_vec()))
     });
     Ok(call.map_or(Transformed::no(expr), Transformed::yes))
-}
-
-fn column_name(expr: &Expr) -> Option<&str> {
-    match expr {
-        Expr::Column(column) => Some(column.name()),
-        Expr::Cast(Cast { expr, .. }) | Expr::TryCast(TryCast { expr, .. }) => column_name(expr),
-        _ => None,
-    }
 }
 
 /// A stored plan has promised its column types, which a replaced model may no longer give.

@@ -4,6 +4,7 @@ mod bind_models;
 mod calls;
 mod check_calls;
 mod decode_vectors;
+mod feature_order;
 mod fold_vectors;
 mod guards;
 mod knn_join;

@@ -81,7 +81,7 @@ impl Call {
     /// The most rows that [`on_cpu`](Self::on_cpu) should be given at once.
     pub fn most_rows(&self) -> usize {
         match &self.function {
-            Function::Model(_, part) => rows_per_batch(part.output_width() * size_of::<f32>()),
+            Function::Model(_, part) => rows_per_batch(part.output_bytes()),
             Function::Distance(_) => usize::MAX,
         }
     }
@@ -93,7 +93,7 @@ impl Call {
             (Some(encoder), [text]) => encoder.working_bytes_for(longest_text(text, batch)?),
             _ => part.cpu_needs().executing(self.name())?.arena_bytes,
         };
-        Ok(threads * arena + batch.num_rows() * part.output_width() * size_of::<f32>())
+        Ok(threads * arena + batch.num_rows() * part.output_bytes())
     }
 
     /// `batch` with the outputs appended, under `schema`.

@@ -119,7 +119,8 @@ impl Session {
         // Held, so that planning finds them even if the cache has no room.
         let _models = models::load(&names.models, &state).await?;
         files::add_to_catalog(names.quoted_tables, &mut state).await;
-        let plan = match state.statement_to_plan(statement).await? {
+        let plan = state.statement_to_plan(statement).await;
+        let plan = match plan.map_err(|error| models::explain_missing_label(error, &names.models, &state))? {
             LogicalPlan::Statement(Command::Prepare(statement)) => {
                 return self.prepared.prepare(statement, declares_types).and_then(|()| self.no_result());
             }

@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use datafusion::error::Result;
+use datafusion::common::SchemaError;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
-use datafusion_predict_runtime::{Model, ModelSpec};
+use datafusion_predict_runtime::{Labels, Model, ModelSpec};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::PredictOptions;
 use crate::error::InFunction;
-use crate::functions::{Reading, engine_of};
+use crate::functions::{PredictTable, Reading, engine_of};
 use crate::threads::off_thread;
 
 /// Each load may hold a whole file in memory beside its model.
@@ -32,4 +33,27 @@ pub(super) async fn load(
         }
     }
     stream::iter(loads).buffered(LOADS_AT_ONCE).try_collect().await
+}
+
+/// `predict_table` has no column of labels for a model that does not record them. If a statement asks for that column,
+/// this replaces DataFusion's error by the one that says what to add.
+pub(super) fn explain_missing_label(
+    error: DataFusionError,
+    models: &BTreeMap<String, &'static str>,
+    state: &SessionState,
+) -> DataFusionError {
+    let DataFusionError::SchemaError(cause, _) = error.find_root() else { return error };
+    if !matches!(&**cause, SchemaError::FieldNotFound { field, .. } if field.name == PredictTable::LABEL) {
+        return error;
+    }
+    let Ok(engine) = engine_of(state.scalar_functions().get(Reading::Outputs.name()).cloned()) else {
+        return error;
+    };
+    let refusal = models.keys().find_map(|location| {
+        let spec = ModelSpec::parse(location).ok()?;
+        let signature = engine.cache().current_signature(&spec).ok()?;
+        let refusal = Reading::Label.result_type(spec.name(), &signature).planning(PredictTable::NAME).err();
+        refusal.filter(|_| signature.labels == Some(Labels::Unrecorded))
+    });
+    refusal.unwrap_or(error)
 }

@@ -18,17 +18,44 @@ extern "C" __global__ void widen(
     output[index] = widen_bits(input[index]);
 }
 
+extern "C" __global__ void narrow(
+    const u32* selection, const u32* count, u32 capacity, const double* input, float* output, u32 width) {
+    const u32 position = thread_index() / width;
+    if (position >= selected_count(count, capacity)) return;
+    const u32 index = row_at(selection, position) * width + thread_index() % width;
+    output[index] = (float)input[index];
+}
+
+__device__ __forceinline__ double load_float(const void* values, u32 element, u32 index) {
+    return element == F32 ? ((const float*)values)[index] : ((const double*)values)[index];
+}
+
+// A row stays present if it was, and has no NaN. A team looks at one row.
+extern "C" __global__ void mask_nans(
+    const u32* selection, const u32* count, u32 capacity, u32 lanes, const void* input, u32 element, u32 width,
+    const u8* present, u8* output) {
+    const Team team(lanes);
+    if (team.position >= selected_count(count, capacity)) return;
+    const u32 row = row_at(selection, team.position);
+    u32 nans = 0;
+    for (u32 k = team.lane; k < width; k += lanes) {
+        const double value = load_float(input, element, row * width + k);
+        nans += value != value;
+    }
+    nans = team.sum(nans);
+    if (team.lane == 0) output[row] = nans == 0 && !is_absent(present, row);
+}
+
 extern "C" __global__ void classify(
-    const u32* selection, const u32* count, u32 capacity, const float* input, u32 width, i64* output) {
+    const u32* selection, const u32* count, u32 capacity, const void* input, u32 element, u32 width, i64* output) {
     const u32 position = thread_index();
     if (position >= selected_count(count, capacity)) return;
     const u32 row = row_at(selection, position);
-    float largest = input[row * width];
-    u32 winner = width == 1 && largest > 0.5f;
-    // The first NaN wins, so the search ends there.
-    for (u32 k = 1; k < width && largest == largest; k++) {
-        const float value = input[row * width + k];
-        if (!(value <= largest)) {
+    double largest = load_float(input, element, row * width);
+    u32 winner = width == 1 && largest > 0.5;
+    for (u32 k = 1; k < width; k++) {
+        const double value = load_float(input, element, row * width + k);
+        if (value > largest) {
             largest = value;
             winner = k;
         }

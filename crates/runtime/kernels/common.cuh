@@ -47,4 +47,9 @@ struct Team {
         for (u32 step = lanes / 2; step > 0; step /= 2) value = fmaxf(value, __shfl_xor_sync(mask, value, step));
         return value;
     }
+
+    __device__ __forceinline__ double largest(double value) const {
+        for (u32 step = lanes / 2; step > 0; step /= 2) value = fmax(value, __shfl_xor_sync(mask, value, step));
+        return value;
+    }
 };

@@ -148,6 +148,16 @@ extern "C" __global__ void to_rows(
     output[thread_index()] = as_float(machine.read(operands[thread_index() % width]));
 }
 
+// The same as f64, into the selected rows of a column.
+extern "C" __global__ void store_doubles(
+    const u32* selection, const u32* count, u32 capacity, const u64* words, u64* registers, const u64* operands,
+    u64* output, u32 width) {
+    const Machine machine = {words, registers, capacity, thread_index() / width};
+    if (machine.position >= selected_count(count, capacity)) return;
+    const u32 column = thread_index() % width;
+    output[row_at(selection, machine.position) * width + column] = machine.read(operands[column]);
+}
+
 extern "C" __global__ void from_rows(
     const u32* count, u32 capacity, const float* input, u32 width, u64* registers, u32 first) {
     const Machine machine = {nullptr, registers, capacity, thread_index() / width};

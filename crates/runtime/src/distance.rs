@@ -14,3 +14,6 @@ pub enum Metric {
 /// The smallest f32 sum that is trusted. Below it, terms that underflowed could matter, so the row is redone
 /// in f64, as is one whose sum is not finite.
 pub const SMALLEST_TRUSTED_SUM: f32 = 1e-30;
+
+/// The f64 sums that are trusted: the product of any two is a normal number. distance.cu has the same bounds.
+pub(crate) const TRUSTED_F64_SUMS: std::ops::Range<f64> = 1e-150..1e150;

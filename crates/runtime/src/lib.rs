@@ -23,6 +23,7 @@ pub mod limits;
 mod model;
 mod model_part;
 mod options;
+mod outputs;
 pub mod pipeline;
 pub mod placement;
 mod program;

@@ -11,6 +11,7 @@ use crate::cpu::Cpu;
 use crate::encoder::Encoder;
 use crate::error::bail;
 use crate::graph::{Graph, Section};
+use crate::outputs::Outputs;
 use crate::program::Program;
 use crate::script::{Builder, Script};
 use crate::{Backend, Executable, InputSpec, Result, Values};
@@ -69,7 +70,7 @@ impl ModelPart {
         let write = || {
             let (mut builder, features) = Builder::new(inputs);
             let outputs = program.script(&mut builder, &features)?;
-            builder.finish(&outputs).map(Arc::new)
+            builder.finish(&outputs, program.gives_f64()).map(Arc::new)
         };
         script.get_or_init(write).as_ref()
     }
@@ -82,10 +83,28 @@ impl ModelPart {
     /// Scores rows on the CPU, from the inputs that [`Model::signature_of`](crate::Model::signature_of) asks for.
     pub fn run(&self, inputs: &[Values], output: &mut [f32]) -> Result<()> {
         match (&self.body, inputs) {
-            (Body::Program(program, _), _) => program.run(inputs, output),
+            (Body::Program(program, _), _) => program.run(inputs, Outputs::F32(output)),
             (Body::Graph(graph, prepared), [Values::F32(rows)]) => on_cpu(graph, prepared)?.run(rows, output),
             _ => bail!(Input, "a network takes one input of f32 rows"),
         }
+    }
+
+    /// Whether the training library computes its results in f64, which [`run_f64`](Self::run_f64) keeps.
+    pub fn gives_f64(&self) -> bool {
+        self.program().is_some_and(|program| program.gives_f64())
+    }
+
+    /// As [`run`](Self::run), for a part that [gives f64](Self::gives_f64).
+    pub fn run_f64(&self, inputs: &[Values], output: &mut [f64]) -> Result<()> {
+        match self.program().filter(|program| program.gives_f64()) {
+            Some(program) => program.run(inputs, Outputs::F64(output)),
+            None => bail!(Internal, "the model's results are f32"),
+        }
+    }
+
+    /// The size of one row's results.
+    pub fn output_bytes(&self) -> usize {
+        self.output_width * if self.gives_f64() { size_of::<f64>() } else { size_of::<f32>() }
     }
 
     /// The multiply-adds for one row, or as many as would take as long.

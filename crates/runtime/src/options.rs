@@ -124,10 +124,15 @@ impl ModelSpec {
                 _ => bail!(Options, "unknown option '{key}'; the options are {OPTION_NAMES}"),
             }
             if !matches!(key, "device" | "version") {
-                spec.name = with_option(&spec.name, pair);
+                spec.name = Self::with_option(&spec.name, pair);
             }
         }
         Ok(spec)
+    }
+
+    /// A model's argument with one more `option=value`.
+    pub fn with_option(argument: &str, pair: &str) -> String {
+        format!("{argument}{}{pair}", if argument.contains('#') { '&' } else { '#' })
     }
 
     /// The location and the options that shape the model, as written.
@@ -142,12 +147,8 @@ impl fmt::Display for ModelSpec {
         let device = self.device.map(|device| format!("device={device}"));
         let version = self.version.as_ref().map(|version| format!("version={version}"));
         let pairs = device.iter().chain(&version);
-        f.write_str(&pairs.fold(self.name.clone(), |text, pair| with_option(&text, pair)))
+        f.write_str(&pairs.fold(self.name.clone(), |text, pair| Self::with_option(&text, pair)))
     }
-}
-
-fn with_option(text: &str, pair: &str) -> String {
-    format!("{text}{}{pair}", if text.contains('#') { '&' } else { '#' })
 }
 
 /// A plain path is taken as written, apart from `%23`, so that a `%` in a file name needs no escape.

@@ -85,8 +85,8 @@ pub enum Stage {
         /// Columns of any type, converted to f32 and joined in order.
         features: Vec<ColumnId>,
     },
-    /// Appends a script's outputs, as F32. A row that the CPU would refuse makes the job fail with
-    /// [`ErrorKind::Input`](crate::ErrorKind::Input).
+    /// Appends a script's outputs, as F64 if its model gives that and else as F32. A row that the CPU would refuse
+    /// makes the job fail with [`ErrorKind::Input`](crate::ErrorKind::Input).
     Script {
         /// Devices keep it as they do a network's weights.
         script: Arc<Script>,
@@ -143,10 +143,14 @@ pub enum Stage {
     },
     /// Appends an F32 column as F64.
     Widen(ColumnId),
-    /// Appends, as I64, the position of the largest value in each row of an F32 column: the first of equals,
-    /// with NaN the largest. For a scalar column it is 1 where the value is above 0.5, else 0.
+    /// Appends an F64 column as F32.
+    Narrow(ColumnId),
+    /// Appends a column of floats again, with no value in the rows that have a NaN.
+    MaskNans(ColumnId),
+    /// Appends, as I64, the position of the largest value in each row of a column of floats: the first of equals.
+    /// For a scalar column it is 1 where the value is above 0.5, else 0.
     Class(ColumnId),
-    /// Appends a distance, as F64. Both operands are F32, or both are F64.
+    /// Appends a distance, as F64, with no value where it is not a number. Both operands are F32, or both are F64.
     Distance {
         /// What to measure.
         metric: Metric,

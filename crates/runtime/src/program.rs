@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::encoder::Encoder;
+use crate::outputs::Outputs;
 use crate::script::{Builder, Value};
 use crate::{Domain, Result, Values};
 
@@ -11,9 +12,13 @@ use crate::{Domain, Result, Values};
 /// its steps.
 pub(crate) trait Program: fmt::Display + Send + Sync {
     /// Fills `output` with whole rows of results, from any number of threads. As with
-    /// [`Executable::run`](crate::Executable::run), a row's result does not depend on the other rows, and one
-    /// that is not a number is [`f32::NAN`].
-    fn run(&self, inputs: &[Values], output: &mut [f32]) -> Result<()>;
+    /// [`Executable::run`](crate::Executable::run), a row's result does not depend on the other rows.
+    fn run(&self, inputs: &[Values], output: Outputs) -> Result<()>;
+
+    /// Whether the training library gives its results in f64. Otherwise they are to be rounded to f32.
+    fn gives_f64(&self) -> bool {
+        false
+    }
 
     /// The memory that it holds.
     fn bytes(&self) -> usize;

@@ -124,6 +124,8 @@ pub enum Meaning {
 pub enum Labels {
     Integers(Vec<i64>),
     Text(Vec<String>),
+    /// The library renumbered the classes from 0 for training, and did not save what they were.
+    Unrecorded,
 }
 
 impl Labels {

@@ -1,7 +1,7 @@
 //! Distances between the rows of two matrices.
 //!
-//! Sums are formed in the precision of the data, from differences for L2 so that nothing cancels. An f32 row
-//! whose sum overflowed or may have underflowed is done again in f64.
+//! Sums are formed in the precision of the data, from differences for L2 so that nothing cancels. A row whose
+//! sum overflowed or may have underflowed is done again in f64, with its values scaled towards 1.
 
 use std::ptr;
 
@@ -11,6 +11,7 @@ use pulp::{Simd, WithSimd};
 use super::Cpu;
 use super::isa::prefetch_near;
 use super::tail::Tail;
+use crate::distance::TRUSTED_F64_SUMS;
 use crate::error::bail;
 use crate::{Metric, Result, SMALLEST_TRUSTED_SUM};
 
@@ -40,8 +41,8 @@ impl<'a, T> Vectors<'a, T> {
 }
 
 impl Cpu {
-    /// Fills `output` with one distance for each row, and calls `undefined` with each row that has none: the
-    /// cosine distance to a zero vector. A result that is not a number is [`f64::NAN`].
+    /// Fills `output` with one distance for each row, and calls `undefined` with each row that has none: one
+    /// whose result is not a number, and the cosine distance to a zero vector.
     pub fn distances<T: Float>(
         &self,
         metric: Metric,
@@ -116,14 +117,16 @@ impl<T: Float> Distances<'_, T> {
                 let [main, left_norm, right_norm] = sums[stream];
                 let mut totals = [T::total(simd, main), 1.0, 1.0];
                 let mut trusted = T::trusts(totals[0]);
+                if metric == Metric::InnerProduct && size_of::<T>() == size_of::<f64>() {
+                    // Sparse vectors often give 0, and what underflows in f64 is lost in any case.
+                    trusted = totals[0].is_finite();
+                }
                 if metric == Metric::Cosine {
                     totals = [totals[0], T::total(simd, left_norm), T::total(simd, right_norm)];
                     trusted = totals[0].is_finite() && T::trusts(totals[1]) && T::trusts(totals[2]);
                 }
-                if !trusted {
-                    totals = wide_totals(metric, pairs[stream]);
-                }
-                *result = finish(metric, totals).unwrap_or_else(|| {
+                let distance = if trusted { finish(metric, totals) } else { scaled(metric, pairs[stream]) };
+                *result = distance.unwrap_or_else(|| {
                     undefined(row);
                     0.0
                 });
@@ -149,31 +152,42 @@ fn accumulate<T: Float, S: Simd>(
     }
 }
 
+/// The distance in f64, from values that are scaled so that no square overflows or underflows.
 #[cold]
-fn wide_totals<T: Float>(metric: Metric, (a, b): (&[T], &[T])) -> [f64; 3] {
+fn scaled<T: Float>(metric: Metric, (a, b): (&[T], &[T])) -> Option<f64> {
+    let pairs = || {
+        let pairs = a.iter().zip(b).map(|(&a, &b)| [a.into(), b.into()]);
+        pairs.map(|[a, b]| if metric == Metric::L2 { [a - b, 0.0] } else { [a, b] })
+    };
+    let largest = pairs().fold([0.0; 2], |[x, y], [a, b]| [a.abs().max(x), b.abs().max(y)]);
+    let [left, right] =
+        if largest.contains(&f64::INFINITY) { [1.0; 2] } else { largest.map(scale_towards_one) };
     let mut totals = [0.0; 3];
-    for (&a, &b) in a.iter().zip(b) {
-        accumulate::<f64, _>(pulp::Scalar, metric, &mut totals, a.into(), b.into());
+    for [a, b] in pairs() {
+        accumulate::<f64, _>(pulp::Scalar, metric, &mut totals, a * left, b * right);
     }
-    totals
+    finish(metric, totals).map(|distance| match metric {
+        Metric::L2 => distance / left,
+        Metric::Cosine => distance,
+        Metric::InnerProduct => distance / left.max(right) / left.min(right),
+    })
+}
+
+/// The power of two that brings `size` close to 1, so that multiplying by it rounds nothing.
+fn scale_towards_one(size: f64) -> f64 {
+    const FRACTION_BITS: u32 = f64::MANTISSA_DIGITS - 1;
+    f64::from_bits((2046 - (size.to_bits() >> FRACTION_BITS).clamp(1, 2045)) << FRACTION_BITS)
 }
 
 #[inline(always)]
 fn finish(metric: Metric, [main, left_norm, right_norm]: [f64; 3]) -> Option<f64> {
     let distance = match metric {
-        // The compiler takes a root's NaN to be as good as any other, and would drop the check below.
-        Metric::L2 => main.sqrt().abs(),
+        Metric::L2 => main.sqrt(),
         Metric::InnerProduct => main,
-        Metric::Cosine if left_norm == 0.0 || right_norm == 0.0 => return None,
-        Metric::Cosine => {
-            // One root of the product makes a vector's distance to itself exactly 0.
-            let product = left_norm * right_norm;
-            let norms =
-                if product.is_normal() { product.sqrt() } else { left_norm.sqrt() * right_norm.sqrt() };
-            (1.0 - main / norms).clamp(0.0, 2.0)
-        }
+        // One root of the product makes a vector's distance to itself exactly 0. A zero vector gives 0 / 0.
+        Metric::Cosine => (1.0 - main / (left_norm * right_norm).sqrt()).clamp(0.0, 2.0),
     };
-    Some(if distance.is_nan() { f64::NAN } else { distance })
+    (!distance.is_nan()).then_some(distance)
 }
 
 /// `f32` or `f64`, with the vector operations that distances need.
@@ -191,7 +205,7 @@ pub trait Float: Pod + Into<f64> {
         c: Self::Vector<S>,
     ) -> Self::Vector<S>;
     fn total<S: Simd>(simd: S, a: Self::Vector<S>) -> f64;
-    /// Whether a sum formed in this type is as good as one formed in f64.
+    /// Whether a sum formed in this type is in the range where nothing can have overflowed or underflowed.
     fn trusts(sum: f64) -> bool;
 }
 
@@ -230,4 +244,6 @@ macro_rules! float {
 float!(f32, f32s, as_simd_f32s, sub_f32s, mul_add_e_f32s, reduce_sum_f32s, |sum: f64| {
     (f64::from(SMALLEST_TRUSTED_SUM)..f64::INFINITY).contains(&sum.abs())
 });
-float!(f64, f64s, as_simd_f64s, sub_f64s, mul_add_e_f64s, reduce_sum_f64s, |_| true);
+float!(f64, f64s, as_simd_f64s, sub_f64s, mul_add_e_f64s, reduce_sum_f64s, |sum: f64| {
+    TRUSTED_F64_SUMS.contains(&sum.abs())
+});

@@ -222,7 +222,12 @@ kernels! {
     "columns.ptx" {
         Pick = "pick" { rows: Rows, input: Ptr<u8>, row_bytes: usize, output: Ptr<u8>, value_bytes: usize }
         Widen = "widen" { rows: Rows, input: Ptr<f32>, output: Ptr<f64>, width: usize }
-        Classify = "classify" { rows: Rows, input: Ptr<f32>, width: usize, output: Ptr<i64> }
+        Narrow = "narrow" { rows: Rows, input: Ptr<f64>, output: Ptr<f32>, width: usize }
+        MaskNans = "mask_nans" {
+            rows: Rows, lanes: usize, input: Ptr<u8>, element: Element, width: usize, present: Ptr<u8>,
+            output: Ptr<u8>,
+        }
+        Classify = "classify" { rows: Rows, input: Ptr<u8>, element: Element, width: usize, output: Ptr<i64> }
         AllPresent = "all_present" { rows: Rows, masks: Ptr<Word>, mask_count: usize, output: Ptr<u8> }
         CountPresent = "count_present" { rows: Rows, present: Ptr<u8>, output: Ptr<u32> }
         GatherBytes = "gather_bytes" {
@@ -291,6 +296,9 @@ kernels! {
         }
         ToRows = "to_rows" {
             count: Count, words: Ptr<u64>, registers: Ptr<u64>, operands: Ptr<u64>, output: Ptr<f32>, width: usize,
+        }
+        StoreDoubles = "store_doubles" {
+            rows: Rows, words: Ptr<u64>, registers: Ptr<u64>, operands: Ptr<u64>, output: Ptr<f64>, width: usize,
         }
         FromRows = "from_rows" { count: Count, input: Ptr<f32>, width: usize, registers: Ptr<u64>, first: usize }
         WalkTrees = "walk_trees" {

@@ -18,6 +18,7 @@ pub(crate) use tokenizer::{Tokenizer, contained};
 use crate::cpu::SequenceNetwork;
 use crate::error::bail;
 use crate::graph::{Graph, Op};
+use crate::outputs::Outputs;
 use crate::program::Program;
 use crate::work::Work;
 use crate::{Result, Values};
@@ -96,8 +97,8 @@ impl Encoder {
         [&self.graph].into_iter().chain(last)
     }
 
-    /// Empties `block` into the start of `output`, and returns the rest.
-    fn run_block<'a>(&self, block: &mut Block, output: &'a mut [f32]) -> Result<&'a mut [f32]> {
+    /// Empties `block` into `output`.
+    fn run_block(&self, block: &mut Block, output: &mut Outputs) -> Result<()> {
         let width = self.embeddings.width;
         block.states.resize(block.embedded.len(), 0.0);
         self.network.run(&block.lengths, &block.embedded, &mut block.states)?;
@@ -112,18 +113,15 @@ impl Encoder {
         for step in &self.finish {
             vectors = step.apply(vectors, block.lengths.len())?;
         }
-        let (results, later) = output.split_at_mut(vectors.len());
-        for (result, x) in results.iter_mut().zip(vectors) {
-            *result = if x.is_nan() { f32::NAN } else { x };
-        }
+        output.extend(vectors.into_iter().map(f64::from));
         block.lengths.clear();
         block.embedded.clear();
-        Ok(later)
+        Ok(())
     }
 }
 
 impl Program for Encoder {
-    fn run(&self, inputs: &[Values], mut output: &mut [f32]) -> Result<()> {
+    fn run(&self, inputs: &[Values], mut output: Outputs) -> Result<()> {
         let &[Values::Text(texts)] = inputs else { bail!(Input, "an encoder takes one input of text") };
         if output.len() != texts.len() * self.dimension {
             let (texts, room, dimension) = (texts.len(), output.len(), self.dimension);
@@ -139,13 +137,13 @@ impl Program for Encoder {
             self.tokenizer.encode(text, &mut ids)?;
             let rows = block.embedded.len() / self.embeddings.width;
             if (rows > 0 && rows + ids.len() > block_rows) || block.lengths.len() == block_rows {
-                output = self.run_block(&mut block, output)?;
+                self.run_block(&mut block, &mut output)?;
             }
             self.embeddings.append(&ids, &mut block.embedded)?;
             block.lengths.push(ids.len());
         }
         if !block.lengths.is_empty() {
-            self.run_block(&mut block, output)?;
+            self.run_block(&mut block, &mut output)?;
         }
         Ok(())
     }

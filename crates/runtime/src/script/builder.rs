@@ -151,6 +151,15 @@ impl<'a> Builder<'a> {
         values.into_iter().map(|value| self.apply(op, &[value, by])).collect()
     }
 
+    /// The `kept` ones of a model's outputs. They are NaN if any of `all` is.
+    pub fn some_outputs(&mut self, all: &[Value], kept: &[usize]) -> Vec<Value> {
+        if kept.len() == all.len() {
+            return all.to_vec();
+        }
+        let largest = self.fold(Op::Max, all);
+        kept.iter().map(|&at| self.choose(Op::Equal, &[largest, largest], [all[at], largest])).collect()
+    }
+
     /// The leaves that a row reaches, combined, with nothing added or divided.
     pub fn leaves(&mut self, forest: &'a Forest, features: &[Value]) -> Vec<Value> {
         let used = |(feature, &value)| if forest.uses(feature) { value } else { Value::Constant(0) };
@@ -195,7 +204,7 @@ impl<'a> Builder<'a> {
     }
 
     /// `None` if it is too large for the kernels.
-    pub fn finish(self, outputs: &[Value]) -> Option<Script> {
+    pub fn finish(self, outputs: &[Value], gives_f64: bool) -> Option<Script> {
         if !self.has_room(0) {
             return None;
         }
@@ -239,6 +248,7 @@ impl<'a> Builder<'a> {
             phases,
             registers: count,
             outputs,
+            gives_f64,
         })
     }
 }

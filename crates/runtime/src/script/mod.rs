@@ -35,6 +35,8 @@ pub struct Script {
     pub(crate) registers: usize,
     /// The operands that are its results.
     pub(crate) outputs: Range<usize>,
+    /// Whether its results stay f64. Otherwise they are rounded to f32.
+    pub(crate) gives_f64: bool,
 }
 
 /// What a script takes as one feature. A text comes as its [code](Script::code), an I64.

@@ -1,9 +1,10 @@
 //! A model for one query: without what its features cannot reach, and without the outputs that it does not read.
 //!
 //! On rows within the given domains, each output that is kept has the value that the whole model gives, except that
-//! the leaves of trees may be added in another order, in f64.
+//! where results are rounded to f32, the leaves of trees may be added in another order, in f64.
 
 mod narrowed;
+mod network;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use self::narrowed::Narrowed;
-use crate::cpu::FEWEST_WIDE_OUTPUTS;
+use self::network::CutNetwork;
 use crate::domain::Domain;
 use crate::model_part::Parts;
 use crate::program::Program;
@@ -64,13 +65,11 @@ impl Specializations {
 
 /// Every feature of a network matters, even under a weight of zero: a NULL or a NaN there is the result.
 fn of_network(model: &Model, usage: &Usage) -> Result<Option<Specialized>> {
-    let cut = model
-        .graph()
-        .zip(usage.outputs.as_ref())
-        .and_then(|(graph, wanted)| graph.with_outputs(wanted, FEWEST_WIDE_OUTPUTS));
-    let Some((graph, outputs)) = cut else { return Ok(None) };
+    let Some(outputs) = usage.outputs.clone() else { return Ok(None) };
+    let Some(cut) = CutNetwork::new(model.whole(), &outputs)? else { return Ok(None) };
     let features = vec![true; model.signature().features()];
-    finish(model, usage, Parts::of_graph(graph), model.signature().inputs.clone(), features, outputs, None)
+    let parts = Parts::of_program(Box::new(cut), outputs.len());
+    finish(model, usage, parts, model.signature().inputs.clone(), features, outputs, None)
 }
 
 fn of_program(model: &Model, whole: &Arc<dyn Program>, usage: &Usage) -> Result<Option<Specialized>> {

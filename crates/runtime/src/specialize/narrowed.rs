@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::error::bail;
+use crate::outputs::Outputs;
 use crate::program::Program;
 use crate::script::{Builder, NO_TEXT, Value};
 use crate::{InputSpec, Layout, Result, Signature, ValueType, Values};
@@ -56,7 +57,7 @@ impl Narrowed {
     }
 
     /// The program's runs for `rows`. One with no feature given is `blank`; one with only some is spread out.
-    fn run_tile(&self, given: &[Values], rows: Range<usize>, blank: &Runs, output: &mut [f32]) -> Result<()> {
+    fn run_tile(&self, given: &[Values], rows: Range<usize>, blank: &Runs, output: &mut [f64]) -> Result<()> {
         let mut given = given.iter();
         let mut part = |width: usize| Some(given.next()?.slice(rows.start * width..rows.end * width));
         let parts: Vec<_> =
@@ -74,12 +75,12 @@ impl Narrowed {
                 Some(values) => *values,
             }
         });
-        self.program.run(&inputs.collect::<Vec<_>>(), output)
+        self.program.run(&inputs.collect::<Vec<_>>(), Outputs::F64(output))
     }
 }
 
 impl Program for Narrowed {
-    fn run(&self, inputs: &[Values], output: &mut [f32]) -> Result<()> {
+    fn run(&self, inputs: &[Values], mut output: Outputs) -> Result<()> {
         let (width, rows) = (self.outputs.len(), output.len() / self.outputs.len());
         let taken = self.runs.iter().filter(|run| run.width() > 0);
         let wanted = taken.map(|run| (self.inputs[run.input].value_type, rows * run.width()));
@@ -92,14 +93,21 @@ impl Program for Narrowed {
             blank.grow(self.inputs[run.input].value_type, tile * run.given.len());
         }
         let mut all = vec![0.0; tile * self.all_outputs];
-        for (first, output) in (0..rows).step_by(tile).zip(output.chunks_mut(tile * width)) {
-            let count = output.len() / width;
-            self.run_tile(inputs, first..first + count, &blank, &mut all[..count * self.all_outputs])?;
-            for (kept, all) in output.chunks_exact_mut(width).zip(all.chunks_exact(self.all_outputs)) {
-                kept.iter_mut().zip(&self.outputs).for_each(|(value, &at)| *value = all[at]);
+        for first in (0..rows).step_by(tile) {
+            let all = &mut all[..tile.min(rows - first) * self.all_outputs];
+            self.run_tile(inputs, first..rows.min(first + tile), &blank, all)?;
+            if width == self.all_outputs {
+                output.extend(all.iter().copied());
+            } else {
+                all.chunks_exact(self.all_outputs)
+                    .for_each(|row| output.extend_with_some(row, &self.outputs));
             }
         }
         Ok(())
+    }
+
+    fn gives_f64(&self) -> bool {
+        self.program.gives_f64()
     }
 
     fn bytes(&self) -> usize {
@@ -129,7 +137,7 @@ impl Program for Narrowed {
             }
         }
         let outputs = self.program.script(script, &all)?;
-        Some(self.outputs.iter().map(|&at| outputs[at]).collect())
+        Some(script.some_outputs(&outputs, &self.outputs))
     }
 }
 

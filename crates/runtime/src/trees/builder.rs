@@ -4,7 +4,7 @@ use super::tree::{Shape, Tree};
 use super::{Aggregate, Forest, Kernel, Node, Precision};
 use crate::Result;
 use crate::cpu::Cpu;
-use crate::cpu::trees::Kernels;
+use crate::cpu::trees::{Kernels, is_small};
 use crate::error::bail;
 use crate::limits::{MAX_OUTPUTS, MAX_TREE_FEATURES, MAX_TREE_VALUES};
 
@@ -56,7 +56,9 @@ impl ForestBuilder {
     }
 
     /// As [`build`](Self::build), on `cpu`. A `preferred` kernel gets every tree that it can run.
-    pub fn build_for(self, cpu: Cpu, preferred: Option<Kernel>) -> Forest {
+    pub fn build_for(mut self, cpu: Cpu, preferred: Option<Kernel>) -> Forest {
+        // The order in which leaves are added.
+        self.trees.sort_by_key(|tree| !is_small(tree));
         let (parameters, count) = (MAX_TREE_VALUES - self.room, self.trees.len());
         let (source, can_be_cut) = (self.trees.clone(), parameters <= Forest::MOST_PARAMETERS_TO_CUT);
         let splits = self.trees.iter().map(|tree| tree.splits.len()).sum();

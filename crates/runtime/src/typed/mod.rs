@@ -27,6 +27,7 @@ pub(crate) use self::math::{Binary, Unary};
 pub(crate) use self::op::{Node, Op};
 pub(crate) use self::words::{Vocabulary, Words};
 use crate::error::bail;
+use crate::outputs::Outputs;
 use crate::program::Program;
 use crate::script::{Builder, Value};
 use crate::trees::Forest;
@@ -115,7 +116,7 @@ impl TypedProgram {
         Ok(())
     }
 
-    fn run_tile(&self, inputs: &[Values], rows: Range<usize>, output: &mut [f32]) -> Result<()> {
+    fn run_tile(&self, inputs: &[Values], rows: Range<usize>, output: &mut Outputs) -> Result<()> {
         let mut words = Words::new(&self.vocabulary);
         let mut values: Vec<Data> = Vec::with_capacity(self.nodes.len());
         for (id, node) in self.nodes.iter().enumerate() {
@@ -141,14 +142,16 @@ impl TypedProgram {
                 values[input] = Data::EMPTY;
             }
         }
-        let result = self.operand(&values, self.nodes.len() - 1).data;
+        let Operand { data: result, width, .. } = self.operand(&values, self.nodes.len() - 1);
         if let Data::I64(integers) = result
             && let Some(integer) = integers.iter().find(|&&n| n as f32 as i128 != i128::from(n))
         {
             bail!(Input, "the result {integer} is an integer that a 32-bit float cannot hold");
         }
-        for (output, &value) in output.iter_mut().zip(result.singles().iter().cycle()) {
-            *output = if value.is_nan() { f32::NAN } else { value };
+        // A constant has one row, which is repeated.
+        let results = result.floats();
+        for _ in 0..rows.len() * width / results.len() {
+            output.extend(results.iter().copied());
         }
         Ok(())
     }
@@ -160,17 +163,21 @@ impl TypedProgram {
 }
 
 impl Program for TypedProgram {
-    fn run(&self, inputs: &[Values], output: &mut [f32]) -> Result<()> {
+    fn run(&self, inputs: &[Values], mut output: Outputs) -> Result<()> {
         let (width, tile_rows) = (self.nodes[self.nodes.len() - 1].width, self.tile_rows());
         if !output.len().is_multiple_of(width) {
             bail!(Input, "room for {} results is not whole rows of {width}", output.len());
         }
-        self.check(inputs, output.len() / width)?;
-        for (tile, output) in output.chunks_mut(tile_rows * width).enumerate() {
-            let start = tile * tile_rows;
-            self.run_tile(inputs, start..start + output.len() / width, output)?;
+        let rows = output.len() / width;
+        self.check(inputs, rows)?;
+        for start in (0..rows).step_by(tile_rows) {
+            self.run_tile(inputs, start..rows.min(start + tile_rows), &mut output)?;
         }
         Ok(())
+    }
+
+    fn gives_f64(&self) -> bool {
+        self.nodes[self.nodes.len() - 1].kind == Kind::F64
     }
 
     fn bytes(&self) -> usize {

@@ -38,12 +38,21 @@ impl Compiler {
             let no_script = || Obstacle::Expression(format!("this {} model", model.format()));
             self.script(model.script().ok_or_else(no_script)?, &call.arguments, &types)?
         };
-        let outputs = self.append(stage);
+        let mut outputs = self.append(stage);
+        if model.ends_with(part) {
+            outputs = self.append(Stage::MaskNans(outputs));
+        }
         self.multiply_adds += part.work_per_row();
         self.finishes.push(model.ends_with(part).then(|| Arc::clone(model)));
 
         let width = part.output_width();
         for (reading, _) in &call.outputs {
+            let outputs = match reading {
+                Reading::Outputs | Reading::Element(_) if part.gives_f64() => {
+                    self.append(Stage::Narrow(outputs))
+                }
+                _ => outputs,
+            };
             let (id, holds) = match reading {
                 Reading::Outputs | Reading::Embedding => (outputs, Holds::List(width)),
                 Reading::Value if width == 1 => (outputs, Holds::Number),

@@ -157,7 +157,11 @@ impl Screen {
         let (sign, slack) = (self.sign, self.slack);
         let Some(squared) = self.squared_lengths[query].filter(|_| bar.is_finite()) else { return };
         let threshold = match self.metric {
-            Metric::L2 => (sign * (squared - bar * bar) - slack * (squared + bar * bar)) / 2.0,
+            Metric::L2 => {
+                // Any two vectors with a form are closer than this, and its square is finite.
+                let bar = bar.min(HUGE);
+                (sign * (squared - bar * bar) - slack * (squared + bar * bar)) / 2.0
+            }
             Metric::Cosine => sign * (1.0 - bar) - slack,
             Metric::InnerProduct => sign * bar / squared.sqrt(),
         };

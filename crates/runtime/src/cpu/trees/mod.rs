@@ -15,7 +15,7 @@ use self::traversal::Traversal;
 use super::Cpu;
 use super::isa::Isa;
 use crate::trees::tree::{Shape, Tree};
-use crate::trees::{Column, Kernel};
+use crate::trees::{Column, Kernel, Precision};
 
 /// The working memory of a tile that stays in the cache.
 const TILE_BYTES: usize = 1 << 19;
@@ -38,11 +38,16 @@ pub(crate) struct Kernels {
 }
 
 impl Kernels {
-    pub fn new(cpu: Cpu, shape: Shape, trees: Vec<Tree>, preferred: Option<Kernel>) -> Self {
+    pub fn new(cpu: Cpu, shape: Shape, mut trees: Vec<Tree>, preferred: Option<Kernel>) -> Self {
         let mut used = vec![false; shape.features];
         trees.iter().flat_map(|tree| &tree.splits).for_each(|split| used[split.feature as usize] = true);
         let (small, rest) = match preferred {
             Some(Kernel::Traversal) => (Vec::new(), trees),
+            // A result in f64 would show another order of addition, so a tree that a cut has made small keeps its place.
+            None if shape.precision == Precision::F64 => {
+                let rest = trees.split_off(trees.iter().take_while(|tree| is_small(tree)).count());
+                (trees, rest)
+            }
             Some(Kernel::Columns) | None => trees.into_iter().partition(is_small),
         };
         let (columns, traversal) = (Columns::new(shape, small), Traversal::new(shape, rest));

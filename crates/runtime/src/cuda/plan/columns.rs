@@ -2,9 +2,11 @@
 
 use super::{Column, Planner};
 use crate::Result;
-use crate::cuda::kernels::{Classify, Pick, ReachThresholds, Widen};
+use crate::cuda::kernels::{Classify, MaskNans, Narrow, Pick, ReachThresholds, Widen, lanes_for};
 use crate::error::bail;
 use crate::pipeline::{ColumnId, Element};
+
+const FLOATS: &[Element] = &[Element::F32, Element::F64];
 
 impl Planner<'_> {
     pub(super) fn pick(&mut self, id: ColumnId, index: usize) -> Result<()> {
@@ -20,19 +22,37 @@ impl Planner<'_> {
     }
 
     pub(super) fn widen(&mut self, id: ColumnId) -> Result<()> {
-        let Column { width, values, present, .. } = self.f32_column(id)?;
+        let Column { width, values, present, .. } = self.column_of(id, &[Element::F32])?;
         let output = self.append(Element::F64, width, present)?;
         self.launch(self.capacity() * width, Widen { rows: self.rows, input: values.cast(), output, width });
         Ok(())
     }
 
+    pub(super) fn narrow(&mut self, id: ColumnId) -> Result<()> {
+        let Column { width, values, present, .. } = self.column_of(id, &[Element::F64])?;
+        let output = self.append(Element::F32, width, present)?;
+        self.launch(self.capacity() * width, Narrow { rows: self.rows, input: values.cast(), output, width });
+        Ok(())
+    }
+
+    pub(super) fn mask_nans(&mut self, id: ColumnId) -> Result<()> {
+        let column @ Column { element, width, values: input, present } = self.column_of(id, FLOATS)?;
+        let (rows, lanes, output) = (self.rows, lanes_for(width), self.kept.take(self.input_rows));
+        self.launch(
+            self.capacity() * lanes,
+            MaskNans { rows, lanes, input, element, width, present, output },
+        );
+        self.push(Column { present: output, ..column });
+        Ok(())
+    }
+
     pub(super) fn class(&mut self, id: ColumnId) -> Result<()> {
-        let Column { width, values, present, .. } = self.f32_column(id)?;
+        let Column { element, width, values: input, present } = self.column_of(id, FLOATS)?;
         if width == 0 {
             bail!(Input, "column {id} has no values to choose a class from");
         }
         let output = self.append(Element::I64, 1, present)?;
-        self.launch(self.capacity(), Classify { rows: self.rows, input: values.cast(), width, output });
+        self.launch(self.capacity(), Classify { rows: self.rows, input, element, width, output });
         Ok(())
     }
 
@@ -43,7 +63,7 @@ impl Planner<'_> {
         thresholds: &[f32],
     ) -> Result<()> {
         let (Column { width, values: products, present, .. }, handicaps) =
-            (self.f32_column(products)?, self.f32_column(handicaps)?);
+            (self.column_of(products, &[Element::F32])?, self.column_of(handicaps, &[Element::F32])?);
         if (width, handicaps.width) != (thresholds.len(), 1) || width == 0 {
             bail!(Input, "there must be a threshold for each product, and one handicap");
         }
@@ -57,10 +77,10 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn f32_column(&mut self, id: ColumnId) -> Result<Column> {
+    fn column_of(&mut self, id: ColumnId, elements: &[Element]) -> Result<Column> {
         let column = self.column(id)?;
-        if column.element != Element::F32 {
-            bail!(Input, "F32 is needed, but column {id} is {:?}", column.element);
+        if !elements.contains(&column.element) {
+            bail!(Input, "one of {elements:?} is needed, but column {id} is {:?}", column.element);
         }
         Ok(column)
     }

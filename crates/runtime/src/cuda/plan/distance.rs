@@ -22,7 +22,7 @@ impl<'a> Planner<'a> {
             bail!(Input, "a distance needs vectors of one length, not {width} and {}", right.width);
         }
 
-        let defined = if metric == Metric::Cosine { self.kept.take(self.input_rows) } else { Ptr::NULL };
+        let defined = self.kept.take(self.input_rows);
         let output = self.kept.take(array_bytes(self.input_rows, 1, size_of::<f64>())?);
         let (rows, lanes) = (self.rows, lanes_for(width));
         let threads = self.capacity() * lanes;

@@ -154,6 +154,8 @@ impl<'a> Planner<'a> {
             }
             Stage::Pick { column, index } => self.pick(column, index),
             Stage::Widen(column) => self.widen(column),
+            Stage::Narrow(column) => self.narrow(column),
+            Stage::MaskNans(column) => self.mask_nans(column),
             Stage::Class(column) => self.class(column),
             Stage::Distance { metric, left, ref right } => self.distance(metric, left, right),
             Stage::Filter(ref predicate) => self.filter(predicate),

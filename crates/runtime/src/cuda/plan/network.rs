@@ -94,7 +94,7 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn count_scored(&mut self, present: Ptr<u8>) {
+    pub(super) fn count_scored(&mut self, present: Ptr<u8>) {
         let is_known = self.capacity() == 0 || (present.is_null() && self.rows.selection.is_null());
         let tally = if is_known {
             Tally::Known(self.capacity())

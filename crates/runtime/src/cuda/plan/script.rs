@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::network::Input;
 use super::{Planner, array_bytes};
 use crate::cuda::address::{Ptr, Word};
-use crate::cuda::kernels::{FromRows, Interpret, ToRows, WalkTrees};
+use crate::cuda::kernels::{FromRows, Interpret, StoreDoubles, ToRows, WalkTrees};
 use crate::error::bail;
 use crate::pipeline::{Element, Features, Script};
 use crate::script::{Phase, Task, Walk};
@@ -44,7 +44,10 @@ impl Planner<'_> {
                     self.launch(capacity, kernel);
                 }
                 Task::Forest(Walk { ref starts, most_trees, in_f32: single, aggregate, .. }) => {
-                    let (lanes, outputs) = (most_trees.clamp(1, 32).next_power_of_two(), starts.len() - 1);
+                    // One thread adds the leaves in the CPU's order, which a result in f64 would show.
+                    let lanes =
+                        if script.gives_f64 { 1 } else { most_trees.clamp(1, 32).next_power_of_two() };
+                    let outputs = starts.len() - 1;
                     let (threads, starts) = (array_bytes(capacity, outputs, lanes)?, at(starts.start));
                     self.launch(
                         threads,
@@ -68,6 +71,13 @@ impl Planner<'_> {
                     self.launch(capacity * width, FromRows { count, input, width, registers, first });
                 }
             }
+        }
+        if script.gives_f64 {
+            let (operands, width) = (at(script.outputs.start), script.outputs.len());
+            let output = self.append(Element::F64, width, present)?;
+            self.launch(capacity * width, StoreDoubles { rows, words, registers, operands, output, width });
+            self.count_scored(present);
+            return Ok(());
         }
         let results = to_rows(self, &script.outputs)?;
         self.store_results(results, script.outputs.len(), present)

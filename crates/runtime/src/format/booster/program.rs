@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::{Feature, Link, Reading};
 use crate::error::bail;
+use crate::outputs::Outputs;
 use crate::program::Program;
 use crate::script::{Builder, Value};
 use crate::trees::{Column, Forest, Precision};
@@ -23,7 +24,7 @@ pub(in crate::format) struct Booster {
 }
 
 impl Booster {
-    fn check(&self, inputs: &[Values], output: &[f32]) -> Result<usize> {
+    fn check(&self, inputs: &[Values], output: &Outputs) -> Result<usize> {
         let (features, outputs) = (self.features.len(), self.forest.outputs());
         let rows = output.len() / outputs;
         if inputs.len() != features {
@@ -89,12 +90,12 @@ impl Booster {
 }
 
 impl Program for Booster {
-    fn run(&self, inputs: &[Values], output: &mut [f32]) -> Result<()> {
-        let (rows, outputs, tile) = (self.check(inputs, output)?, self.forest.outputs(), self.tile_rows());
+    fn run(&self, inputs: &[Values], mut output: Outputs) -> Result<()> {
+        let (rows, outputs, tile) = (self.check(inputs, &output)?, self.forest.outputs(), self.tile_rows());
         let computed: Vec<_> = self.computed().collect();
         let mut numbers = Vec::with_capacity(computed.len() * tile.min(rows));
         let mut scores = vec![0.0; outputs * tile.min(rows)];
-        for (first, output) in (0..rows).step_by(tile).zip(output.chunks_mut(tile * outputs)) {
+        for first in (0..rows).step_by(tile) {
             let rows = first..rows.min(first + tile);
             numbers.clear();
             for &(_, feature, reading) in &computed {
@@ -111,14 +112,16 @@ impl Program for Booster {
             for (&(column, ..), numbers) in computed.iter().zip(numbers.chunks_exact(rows.len())) {
                 columns[column] = Column::F64(numbers);
             }
-            let scores = &mut scores[..output.len()];
+            let scores = &mut scores[..rows.len() * outputs];
             self.forest.run(&columns, scores)?;
             self.link.apply(scores, outputs);
-            for (output, &score) in output.iter_mut().zip(&*scores) {
-                *output = if score.is_nan() { f32::NAN } else { score as f32 };
-            }
+            output.extend(scores.iter().copied());
         }
         Ok(())
+    }
+
+    fn gives_f64(&self) -> bool {
+        self.precision == Precision::F64
     }
 
     fn bytes(&self) -> usize {

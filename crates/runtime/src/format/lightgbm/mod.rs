@@ -10,7 +10,7 @@ use super::Imported;
 use super::booster::{self, Booster, Feature, Reading, contains, excerpt, text_start};
 use crate::error::{bail, error};
 use crate::trees::{Aggregate, ForestBuilder, Precision};
-use crate::{Options, Result};
+use crate::{Labels, Meaning, Options, Result};
 
 const LIBRARY: &str = "LightGBM";
 
@@ -61,7 +61,12 @@ pub(super) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {
     add_trees(&file, features.len(), outputs, &mut forest)?;
     let booster =
         Booster { features, precision: Precision::F64, missing: None, forest: forest.build(), link };
-    booster.imported("lightgbm", meaning, options, assumptions)
+    let mut imported = booster.imported("lightgbm", meaning, options, assumptions)?;
+    if meaning != Meaning::Values {
+        // Only the Python object of an `LGBMClassifier` has its `classes_`.
+        imported.signature.labels.get_or_insert(Labels::Unrecorded);
+    }
+    Ok(imported)
 }
 
 fn read_features(header: Section) -> Result<Vec<Feature>> {

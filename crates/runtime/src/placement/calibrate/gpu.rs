@@ -145,7 +145,8 @@ fn trees(steps: usize, small: bool) -> Result<Stage> {
     };
     let features: Vec<_> = samples::values().take(samples::TREE_FEATURES).map(feature).collect();
     let scores = forest.write_script(&mut builder, &features);
-    let script = builder.finish(&scores).ok_or_else(|| error!(Internal, "the sample trees are too large"))?;
+    let script =
+        builder.finish(&scores, false).ok_or_else(|| error!(Internal, "the sample trees are too large"))?;
     Ok(Stage::Script {
         script: Arc::new(script),
         features: vec![Features { column: 0, width: 1, may_be_missing: false }],
