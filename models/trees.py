@@ -1,10 +1,8 @@
 """Trains small XGBoost and LightGBM models, and records what those libraries predict with them.
 
-Each library version gets a folder in trees/, with its models and a cases.json. With
---xgboost-only, only the folder of the installed XGBoost is written: that is for old versions.
+Writes the two diabetes examples, and a folder in trees/ for the installed version of each library.
 """
 
-import argparse
 import warnings
 
 import lightgbm as lgb
@@ -38,15 +36,11 @@ def diabetes() -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--xgboost-only", action="store_true")
-    only_xgboost = parser.parse_args().xgboost_only
     warnings.simplefilter("ignore", UserWarning)
 
-    write_xgboost()
-    if not only_xgboost:
-        write_lightgbm()
-        diabetes()
+    write_xgboost(MODELS / "trees")
+    write_lightgbm(MODELS / "trees")
+    diabetes()
 
 
 if __name__ == "__main__":

@@ -16,20 +16,26 @@ PROBES = 24
 ODD_VALUES = [0.0, -0.0, 1e-36, -1e-35, float(np.float32(-1e-35)), -0.5, -1.0, 2.5, 70.0, 3e9]
 
 
+def minor_version(version: str) -> tuple[int, ...]:
+    return tuple(int(part) for part in version.split(".")[:2])
+
+
 class Folder:
     """The models of one version of a library, and its answers."""
 
-    def __init__(self, library: str, version: str) -> None:
-        self.path = MODELS / "trees" / f"{library}-{'.'.join(version.split('.')[:2])}"
+    def __init__(self, parent: Path, library: str, version: str) -> None:
+        self.path = parent / f"{library}-{'.'.join(version.split('.')[:2])}"
         shutil.rmtree(self.path, ignore_errors=True)
         (self.path / "refused").mkdir(parents=True)
         self.cases: list[dict[str, Any]] = []
 
-    def record(self, files: list[str], rows: Any, outputs: Any, options: str = "") -> None:
+    def record(
+        self, files: list[str], rows: Any, outputs: Any, options: str = "", **more: Any
+    ) -> None:
         frame = pd.DataFrame(rows)
         columns = [column(frame[name]) for name in frame]
-        case = {"files": files, "options": options, "columns": columns}
-        self.cases.append({**case, "outputs": " ".join(f"{x:.9g}" for x in np.ravel(outputs))})
+        case = {"files": files, "options": options, "columns": columns, **more}
+        self.cases.append({**case, "outputs": " ".join(map(str, np.ravel(outputs)))})
 
     def close(self) -> None:
         lines = ",\n".join(json.dumps(case, ensure_ascii=False) for case in self.cases)

@@ -2,13 +2,16 @@
 
 import json
 import re
+import sys
+from pathlib import Path
 from typing import Any
 
 import lightgbm as lgb
 import numpy as np
 import pandas as pd
-from trees_data import ACCENTED_TOWNS, ROWS, Folder, frame, probes, table, targets
+from trees_data import ACCENTED_TOWNS, ROWS, Folder, frame, minor_version, probes, table, targets
 
+LIGHTGBM_VERSION = minor_version(lgb.__version__)
 LIGHTGBM_SMALL = {"num_leaves": 6, "min_data_in_leaf": 5, "verbose": -1, "num_threads": 1}
 
 
@@ -23,8 +26,20 @@ def squared_error(scores: Any, data: Any) -> tuple[Any, Any]:
     return scores - data.get_label(), np.ones_like(scores)
 
 
+def train(parameters: dict[str, Any], data: Any, rounds: int, **arguments: Any) -> Any:
+    if LIGHTGBM_VERSION < (4, 0) and callable(parameters.get("objective")):
+        arguments["fobj"], parameters = parameters["objective"], parameters | {"objective": "none"}
+    return lgb.train(LIGHTGBM_SMALL | parameters, data, rounds, **arguments)
+
+
+def save(folder: Folder, name: str, booster: Any) -> list[str]:
+    booster.save_model(str(folder.path / f"{name}.txt"))
+    return [f"{name}.txt"]
+
+
 def lightgbm_cases(folder: Folder) -> None:
-    classes, bagging = {"num_class": 3, "num_leaves": 3}, {"bagging_freq": 1, "subsample": 0.6}
+    classes = {"num_class": 3, "num_leaves": 3}
+    bagging = {"bagging_freq": 1, "bagging_fraction": 0.6, "feature_fraction": 0.9}
     objectives = {
         "real": ["regression", "regression_l1", "huber", "fair", "quantile", "mape"],
         "positive": ["poisson", "gamma", "tweedie"],
@@ -44,6 +59,7 @@ def lightgbm_cases(folder: Folder) -> None:
         "sqrt_huber": ("real", {"objective": "huber", "reg_sqrt": True}),
         "custom": ("real", {"objective": squared_error}),
         "dart": ("real", {"boosting": "dart", "drop_rate": 0.9, "skip_drop": 0}),
+        "forest_regression": ("real", {"boosting": "rf", **bagging}),
         "forest": ("binary", {"objective": "binary", "boosting": "rf", **bagging}),
         "forest_classes": (
             "classes",
@@ -52,54 +68,75 @@ def lightgbm_cases(folder: Folder) -> None:
         "zero_as_missing": ("real", {"zero_as_missing": True, "num_leaves": 20}),
         "no_missing": ("real", {"use_missing": False, "num_leaves": 20}),
         "codes": ("real", {"num_leaves": 12, "min_data_per_group": 5}),
+        "monotone": ("real", {"monotone_constraints": [1, 0, 0, 0]}),
         "one_leaf": ("real", {"min_gain_to_split": 1e9}),
         "large": ("real", {"num_leaves": 300, "min_data_in_leaf": 1, "min_data_in_bin": 1}),
     }
+    if LIGHTGBM_VERSION < (3, 0):
+        del cases["rank_xendcg"]
+    if LIGHTGBM_VERSION < (2, 3):
+        for name, old in [("cross_entropy", "xentropy"), ("cross_entropy_lambda", "xentlambda")]:
+            cases[name] = ("unit", {"objective": old})
+    if LIGHTGBM_VERSION < (2, 2):
+        del cases["forest_classes"]
     x, y = table(5)
     for name, (target, parameters) in cases.items():
         group = [20] * (ROWS // 20) if "rank" in name else None
         categorical: Any = [3] if name == "codes" else "auto"
         data = lgb.Dataset(x, targets(y)[target], group=group, categorical_feature=categorical)
-        booster = lgb.train(LIGHTGBM_SMALL | parameters, data, 1 if name == "large" else 3)
-        rows = probes(
-            x, lightgbm_splits(booster.dump_model()["tree_info"][0]["tree_structure"]), np.float64
-        )
-        booster.save_model(folder.path / f"{name}.txt")
-        folder.record([f"{name}.txt"], rows, booster.predict(rows))
+        booster = train(parameters, data, 1 if name == "large" else 3)
+        first = booster.dump_model()["tree_info"][:1]
+        splits = lightgbm_splits(first[0]["tree_structure"]) if first else []
+        rows = probes(x, splits, np.float64)
+        if LIGHTGBM_VERSION == (2, 2) and name in ("forest", "forest_classes"):
+            save(folder, f"refused/{name}", booster)
+        else:
+            folder.record(save(folder, name, booster), rows, booster.predict(rows))
+
+    data = lgb.Dataset(x, y)
+    stop = [lgb.early_stopping(2, verbose=False)]
+    watched = [lgb.Dataset(x, y / 4, reference=data)]
+    quiet = {"verbose_eval": False} if LIGHTGBM_VERSION < (4, 0) else {}
+    booster = train({"metric": "l2"}, data, 20, valid_sets=watched, callbacks=stop, **quiet)
+    assert 0 < booster.best_iteration < 18
+    folder.record(save(folder, "early_stopping", booster), x[:40], booster.predict(x[:40]))
 
 
 def lightgbm_frames(folder: Folder) -> None:
-    parameters = LIGHTGBM_SMALL | {"min_data_per_group": 5, "num_leaves": 10}
-    for name in ["named", "ordered", "declared", "refused/unclear"]:
+    parameters = {"min_data_per_group": 5, "num_leaves": 10}
+    for name in ["named", "ordered", "declared", "unclear"]:
         data, y = frame(6, ACCENTED_TOWNS)
+        if LIGHTGBM_VERSION < (3, 0):
+            data = data.rename(columns={"Age in years": "age"})
         categorical: Any = "auto"
-        if name in ("ordered", "refused/unclear"):
+        if name in ("ordered", "unclear"):
             data["shop"] = data["shop"].cat.as_ordered()
-        if name == "refused/unclear":
+        if name == "unclear":
             data["flag"] = (y > 0).astype(int)
         if name == "declared":
             data.insert(0, "code", np.digitize(y, [-1, 1]) * 20)
             categorical = ["code", "town", "shop"]
-        booster = lgb.train(parameters, lgb.Dataset(data, y, categorical_feature=categorical), 3)
-        booster.save_model(folder.path / f"{name}.txt")
-        if not name.startswith("refused"):
-            rows = data[:60].copy()
-            # The same names in another order, with one that the model has not seen.
-            rows["town"] = pd.Categorical(["Lima", *rows["town"][1:]])
-            rows["shop"] = pd.Categorical([*rows["shop"][:-1], 1])
-            folder.record([f"{name}.txt"], rows, booster.predict(rows))
+        booster = train(parameters, lgb.Dataset(data, y, categorical_feature=categorical), 3)
+        rows = data[:60].copy()
+        # The same names in another order, with one that the model has not seen.
+        rows["town"] = pd.Categorical(["Lima", *rows["town"][1:]])
+        rows["shop"] = pd.Categorical([*rows["shop"][:-1], 1])
+        options = "categories=town,shop" if name == "unclear" else ""
+        folder.record(save(folder, name, booster), rows, booster.predict(rows), options)
 
+
+def lightgbm_refused(folder: Folder) -> None:
     x, y = table(7)
-    linear = lgb.train(LIGHTGBM_SMALL | {"linear_tree": True}, lgb.Dataset(x, y), 2)
-    linear.save_model(folder.path / "refused" / "linear.txt")
-    stump = lgb.train(LIGHTGBM_SMALL | {"num_leaves": 2}, lgb.Dataset(x, y), 1)
+    if LIGHTGBM_VERSION >= (3, 2):
+        save(folder, "refused/linear", train({"linear_tree": True}, lgb.Dataset(x, y), 2))
+    stump = train({"num_leaves": 2}, lgb.Dataset(x, y), 1)
     (folder.path / "refused" / "dump.json").write_text(json.dumps(stump.dump_model()))
 
 
 def lightgbm_stumps(folder: Folder) -> None:
     """`x <= threshold ? 10 : 20` with the default on the left, under each type of missing value."""
     data = lgb.Dataset(np.c_[[0.0, 1.0] * 10], np.array([0, 1] * 10))
-    trained = lgb.train(LIGHTGBM_SMALL, data, 1).model_to_string()
+    trained = train({}, data, 1).model_to_string()
     rows = np.c_[[np.nan, 0, -1, 16777216, 16777217]]
     for name, threshold, kind in [
         ("stump_none", -1, 2),
@@ -112,13 +149,18 @@ def lightgbm_stumps(folder: Folder) -> None:
         for key, value in lines.items():
             text = re.sub(f"\n{key}=.*", f"\n{key}={value}", text)
         booster = lgb.Booster(model_str=text)
-        booster.save_model(folder.path / f"{name}.txt")
-        folder.record([f"{name}.txt"], rows, booster.predict(rows))
+        folder.record(save(folder, name, booster), rows, booster.predict(rows))
 
 
-def write_lightgbm() -> None:
-    folder = Folder("lightgbm", lgb.__version__)
+def write_lightgbm(parent: Path) -> None:
+    folder = Folder(parent, "lightgbm", lgb.__version__)
     lightgbm_cases(folder)
     lightgbm_frames(folder)
-    lightgbm_stumps(folder)
+    lightgbm_refused(folder)
+    if LIGHTGBM_VERSION >= (4, 0):
+        lightgbm_stumps(folder)
     folder.close()
+
+
+if __name__ == "__main__":
+    write_lightgbm(Path(sys.argv[1]))

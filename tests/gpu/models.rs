@@ -1,5 +1,6 @@
 //! Trees and ONNX pipelines on the GPU, against the answers of their own libraries.
 
+use std::process::Command;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
@@ -14,7 +15,7 @@ use crate::driver::{on_any_gpu, strict_session};
 use crate::support::session::Session;
 
 fn cases(folder: &str) -> Value {
-    serde_json::from_slice(&std::fs::read(format!("models/{folder}/cases.json")).unwrap()).unwrap()
+    serde_json::from_slice(&std::fs::read(format!("{folder}/cases.json")).unwrap()).unwrap()
 }
 
 fn list(value: &Value) -> &[Value] {
@@ -52,7 +53,14 @@ async fn fault(session: &Session, model: &str, features: Vec<ArrayRef>, expected
 fn trees_choose_the_leaves_of_their_library() {
     on_any_gpu(async || {
         let (session, mut faults, mut count) = (strict_session().await, Vec::new(), 0);
-        for folder in ["trees/xgboost-3.2", "trees/lightgbm-4.7"] {
+        // Version 3.4 sorts its quantiles, and has expectiles.
+        let unpacked = tempfile::tempdir().unwrap();
+        let parent = unpacked.path().to_str().unwrap();
+        let tar = Command::new("tar")
+            .args(["-xJf", "models/trees/versions.tar.xz", "-C", parent, "xgboost-3.4"])
+            .status();
+        assert!(tar.unwrap().success());
+        for folder in [&format!("{parent}/xgboost-3.4"), "models/trees/lightgbm-4.7"] {
             for case in list(&cases(folder)) {
                 count += 1;
                 let column = |column: &Value| -> ArrayRef {
@@ -69,7 +77,7 @@ fn trees_choose_the_leaves_of_their_library() {
                 let [file, options] =
                     [&case["files"][0], &case["options"]].map(|text| text.as_str().unwrap());
                 let (model, features) =
-                    (format!("models/{folder}/{file}#{options}"), list(&case["columns"]).iter().map(column));
+                    (format!("{folder}/{file}#{options}"), list(&case["columns"]).iter().map(column));
                 faults.extend(
                     fault(&session, &model, features.collect(), &Vec::from_iter(numbers(&case["outputs"])))
                         .await,
@@ -85,7 +93,7 @@ fn onnx_graphs_and_pipelines_give_the_numbers_of_onnx_runtime() {
     on_any_gpu(async || {
         let (session, mut faults, mut count) = (strict_session().await, Vec::new(), 0);
         let number = |value: &Value| value.as_f64().unwrap_or(f64::NAN);
-        for (name, case) in cases("onnx").as_object().unwrap() {
+        for (name, case) in cases("models/onnx").as_object().unwrap() {
             for output in list(&case["outputs"]).iter().filter(|output| !output[1][0].is_string()) {
                 let model = format!("models/onnx/{name}.onnx#result={}", output[0].as_str().unwrap());
                 let loaded = ModelCache::new(usize::MAX).current(&ModelSpec::parse(&model).unwrap()).unwrap();

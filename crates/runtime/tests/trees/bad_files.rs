@@ -21,8 +21,6 @@ fn refused(content: &[u8], kind: ErrorKind, phrase: &str) -> String {
 #[test]
 fn other_files_of_the_libraries_say_how_to_save_a_model() {
     for (file, phrase) in [
-        ("xgboost-1.7/refused/old.bin", "old binary format"),
-        ("xgboost-2.1/refused/old.bin", "old binary format"),
         ("xgboost-3.2/refused/dump.json", "XGBoost's dump_model"),
         ("xgboost-3.2/refused/dump.txt", "XGBoost's dump_model"),
         ("xgboost-3.2/refused/config.json", "save_config"),
@@ -34,13 +32,13 @@ fn other_files_of_the_libraries_say_how_to_save_a_model() {
 
 #[test]
 fn one_error_lists_all_that_is_unsupported() {
-    let edits = [("reg:squarederror", "reg:novel"), (r#""version":[3,"#, r#""version":[4,"#)];
+    let edits = [("reg:squarederror", "reg:novel")];
     let message = refused(&edited("xgboost-3.2/refused/linear.json", &edits), Format, "'gblinear'");
-    assert!(message.contains("'reg:novel'") && message.contains("version 4"), "{message}");
+    assert!(message.contains("'reg:novel'"), "{message}");
 
-    let edits = [("objective=regression", "objective=novel"), ("version=v4", "version=v5")];
+    let edits = [("objective=regression", "objective=novel")];
     let message = refused(&edited("lightgbm-4.7/refused/linear.txt", &edits), Format, "linear trees");
-    assert!(message.contains("'novel'") && message.contains("'v5'"), "{message}");
+    assert!(message.contains("'novel'"), "{message}");
 }
 
 #[test]
@@ -68,7 +66,9 @@ fn xgboost_trees_are_checked() {
         ("feature_names", "[]", r#"["a","b"]"#, Format, "1 features, but 2 names"),
         ("base_score", r#""[0E0]""#, r#""[1,2]""#, Format, "2 base values for 1 outputs"),
         ("base_score", r#""[0E0]""#, r#""0,5x""#, Format, "base_score '0,5x' is not valid"),
-        ("attributes", "{}", r#"{"best_iteration":"1"}"#, Format, "past the model's 1 trees"),
+        ("attributes", "{}", r#"{"best_iteration":"-1"}"#, Format, "'best_iteration' is not a count"),
+        ("id", "0", "1", Format, "it has the id 1"),
+        ("version", "[3,", "[", Format, "'version' is not three numbers"),
         ("attributes", "{}", r#"{},"attributes":{}"#, Format, "'attributes' is given twice"),
     ] {
         let (old, new) = (format!("\"{key}\":{old}"), format!("\"{key}\":{new}"));

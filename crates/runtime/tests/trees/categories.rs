@@ -1,9 +1,9 @@
 //! Categories that are given by name.
 
 use datafusion_predict_runtime::ErrorKind::{Format, Input};
-use datafusion_predict_runtime::{Assumption, ErrorKind, Model, Result, Values};
+use datafusion_predict_runtime::{ErrorKind, Model, Result, Values};
 
-use crate::fixtures::{Case, Feature, assumed, edited, load, numbers, run, texts};
+use crate::fixtures::{Case, Feature, edited, load, numbers, run, texts};
 use crate::support::assert_error;
 use crate::support::files::load_bytes;
 
@@ -58,20 +58,12 @@ fn a_name_that_xgboost_cut_short_is_never_taken_for_a_neighbour() {
 }
 
 #[test]
-fn lightgbm_says_when_it_had_to_find_the_owners_of_its_lists() {
-    assert_eq!(assumed(&load("lightgbm-4.7/named.txt", "").unwrap()), "");
-    for file in ["lightgbm-4.7/ordered.txt", "lightgbm-4.7/declared.txt"] {
-        assert!(assumed(&load(file, "").unwrap()).contains("with categories were town, shop"), "{file}");
-    }
-}
-
-#[test]
 fn the_owners_of_lightgbms_lists_can_be_named() {
     // An ordered column of four numbers, beside a flag whose values could be its codes too.
     let with = |options| load("lightgbm-4.7/unclear.txt", options);
-    let guessed = with("").unwrap();
-    assert!(assumed(&guessed).contains("were town, shop (to choose"));
-    assert!(matches!(guessed.signature().assumptions[..], [Assumption::Doubtful(_)]));
+    assert_error(with(""), ErrorKind::Options, "path: #categories=town,shop or #categories=town,flag");
+    let offers = "path: &categories=town,shop or";
+    assert_error(with("labels=a,b"), ErrorKind::Options, offers);
 
     // The file's list gives the shops 30 and -7 the codes 0 and 1, which as plain numbers they are not.
     let score = |options, shop: f64, flag: f64| {
@@ -80,12 +72,12 @@ fn the_owners_of_lightgbms_lists_can_be_named() {
         let mut output = [0.0];
         with(options).unwrap().run(&inputs, &mut output).map(|()| output[0]).unwrap()
     };
+    let usual = |flag| score("categories=town,shop", -7.0, flag);
     for (flag, as_shop) in [(0.0, 30.0), (1.0, -7.0)] {
-        assert_eq!(score("categories=shop,town", -7.0, flag), score("", -7.0, flag));
-        assert_eq!(score("categories=town,flag", 1.0, as_shop), score("", -7.0, flag));
+        assert_eq!(score("categories=shop,town", -7.0, flag), usual(flag));
+        assert_eq!(score("categories=town,flag", 1.0, as_shop), usual(flag));
     }
-    assert_ne!(score("", -7.0, 0.0), score("", -7.0, 1.0));
-    assert_eq!(assumed(&with("categories=town,shop").unwrap()), "");
+    assert_ne!(usual(0.0), usual(1.0));
     for (options, cause) in [
         ("categories=town", "names 1 of the features, but the file has lists for 2"),
         ("categories=town,city", "'city', which is not a feature"),
@@ -101,6 +93,7 @@ fn lists_that_make_no_sense_are_refused() {
     for (file, old, new, phrase) in [
         (xgboost, "[0,5,9,9,14,18,22]", "[0,9,5,9,14,18,22]", "the offsets do not fit"),
         (xgboost, "[0,5,9,9,14,18,22]", "[0,5,9,9,14,18,1e18]", "the offsets do not fit"),
+        (xgboost, r#""type":15"#, r#""type":17"#, "the type 17 is not known"),
         (xgboost, "[30,-7,", "[30,30,", "listed twice"),
         (xgboost, "[30,-7,", "[30,9007199254740993,", "cannot be told from its neighbours"),
         (xgboost, r#"{"offsets":[],"values":[]},"#, "", "an entry for each of the 3 features"),

@@ -11,7 +11,7 @@ const FILES: [&str; 6] = [
     "xgboost-3.2/named.json",
     "xgboost-3.2/accented.ubj",
     "xgboost-3.2/vector_leaves.json",
-    "xgboost-1.7/dart.ubj",
+    "xgboost-3.2/dart.ubj",
     "lightgbm-4.7/named.txt",
     "lightgbm-4.7/multiclass.txt",
 ];

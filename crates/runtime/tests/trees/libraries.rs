@@ -5,7 +5,7 @@ use std::thread;
 use datafusion_predict_runtime::ErrorKind::Input;
 use datafusion_predict_runtime::{Layout, Meaning, ValueType, Values};
 
-use crate::fixtures::{Case, Feature, assumed, load, numbers, run};
+use crate::fixtures::{Case, Feature, load, numbers, run};
 use crate::support::{assert_close, assert_error};
 
 fn check_folder(folder: &str, fewest_cases: usize) {
@@ -21,17 +21,7 @@ fn check_folder(folder: &str, fewest_cases: usize) {
 }
 
 #[test]
-fn xgboost_1() {
-    check_folder("xgboost-1.7", 28);
-}
-
-#[test]
-fn xgboost_2() {
-    check_folder("xgboost-2.1", 30);
-}
-
-#[test]
-fn xgboost_3() {
+fn xgboost() {
     check_folder("xgboost-3.2", 38);
 }
 
@@ -72,15 +62,6 @@ fn a_base_score_passes_through_the_objectives_link() {
 }
 
 #[test]
-fn trees_after_the_best_iteration_are_left_out() {
-    for file in ["xgboost-1.7/early_stopping.ubj", "xgboost-3.2/estimator.json"] {
-        let model = load(file, "").unwrap();
-        Case::of(file).check(&model);
-        assert!(assumed(&model).contains("the trees up to best_iteration="), "{file}");
-    }
-}
-
-#[test]
 fn small_trees_run_by_columns_and_large_ones_by_traversal() {
     for (file, steps) in [
         ("xgboost-3.2/binary_logistic.json", "Trees(3 by columns, 0 by traversal) -> Sigmoid"),
@@ -98,7 +79,7 @@ fn each_feature_is_a_named_column() {
     for (file, expected) in [
         ("xgboost-3.2/named.json", &[("Age in years", F32), ("town", Text), ("shop", F64)][..]),
         ("lightgbm-4.7/named.txt", &[("Age_in_years", F64), ("town", Text), ("shop", F64)]),
-        ("xgboost-1.7/partition.json", &[("f0", F32), ("f1", F32), ("f2", F32), ("f3", F32)]),
+        ("xgboost-3.2/partition.json", &[("f0", F32), ("f1", F32), ("f2", F32), ("f3", F32)]),
     ] {
         let model = load(file, "").unwrap();
         let inputs = &model.signature().inputs;

@@ -1,23 +1,21 @@
 //! What the files leave out, and the options that supply it.
 
 use datafusion_predict_runtime::ErrorKind::Options;
-use datafusion_predict_runtime::{Assumption, Labels};
+use datafusion_predict_runtime::Labels;
 
 use crate::fixtures::{Case, assumed, load, numbers, run};
 use crate::support::assert_error;
 
 #[test]
 fn labels_name_the_classes() {
-    for file in ["lightgbm-4.7/multiclass.txt", "xgboost-3.2/multi_softprob.json"] {
-        let bare = load(file, "").unwrap();
-        assert_eq!(bare.signature().labels, None);
-        assert!(assumed(&bare).contains("assumed the class labels 0 to 2"));
-        assert!(bare.signature().assumptions.iter().all(|it| matches!(it, Assumption::Default(_))));
+    for (file, saved) in
+        [("lightgbm-4.7/multiclass.txt", Some(Labels::Unrecorded)), ("xgboost-3.2/multi_softprob.json", None)]
+    {
+        assert_eq!(load(file, "").unwrap().signature().labels, saved);
 
         let named = load(file, "labels=low,mid,high").unwrap();
         let expected = ["low", "mid", "high"].map(str::to_owned).to_vec();
         assert_eq!(named.signature().labels, Some(Labels::Text(expected)));
-        assert!(!assumed(&named).contains("labels"));
         assert_error(load(file, "labels=a,b"), Options, "labels names 2 classes, but the model has 3");
     }
     let binary = load("lightgbm-4.7/binary.txt", "labels=-1,1").unwrap();
@@ -42,20 +40,15 @@ fn the_missing_number_is_compared_in_f32_and_nan_stays_missing() {
 }
 
 #[test]
-fn the_option_overrides_the_number_that_an_old_estimator_saved() {
-    let file = "xgboost-1.7/saved_missing.json";
-    let (saved, columns) = (load(file, "").unwrap(), Case::of(file).columns);
-    assert_eq!(assumed(&saved), "");
-    assert_ne!(run(&saved, &columns).unwrap(), run(&load(file, "missing=nan").unwrap(), &columns).unwrap());
-}
-
-#[test]
 fn options_that_do_not_apply_are_refused() {
     for (file, options, phrase) in [
         ("xgboost-3.2/stump.json", "missing=none", "missing= takes a number, not 'none'"),
         ("xgboost-3.2/stump.json", "labels=a,b", "does not choose among classes"),
         ("xgboost-3.2/stump.json", "output=sigmoid", "'output' does not apply to a model from XGBoost"),
         ("xgboost-3.2/stump.json", "result=margin", "'result' does not apply"),
+        ("xgboost-3.2/stump.json", "trees=some", "trees= takes all or best, not 'some'"),
+        ("xgboost-3.2/stump.json", "trees=best", "the file records no best_iteration"),
+        ("lightgbm-4.7/stump.txt", "trees=all", "'trees' does not apply"),
         ("lightgbm-4.7/stump.txt", "activation=relu", "'activation' does not apply to a model from LightGBM"),
         ("lightgbm-4.7/stump.txt", "missing=-999", "'missing' does not apply"),
     ] {

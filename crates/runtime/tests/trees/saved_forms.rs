@@ -24,7 +24,7 @@ fn pretty(json: &str) -> String {
 
 #[test]
 fn text_may_have_a_byte_order_mark_any_line_end_and_blank_lines() {
-    for file in ["xgboost-3.2/named.json", "xgboost-2.1/partition.json", "lightgbm-4.7/named.txt"] {
+    for file in ["xgboost-3.2/named.json", "xgboost-3.2/partition.json", "lightgbm-4.7/named.txt"] {
         let text = if file.ends_with("json") { pretty(&text(file)) } else { text(file) };
         let forms = [
             format!("\u{FEFF}{text}"),

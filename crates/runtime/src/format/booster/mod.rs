@@ -10,14 +10,16 @@ mod script;
 mod specialize;
 
 pub(super) use categories::{Categories, Names, Unseen};
-pub(super) use document::Value;
+pub(super) use document::{Field, Syntax, Value};
 pub(super) use feature::{Feature, Reading, check_feature_count};
 pub(super) use link::Link;
 pub(super) use program::Booster;
 
+use std::fmt::Display;
+
 use super::{Body, Imported};
-use crate::error::bail;
-use crate::{Assumption, Labels, Meaning, Options, Result, Signature};
+use crate::error::{bail, error};
+use crate::{Assumption, Error, Labels, Meaning, Options, Result, Signature};
 
 /// The content of a text file, without a byte-order mark or leading space.
 pub(super) fn text_start(bytes: &[u8]) -> &[u8] {
@@ -41,6 +43,30 @@ pub(super) fn check_supported(unsupported: &[String], library: &str) -> Result<(
     Ok(())
 }
 
+/// The refusal of a field at some `place` in a file.
+pub(super) fn unknown_field(name: &str, place: impl Display) -> Error {
+    error!(
+        Format,
+        "the field '{}' in {place} is not known, and could change the predictions; upgrade datafusion-predict, or \
+         save the model with an earlier version of its library",
+        excerpt(name)
+    )
+}
+
+/// The text to paste at the end of a model's path, which already has `options`.
+pub(super) fn option_to_add<'a>(
+    options: &Options,
+    key: &str,
+    values: impl IntoIterator<Item = &'a str>,
+) -> String {
+    let escape = |character: char| match character {
+        '%' | ',' | '&' | '#' | '\'' | '\0'..=' ' => format!("%{:02X}", character as u8),
+        _ => character.to_string(),
+    };
+    let values: Vec<String> = values.into_iter().map(|value| value.chars().map(escape).collect()).collect();
+    format!("{}{key}={}", if *options == Options::default() { '#' } else { '&' }, values.join(","))
+}
+
 impl Booster {
     /// Completes the import, with the labels from `options`.
     pub(super) fn imported(
@@ -48,20 +74,11 @@ impl Booster {
         format: &'static str,
         meaning: Meaning,
         options: &Options,
-        mut assumptions: Vec<Assumption>,
+        assumptions: Vec<Assumption>,
     ) -> Result<Imported> {
         let outputs = self.forest.outputs();
-        let classes = outputs.max(2);
-        match (&options.labels, meaning) {
-            (None, Meaning::Values) => {}
-            (None, _) => assumptions.push(Assumption::Default(format!(
-                "the class labels 0 to {} (to choose, add the option #labels=)",
-                classes - 1
-            ))),
-            (Some(_), Meaning::Values) => {
-                bail!(Options, "labels= does not apply, because the model does not choose among classes")
-            }
-            (Some(_), _) => {}
+        if options.labels.is_some() && meaning == Meaning::Values {
+            bail!(Options, "labels= does not apply, because the model does not choose among classes");
         }
         let inputs = self.features.iter().map(|feature| feature.input(self.precision)).collect();
         let labels = options.labels.as_ref().map(|labels| Labels::of_outputs(labels, outputs)).transpose()?;

@@ -155,7 +155,7 @@ impl Program for Booster {
     }
 
     fn script<'a>(&'a self, script: &mut Builder<'a>, features: &[Value]) -> Option<Vec<Value>> {
-        Some(self.write_script(script, features))
+        self.write_script(script, features)
     }
 
     fn splits(&self) -> usize {

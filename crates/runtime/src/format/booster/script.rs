@@ -5,7 +5,11 @@ use crate::script::{Builder, NO_TEXT, Op, Value};
 use crate::trees::Precision;
 
 impl Booster {
-    pub(super) fn write_script<'a>(&'a self, script: &mut Builder<'a>, given: &[Value]) -> Vec<Value> {
+    pub(super) fn write_script<'a>(
+        &'a self,
+        script: &mut Builder<'a>,
+        given: &[Value],
+    ) -> Option<Vec<Value>> {
         let mut columns = Vec::new();
         for (feature, &value) in self.features.iter().zip(given) {
             let number = self.number(script, feature, value);
@@ -16,7 +20,7 @@ impl Booster {
         }
         let scores = self.forest.write_script(script, &columns);
         let link = |score| match self.link {
-            Link::Identity | Link::Softmax => score,
+            Link::Identity | Link::Softmax | Link::Sorted | Link::Increasing(_) => score,
             Link::Sigmoid(slope) => script.sigmoid(score, slope),
             Link::Exp => script.apply(Op::Exp, &[score]),
             Link::Softplus => script.softplus(score),
@@ -27,7 +31,12 @@ impl Booster {
             Link::Step => script.choose(Op::Less, &[0.0.into(), score], [1.0.into(), 0.0.into()]),
         };
         let linked: Vec<Value> = scores.into_iter().map(link).collect();
-        if self.link == Link::Softmax { script.softmax(&linked, false) } else { linked }
+        match self.link {
+            Link::Softmax => Some(script.softmax(&linked, false)),
+            Link::Sorted => sorted(script, linked),
+            Link::Increasing(margin) => Some(increasing(script, linked, margin)),
+            _ => Some(linked),
+        }
     }
 
     fn number(&self, script: &mut Builder, feature: &Feature, value: Value) -> Value {
@@ -61,6 +70,28 @@ impl Booster {
         script.apply(Op::FailIf, &[is_unseen]);
         code
     }
+}
+
+/// An insertion sort as a sorting network, if the script has room for it.
+fn sorted(script: &mut Builder, mut scores: Vec<Value>) -> Option<Vec<Value>> {
+    if !script.has_room(scores.len().saturating_mul(scores.len())) {
+        return None;
+    }
+    for upper in (1..scores.len()).flat_map(|inserted| (1..=inserted).rev()) {
+        let pair = [scores[upper - 1], scores[upper]];
+        scores[upper - 1] = script.apply(Op::Min, &pair);
+        scores[upper] = script.apply(Op::Max, &pair);
+    }
+    Some(scores)
+}
+
+fn increasing(script: &mut Builder, mut scores: Vec<Value>, margin: f64) -> Vec<Value> {
+    for output in 1..scores.len() {
+        let positive = script.softplus(scores[output]);
+        let gap = script.apply(Op::Add, &[margin.into(), positive]);
+        scores[output] = script.apply(Op::Add, &[scores[output - 1], gap]);
+    }
+    scores
 }
 
 fn read(script: &mut Builder, reading: Reading, number: Value) -> Value {

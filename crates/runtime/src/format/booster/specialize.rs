@@ -1,6 +1,6 @@
 //! A booster for the rows and the outputs of one query.
 
-use super::{Booster, Feature, Link, Names, Reading};
+use super::{Booster, Feature, Names, Reading};
 use crate::domain::Possible;
 use crate::{Domain, Values};
 
@@ -16,7 +16,7 @@ impl Booster {
             })
         };
         let columns: Vec<Possible> = self.features.iter().zip(domains).flat_map(read).collect();
-        let forest = self.forest.cut(&columns, outputs.filter(|_| self.link != Link::Softmax))?;
+        let forest = self.forest.cut(&columns, outputs.filter(|_| !self.link.mixes_outputs()))?;
         Some(Self { features: self.features.clone(), forest, ..*self })
     }
 

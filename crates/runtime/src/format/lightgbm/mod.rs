@@ -2,17 +2,33 @@
 
 mod categories;
 mod objective;
+mod owners;
 mod sections;
 mod tree;
 
 use self::sections::{File, Section};
 use super::Imported;
-use super::booster::{self, Booster, Feature, Reading, contains, excerpt, text_start};
+use super::booster::{self, Booster, Feature, Reading, contains, text_start};
 use crate::error::{bail, error};
 use crate::trees::{Aggregate, ForestBuilder, Precision};
 use crate::{Labels, Meaning, Options, Result};
 
 const LIBRARY: &str = "LightGBM";
+
+const HEADER_KEYS: [&str; 11] = [
+    "version",
+    "num_tree_per_iteration",
+    "max_feature_idx",
+    "objective",
+    "average_output",
+    "feature_names",
+    "feature_infos",
+    "tree_sizes",
+    // The rest do not affect a prediction.
+    "num_class",
+    "label_index",
+    "monotone_constraints",
+];
 
 pub(super) fn recognises(start: &[u8]) -> bool {
     match text_start(start) {
@@ -43,25 +59,22 @@ pub(super) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {
     let file = File::split(&text)?;
 
     let mut unsupported = Vec::new();
-    let version = file.header.required("version")?;
-    if !matches!(version, "v2" | "v3" | "v4") {
-        unsupported.push(format!("the format '{}' (v2 to v4 are known)", excerpt(version)));
-    }
     let outputs: usize = file.header.one("num_tree_per_iteration")?;
-    let (link, meaning) = objective::read(file.header.get("objective"), outputs, &mut unsupported)?;
+    let (link, meaning) = objective::read(&file, outputs, &mut unsupported)?;
     if file.trees().any(|tree| tree.get("is_linear").is_some_and(|flag| flag != "0")) {
         unsupported.push("linear trees (train with linear_tree=false)".to_owned());
     }
     booster::check_supported(&unsupported, LIBRARY)?;
+    file.header.check_keys(&HEADER_KEYS, "the header")?;
 
     let mut features = read_features(file.header)?;
-    let assumptions = categories::read(&file, options.categories.as_deref(), &mut features)?;
+    categories::read(&file, options, &mut features)?;
     let mut forest =
         ForestBuilder::new(features.len() * Reading::ALL.len(), outputs, Precision::F64, Aggregate::Sum)?;
     add_trees(&file, features.len(), outputs, &mut forest)?;
     let booster =
         Booster { features, precision: Precision::F64, missing: None, forest: forest.build(), link };
-    let mut imported = booster.imported("lightgbm", meaning, options, assumptions)?;
+    let mut imported = booster.imported("lightgbm", meaning, options, Vec::new())?;
     if meaning != Meaning::Values {
         // Only the Python object of an `LGBMClassifier` has its `classes_`.
         imported.signature.labels.get_or_insert(Labels::Unrecorded);
@@ -92,6 +105,7 @@ fn add_trees(file: &File, features: usize, outputs: usize, forest: &mut ForestBu
     }
     let weight = if file.header.has_flag("average_output") { outputs as f64 / count as f64 } else { 1.0 };
     for (index, tree) in file.trees().enumerate() {
+        tree.check_keys(&tree::KEYS, format_args!("tree {index}"))?;
         let nodes = tree::read(tree, features, index % outputs, weight);
         forest.add_tree(&nodes.map_err(|error| error.about(format_args!("tree {index}")))?)?;
     }

@@ -11,6 +11,28 @@ use crate::trees::{Node, Test};
 const CATEGORICAL: u8 = 1;
 const DEFAULT_LEFT: u8 = 2;
 
+pub(super) const KEYS: [&str; 18] = [
+    "num_leaves",
+    "num_cat",
+    "split_feature",
+    "threshold",
+    "decision_type",
+    "left_child",
+    "right_child",
+    "leaf_value",
+    "cat_boundaries",
+    "cat_threshold",
+    "is_linear",
+    // The rest are records of the training. The leaves' values already include the shrinkage.
+    "split_gain",
+    "leaf_weight",
+    "leaf_count",
+    "internal_value",
+    "internal_weight",
+    "internal_count",
+    "shrinkage",
+];
+
 /// The splits, and then the leaves, whose values are multiplied by `weight`.
 pub(super) fn read(tree: Section, features: usize, output: usize, weight: f64) -> Result<Vec<Node>> {
     let values: Vec<f64> = tree.list("leaf_value", tree.one("num_leaves")?)?;

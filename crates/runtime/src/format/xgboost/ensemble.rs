@@ -1,6 +1,7 @@
-//! The list of trees: the output and the weight of each, and where boosting should have stopped.
+//! The list of trees: the output and the weight of each, and the rounds that they belong to.
 
 use super::tree::{self, Context};
+use super::version::Version;
 use crate::Result;
 use crate::error::bail;
 use crate::format::booster::{Value, excerpt};
@@ -14,37 +15,32 @@ pub(super) struct Ensemble<'a> {
     weights: Option<Vec<f32>>,
     /// The first tree of each iteration, and then the number of trees. Version 1 does not save these.
     iteration_starts: Vec<f64>,
-    parallel_trees: usize,
+    /// The number of trees for each output in an iteration. Versions before 1.6 do not save it.
+    parallel_trees: Option<usize>,
+    version: Version,
     pub categories: Option<Value<'a>>,
 }
 
 impl<'a> Ensemble<'a> {
     /// Adds a booster that is not made of trees to `unsupported`.
-    pub fn read(booster: Value<'a>, unsupported: &mut Vec<String>) -> Result<Option<Self>> {
-        let [name, model, inner, weights] = booster.fields(["name", "model", "gbtree", "weight_drop"])?;
+    pub fn read(booster: Value<'a>, version: Version, unsupported: &mut Vec<String>) -> Result<Option<Self>> {
+        let [name, model, inner, weights] =
+            booster.fields(["name", "model", "gbtree", "weight_drop"], &[])?;
         let (model, weights) = match &*name.required()?.text()? {
             "gbtree" => (model, weights.value),
-            "dart" => (inner.required()?.fields(["model"])?[0], Some(weights.required()?)),
+            "dart" => (inner.required()?.fields(["model"], &["name"])?[0], Some(weights.required()?)),
             other => {
                 unsupported.push(format!("the booster '{}' (only gbtree and dart are)", excerpt(other)));
                 return Ok(None);
             }
         };
-        let Some(model) = model.value else {
-            bail!(
-                Format,
-                "the file has no trees, as if from save_config; save the model with save_model('model.json')"
-            );
-        };
-        let [trees, outputs, starts, parameters, categories, own_weights] = model.fields([
-            "trees",
-            "tree_info",
-            "iteration_indptr",
-            "gbtree_model_param",
-            "cats",
-            "weight_drop",
-        ])?;
-        let [count, parallel_trees] = parameters.required()?.fields(["num_trees", "num_parallel_tree"])?;
+        let [trees, outputs, starts, parameters, categories, own_weights] = model.required()?.fields(
+            ["trees", "tree_info", "iteration_indptr", "gbtree_model_param", "cats", "weight_drop"],
+            &[],
+        )?;
+        // Each tree has its own `size_leaf_vector`.
+        let [count, parallel_trees] =
+            parameters.required()?.fields(["num_trees", "num_parallel_tree"], &["size_leaf_vector"])?;
         let (count, outputs) = (count.required()?.count()?, outputs.required()?.numbers()?);
         let weights = weights.or(own_weights.value).map(Value::floats).transpose()?;
         if outputs.len() != count || weights.as_ref().is_some_and(|weights| weights.len() != count) {
@@ -58,26 +54,30 @@ impl<'a> Ensemble<'a> {
             outputs,
             weights,
             iteration_starts: starts.list(Value::numbers)?,
-            parallel_trees: parallel_trees.value.map_or(Ok(1), Value::count)?,
+            parallel_trees: parallel_trees.value.map(Value::count).transpose()?,
+            version,
             categories: categories.value,
         }))
     }
 
-    /// Adds the trees up to the end of `best_iteration`. Returns the number of those after it.
-    pub fn add_to(
-        &self,
-        forest: &mut ForestBuilder,
-        features: usize,
-        outputs: usize,
-        best_iteration: Option<usize>,
-    ) -> Result<usize> {
-        let count = self.outputs.len();
-        let used = best_iteration.map_or(Ok(count), |best| self.trees_through(best, outputs))?;
+    pub fn len(&self) -> usize {
+        self.outputs.len()
+    }
+
+    /// Adds the first `used` trees.
+    pub fn add_to(&self, forest: &mut ForestBuilder, features: usize, used: usize) -> Result<()> {
+        let count = self.len();
         let mut index = 0;
         self.trees.for_each(|tree| {
             if index < used {
                 let weight = self.weights.as_ref().map_or(1.0, |weights| weights[index].into());
-                let context = Context { features, output: tree::index(self.outputs[index]), weight };
+                let context = Context {
+                    id: index,
+                    features,
+                    output: tree::index(self.outputs[index]),
+                    weight,
+                    version: self.version,
+                };
                 let nodes =
                     tree::read(tree, context).map_err(|error| error.about(format_args!("tree {index}")))?;
                 forest.add_tree(&nodes)?;
@@ -88,22 +88,23 @@ impl<'a> Ensemble<'a> {
         if index != count {
             bail!(Format, "the model says that it has {count} trees, but it has {index}");
         }
-        Ok(count - used)
+        Ok(())
     }
 
-    fn trees_through(&self, iteration: usize, outputs: usize) -> Result<usize> {
-        let iterations = iteration.saturating_add(1);
-        let trees = match &self.iteration_starts[..] {
-            [] => Some(iterations.saturating_mul(self.parallel_trees).saturating_mul(outputs)),
-            starts => starts.get(iterations).map(|&start| tree::index(start)),
+    /// The number of trees in the first `rounds` rounds, if the file shows it.
+    pub fn trees_in(&self, rounds: usize, outputs: usize) -> Option<usize> {
+        let trees = if self.iteration_starts.is_empty() {
+            let parallel_trees = match self.parallel_trees {
+                Some(saved) => saved,
+                // A round has all its trees for one output, and then those for the next.
+                None if outputs > 1 => self.outputs.iter().take_while(|&&output| output == 0.0).count(),
+                None if rounds >= self.len() => 1,
+                None => return None,
+            };
+            rounds.saturating_mul(parallel_trees).saturating_mul(outputs)
+        } else {
+            self.iteration_starts.get(rounds).map_or(usize::MAX, |&start| tree::index(start))
         };
-        match trees {
-            Some(trees) if trees <= self.outputs.len() => Ok(trees),
-            _ => bail!(
-                Format,
-                "best_iteration is {iteration}, which is past the model's {} trees",
-                self.outputs.len()
-            ),
-        }
+        Some(trees.min(self.len()))
     }
 }

@@ -1,20 +1,24 @@
 //! Models that XGBoost saved as JSON or UBJSON, which hold the same values.
 
+mod attributes;
 mod categories;
 mod ensemble;
 mod objective;
+mod stopping;
 mod tree;
+mod version;
 
+use self::attributes::Attributes;
 use self::ensemble::Ensemble;
 use self::objective::Objective;
+use self::version::Version;
 use super::Imported;
-use super::booster::{self, Booster, Feature, Reading, Value, contains, excerpt, text_start};
+use super::booster::{self, Booster, Feature, Reading, Syntax, Value, contains, excerpt, text_start};
 use crate::error::{bail, error};
 use crate::trees::{Aggregate, ForestBuilder, Precision};
-use crate::{Assumption, Options, Result};
+use crate::{Assumption, Meaning, Options, Result};
 
 const LIBRARY: &str = "XGBoost";
-const NEWEST_MAJOR_VERSION: f64 = 3.0;
 
 /// The files that XGBoost writes.
 enum Kind {
@@ -49,7 +53,7 @@ pub(super) fn recognises(start: &[u8]) -> bool {
 
 pub(super) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {
     let document = match kind(bytes) {
-        Some(Kind::Ubjson) => Value::document(bytes, true, "the model")?,
+        Some(Kind::Ubjson) => Value::document(bytes, Syntax::Ubjson, "the model")?,
         Some(Kind::OldBinary) => bail!(
             Format,
             "the file is in XGBoost's old binary format; load it in XGBoost 3.0 or earlier and save it with \
@@ -60,57 +64,62 @@ pub(super) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {
             "the file is from XGBoost's dump_model, which leaves out the objective and the base score; save the \
              model with save_model('model.json')"
         ),
-        Some(Kind::Json) | None => Value::document(text_start(bytes), false, "the model")?,
+        Some(Kind::Json) | None => Value::document(text_start(bytes), Syntax::XGBoostJson, "the model")?,
     };
-    options.allow_only(&["labels", "missing"], "a model from XGBoost")?;
-    let [learner, version] = document.fields(["learner", "version"])?;
+    options.allow_only(&["labels", "missing", "trees"], "a model from XGBoost")?;
+    let [learner, version] = document.fields(["learner", "version"], &["Config", "Model"])?;
     let Some(learner) = learner.value else {
         bail!(
             Format,
             "the file is a snapshot of XGBoost's memory; save the model with save_model('model.json')"
         );
     };
-    import_learner(learner, &version.list(Value::numbers)?, options)
+    import_learner(learner, Version::read(version.required()?)?, options)
 }
 
-fn import_learner(learner: Value, version: &[f64], options: &Options) -> Result<Imported> {
-    let [parameters, objective, ensemble, names, attributes] = learner.fields([
-        "learner_model_param",
-        "objective",
-        "gradient_booster",
-        "feature_names",
-        "attributes",
-    ])?;
-    let mut unsupported = Vec::new();
-    if let Some(major) = version.first().filter(|&&major| major > NEWEST_MAJOR_VERSION) {
-        unsupported
-            .push(format!("the format of version {major} (the newest known is {NEWEST_MAJOR_VERSION})"));
+fn import_learner(learner: Value, version: Version, options: &Options) -> Result<Imported> {
+    // Each split has its own type, so `feature_types` adds nothing.
+    let [parameters, objective, ensemble, names, attributes, configuration] = learner.fields(
+        [
+            "learner_model_param",
+            "objective",
+            "gradient_booster",
+            "feature_names",
+            "attributes",
+            "learner_train_param",
+        ],
+        &["feature_types", "generic_param", "metrics"],
+    )?;
+    if configuration.value.is_some() {
+        bail!(
+            Format,
+            "the file is from XGBoost's save_config, and has no trees; save the model with save_model('model.json')"
+        );
     }
-    let objective = Objective::read(objective.required()?, &mut unsupported)?;
-    let ensemble = Ensemble::read(ensemble.required()?, &mut unsupported)?;
+    let mut unsupported = Vec::new();
+    let objective = Objective::read(objective.required()?, version, &mut unsupported)?;
+    let ensemble = Ensemble::read(ensemble.required()?, version, &mut unsupported)?;
     booster::check_supported(&unsupported, LIBRARY)?;
     let (Some(objective), Some(ensemble)) = (objective, ensemble) else {
         bail!(Internal, "an unsupported part of the model was not reported");
     };
 
-    let [base_score, classes, targets, features] =
-        parameters.required()?.fields(["base_score", "num_class", "num_target", "num_feature"])?;
+    let [base_score, classes, targets, features] = parameters
+        .required()?
+        .fields(["base_score", "num_class", "num_target", "num_feature"], &["boost_from_average"])?;
     let outputs = classes.required()?.count()?.max(targets.value.map_or(Ok(1), Value::count)?);
-    let features = read_features(features.required()?.count()?, names.list(Value::texts)?, &ensemble)?;
-    let [best_iteration, estimator] = attributes.required()?.fields(["best_iteration", "scikit_learn"])?;
+    let features =
+        read_features(features.required()?.count()?, names.list(Value::texts)?, &ensemble, version)?;
+    let attributes = Attributes::read(attributes.required()?)?;
+    let estimator = attributes.estimator.as_ref();
     let mut assumptions = Vec::new();
-    let missing = missing(options, estimator.value, &mut assumptions)?;
+    let missing = missing(options, estimator.and_then(|estimator| estimator.missing), &mut assumptions)?;
 
     let mut forest =
         ForestBuilder::new(features.len() * Reading::ALL.len(), outputs, Precision::F32, Aggregate::Sum)?;
-    forest.set_base(&objective.base_margins(&base_score.required()?.text()?)?)?;
-    let best_iteration = best_iteration.value.map(Value::count).transpose()?;
-    let left_out = ensemble.add_to(&mut forest, features.len(), outputs, best_iteration)?;
-    if let Some(best) = best_iteration.filter(|_| left_out > 0) {
-        assumptions.push(Assumption::Default(format!(
-            "the trees up to best_iteration={best}, as XGBoost's estimators use, and not the {left_out} after it"
-        )));
-    }
+    forest.set_base(&objective.base_margins(&base_score.required()?.text()?, outputs)?)?;
+    let trees = stopping::trees_to_use(&ensemble, outputs, &attributes, version, options)?;
+    ensemble.add_to(&mut forest, features.len(), trees)?;
     let booster = Booster {
         features,
         precision: Precision::F32,
@@ -118,10 +127,19 @@ fn import_learner(learner: Value, version: &[f64], options: &Options) -> Result<
         forest: forest.build(),
         link: objective.link,
     };
-    booster.imported("xgboost", objective.meaning(outputs), options, assumptions)
+    let (meaning, mut options) = (objective.meaning(outputs), options.clone());
+    if options.labels.is_none() && meaning != Meaning::Values {
+        options.labels = estimator.and_then(|estimator| estimator.labels.clone());
+    }
+    booster.imported("xgboost", meaning, &options, assumptions)
 }
 
-fn read_features(count: usize, mut names: Vec<String>, ensemble: &Ensemble) -> Result<Vec<Feature>> {
+fn read_features(
+    count: usize,
+    mut names: Vec<String>,
+    ensemble: &Ensemble,
+    version: Version,
+) -> Result<Vec<Feature>> {
     booster::check_feature_count(count)?;
     if names.is_empty() {
         names = (0..count).map(|index| format!("f{index}")).collect();
@@ -131,25 +149,17 @@ fn read_features(count: usize, mut names: Vec<String>, ensemble: &Ensemble) -> R
     }
     let mut features: Vec<_> = names.into_iter().map(|name| Feature { name, categories: None }).collect();
     if let Some(saved) = ensemble.categories {
-        categories::read(saved, &mut features)?;
+        categories::read(saved, version, &mut features)?;
     }
     Ok(features)
 }
 
 /// The number that stands for a missing value. Only the estimators of XGBoost 1 save theirs.
-fn missing(
-    options: &Options,
-    estimator: Option<Value>,
-    assumptions: &mut Vec<Assumption>,
-) -> Result<Option<f32>> {
-    let mut number = None;
+fn missing(options: &Options, saved: Option<f64>, assumptions: &mut Vec<Assumption>) -> Result<Option<f32>> {
+    let mut number = saved;
     if let Some(text) = &options.missing {
         let invalid = |_| error!(Options, "missing= takes a number, not '{}'", excerpt(text));
         number = Some(text.parse::<f64>().map_err(invalid)?);
-    } else if let Some(estimator) = estimator {
-        let estimator = estimator.text()?;
-        let [saved] = Value::document(estimator.as_bytes(), false, "scikit_learn")?.fields(["missing"])?;
-        number = saved.value.filter(|saved| !saved.is_null()).map(Value::number).transpose()?;
     }
     if number.is_none() {
         let what =

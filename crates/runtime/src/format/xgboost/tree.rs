@@ -1,5 +1,6 @@
 //! One tree, which is saved as an array for each property of its nodes.
 
+use super::version::Version;
 use crate::Result;
 use crate::error::{bail, error};
 use crate::format::booster::{Reading, Value};
@@ -8,8 +9,17 @@ use crate::trees::{Node, Test};
 /// The left child of a leaf, and of a node that was pruned away.
 const NO_CHILD: f64 = -1.0;
 
+/// What training recorded about each node, and what follows from the children.
+const HARMLESS: [&str; 4] = ["loss_changes", "sum_hessian", "parents", "leaf_child_counts"];
+
+/// The most categories that the splits of one tree from versions 1.6 to 1.7.2 may span.
+const MAX_SPANNED_CATEGORIES: usize = 1 << 24;
+
 #[derive(Clone, Copy)]
 pub(super) struct Context {
+    /// The tree's position in the list.
+    pub id: usize,
+    pub version: Version,
     pub features: usize,
     pub output: usize,
     pub weight: f64,
@@ -20,8 +30,12 @@ pub(super) fn index(number: f64) -> usize {
     if number >= 0.0 && number.fract() == 0.0 { number as usize } else { usize::MAX }
 }
 
-pub(super) fn read(tree: Value, Context { features, output, weight }: Context) -> Result<Vec<Node>> {
+pub(super) fn read(
+    tree: Value,
+    Context { id, version, features, output, weight }: Context,
+) -> Result<Vec<Node>> {
     let [
+        saved_id,
         parameters,
         left,
         right,
@@ -32,22 +46,30 @@ pub(super) fn read(tree: Value, Context { features, output, weight }: Context) -
         node_weights,
         leaf_weights,
         sets @ ..,
-    ] = tree.fields([
-        "tree_param",
-        "left_children",
-        "right_children",
-        "split_indices",
-        "split_conditions",
-        "default_left",
-        "split_type",
-        "base_weights",
-        "leaf_weights",
-        "categories_nodes",
-        "categories_segments",
-        "categories_sizes",
-        "categories",
-    ])?;
-    let [count, width] = parameters.required()?.fields(["num_nodes", "size_leaf_vector"])?;
+    ] = tree.fields(
+        [
+            "id",
+            "tree_param",
+            "left_children",
+            "right_children",
+            "split_indices",
+            "split_conditions",
+            "default_left",
+            "split_type",
+            "base_weights",
+            "leaf_weights",
+            "categories_nodes",
+            "categories_segments",
+            "categories_sizes",
+            "categories",
+        ],
+        &HARMLESS,
+    )?;
+    if let Some(saved) = saved_id.value.map(Value::number).transpose()?.filter(|&saved| index(saved) != id) {
+        bail!(Format, "it has the id {saved}, so the trees are out of order");
+    }
+    let [count, width] =
+        parameters.required()?.fields(["num_nodes", "size_leaf_vector"], &["num_deleted", "num_feature"])?;
     let (count, width) = (count.required()?.count()?, width.value.map_or(Ok(1), Value::count)?);
     let (left, right) = (left.required()?.numbers()?, right.required()?.numbers()?);
     let (tested, conditions) = (tested.required()?.numbers()?, conditions.required()?.floats()?);
@@ -63,6 +85,9 @@ pub(super) fn read(tree: Value, Context { features, output, weight }: Context) -
     let vectors =
         if width > 1 { leaf_weights.value.unwrap_or(node_weights.required()?).floats()? } else { Vec::new() };
     let mut vectors_left = vectors.len() / width.max(1);
+    let code = if version < Version(1, 6, 0) { Reading::Truncated } else { Reading::RoundedDown };
+    let far_codes_are_missing = (Version(1, 6, 0)..Version(1, 7, 3)).contains(&version);
+    let mut span_left = MAX_SPANNED_CATEGORIES;
 
     let read_node = |node: usize| {
         if left[node] == NO_CHILD && width > 1 {
@@ -89,8 +114,15 @@ pub(super) fn read(tree: Value, Context { features, output, weight }: Context) -
                 no: right,
                 missing_is_yes: missing_is_left,
             },
+            (1.0, Some(members)) if far_codes_are_missing && !missing_is_left => Node::Split {
+                feature: code.column(tested[node], features)?,
+                test: Test::OneOf(others_in_span(members, &mut span_left, version)?),
+                yes: left,
+                no: right,
+                missing_is_yes: false,
+            },
             (1.0, Some(members)) => Node::Split {
-                feature: Reading::RoundedDown.column(tested[node], features)?,
+                feature: code.column(tested[node], features)?,
                 test: Test::OneOf(members),
                 yes: right,
                 no: left,
@@ -101,6 +133,22 @@ pub(super) fn read(tree: Value, Context { features, output, weight }: Context) -
         })
     };
     (0..count).map(read_node).collect()
+}
+
+/// Versions 1.6 to 1.7.2 keep a set as words of 32 bits, and treat a code outside those words as missing. Returns
+/// the codes inside them that are not `members`.
+fn others_in_span(mut members: Vec<f64>, span_left: &mut usize, version: Version) -> Result<Vec<f64>> {
+    members.sort_by(f64::total_cmp);
+    let span = members.last().map_or(0, |&largest| (index(largest) | 31).saturating_add(1));
+    *span_left = span_left.checked_sub(span).ok_or_else(|| {
+        error!(
+            Limit,
+            "its splits span more than {MAX_SPANNED_CATEGORIES} categories, the limit for a file from {version}; \
+             load it in XGBoost 2 or later and save it again"
+        )
+    })?;
+    let codes = (0..span).map(|code| code as f64);
+    Ok(codes.filter(|code| members.binary_search_by(|member| member.total_cmp(code)).is_err()).collect())
 }
 
 /// The categories that go right at each of `count` nodes, or nothing if the tree has none.

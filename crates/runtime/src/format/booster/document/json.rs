@@ -90,7 +90,7 @@ pub(super) fn members<'a>(
 ) -> Result<()> {
     entries(object, b'}', |rest| {
         let key = value(rest)?;
-        let key = text(key).ok_or_else(|| unexpected(key))?;
+        let key = text(key).or_else(|| xgboost_text(key)).ok_or_else(|| unexpected(key))?;
         *rest = rest.trim_ascii_start().strip_prefix(b":").ok_or_else(|| unexpected(rest))?;
         visit(key.as_bytes(), value(rest)?)
     })
@@ -103,6 +103,22 @@ pub(super) fn text(value: &[u8]) -> Option<Cow<'_, str>> {
     } else {
         str::from_utf8(inner).ok().map(Cow::Borrowed)
     }
+}
+
+/// XGBoost neither escapes a backslash before `u` nor decodes `\u`, so the two characters stand for themselves.
+pub(super) fn xgboost_text(value: &[u8]) -> Option<Cow<'_, str>> {
+    if !value.contains(&b'\\') {
+        return text(value);
+    }
+    let (mut standard, mut is_escaped) = (Vec::with_capacity(value.len()), false);
+    for &byte in value {
+        if is_escaped && byte == b'u' {
+            standard.push(b'\\');
+        }
+        standard.push(byte);
+        is_escaped = byte == b'\\' && !is_escaped;
+    }
+    serde_json::from_slice(&standard).ok().map(Cow::Owned)
 }
 
 pub(super) fn number(value: &[u8]) -> Option<f64> {
