@@ -91,9 +91,7 @@ def write_table(
     return table
 
 
-def write_model(
-    name: str, model: nn.Module, outputs: Tensor, metadata: dict[str, str] | None = None
-) -> None:
+def write_model(name: str, model: nn.Module, outputs: Tensor, metadata: dict[str, str]) -> None:
     save_file(model.state_dict(), MODELS / f"{name}.safetensors", metadata)
     expected = pa.table({"id": ids(len(outputs)), "outputs": vectors(outputs)})
     pq.write_table(expected, EXPECTED / f"{name}.parquet")
@@ -165,7 +163,7 @@ def diabetes() -> str:
     last.bias.mul_(y.std()).add_(y.mean())
 
     outputs = model(data.x)
-    write_model("diabetes", model, outputs)
+    write_model("diabetes", model, outputs, {"activation": "relu", "output": "none"})
     scalars = dict(zip(source.feature_names, source.data.T, strict=True))
     write_table("diabetes", data.x, source.target, scalars)
     score = r2_score(data.y[data.test], outputs[data.test, 0])
@@ -184,7 +182,8 @@ def digits() -> str:
     fit(model, x, y, functional.cross_entropy, steps=300, weight_decay=0.001)
 
     sample = data.test[:300]
-    write_model("digits", model, model(data.x[sample]), {"activation": "gelu"})
+    metadata = {"activation": "gelu", "output": "none", "eps": "1e-5"}
+    write_model("digits", model, model(data.x[sample]), metadata)
     write_table("digits", data.x[sample], source.target[sample])
     return accuracy(data, model(data.x).argmax(1))
 

@@ -21,7 +21,7 @@ pub(crate) const DEFAULT_MODEL_CACHE_BYTES: usize = 2 << 30;
 /// use datafusion_predict::PredictOptions;
 ///
 /// let mut config = SessionConfig::new().with_option_extension(PredictOptions::default());
-/// config.options_mut().set("predict.assume_relu", "false")?;
+/// config.options_mut().set("predict.gpu_fallback", "false")?;
 /// datafusion_predict::register(&SessionContext::new_with_config(config))?;
 /// # Ok::<(), datafusion::error::DataFusionError>(())
 /// ```
@@ -43,7 +43,7 @@ impl Default for PredictOptions {
             gpu_memory_limit: Size(None),
             model_cache_size: Size(Some(DEFAULT_MODEL_CACHE_BYTES)),
             optimize: true,
-            assume_relu: true,
+            assume_relu: false,
         }
     }
 }
@@ -131,7 +131,8 @@ impl ExtensionOptions for PredictOptions {
             entry(
                 "assume_relu",
                 &self.assume_relu,
-                "Whether a weights file that declares no activation is run with ReLU. If `false`, it is refused.",
+                "Whether a safetensors network has ReLU between its layers and nothing after the last, where its file \
+                 and options do not say. If `false`, such a network is refused.",
             ),
         ]
     }

@@ -5,14 +5,14 @@ The Python package must be installed.
 
 import json
 import os
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
 import pytest
 import xgboost
 
-from . import interfaces
+from . import interfaces, servers
 
 
 def pytest_addoption(parser):
@@ -81,6 +81,13 @@ def db(request):
 @pytest.fixture(params=["shell", "python"])
 def local(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def serve():
+    """Starts an HTTP server that calls a function with each request."""
+    with ExitStack() as stack:
+        yield lambda answer: stack.enter_context(servers.serving(answer))
 
 
 @pytest.fixture

@@ -39,7 +39,8 @@ class Network:
 
     def save(self, folder: Path) -> Path:
         path = folder / "model.safetensors"
-        save_file(self.module().state_dict(), path, metadata={"activation": self.activation})
+        metadata = {"activation": self.activation, "output": "none"}
+        save_file(self.module().state_dict(), path, metadata=metadata)
         return path
 
 

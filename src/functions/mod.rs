@@ -79,15 +79,18 @@ pub(crate) fn model_argument(literal: Option<&ScalarValue>) -> Result<ModelSpec,
     }
 }
 
-/// Enforces `predict.assume_relu`.
-pub(crate) fn check_assumptions(model: &Model, options: &PredictOptions) -> Result<(), Problem> {
-    let is_relu = |assumption| matches!(assumption, &Assumption::Relu { .. });
-    if !options.assume_relu && model.signature().assumptions.iter().any(is_relu) {
-        refuse!(
-            "{} declares no activation, and predict.assume_relu is false; \
-             name it with an option, such as #activation=relu, or in the file's metadata",
-            model.name()
-        );
+/// Refuses a network whose structure is not declared by its file, its options or `predict.assume_relu`.
+pub(crate) fn check_declared(
+    spec: &ModelSpec,
+    model: &Model,
+    options: &PredictOptions,
+) -> Result<(), Problem> {
+    let is_open = |assumption: &&Assumption| match assumption {
+        Assumption::Undeclared { is_settled_by_relu, .. } => !(options.assume_relu && *is_settled_by_relu),
+        _ => false,
+    };
+    match model.signature().assumptions.iter().find(is_open) {
+        Some(undeclared) => refuse!("{}: {undeclared}", spec.location),
+        None => Ok(()),
     }
-    Ok(())
 }

@@ -9,13 +9,14 @@ use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::{ScalarValue, internal_err};
 use datafusion::error::Result;
+use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
-    ColumnarValue, Documentation, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
-    Volatility,
+    ColumnarValue, Documentation, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
+    Signature, Volatility,
 };
 use datafusion_predict_runtime::{Device, Model, ModelSpec};
 
-use super::{Constants, Reading, check_assumptions, model_argument};
+use super::{Constants, Reading, check_declared, model_argument};
 use crate::boundary::{self, Argument};
 use crate::error::{InFunction, Problem, refuse};
 use crate::physical_plan::rows_per_batch;
@@ -199,7 +200,7 @@ impl ModelUdf {
             refuse!("the bare functions run only on the CPU, and predict.gpu_fallback is false");
         }
         let model = steady_version(engine, &spec)?;
-        check_assumptions(&model, &options)?;
+        check_declared(&spec, &model, &options)?;
         if self.reading.result_type(model.name(), model.signature())? != *call.return_type() {
             refuse!("{} has changed shape since this statement was planned; plan it again", model.name());
         }
@@ -280,6 +281,16 @@ impl ScalarUDFImpl for ModelUdf {
             self.result_type(&arguments).planning(self.reading.name())?,
             true,
         )))
+    }
+
+    /// Changes nothing. It is the only step of planning at which a bare function sees the session's settings.
+    fn simplify(&self, arguments: Vec<Expr>, context: &SimplifyContext) -> Result<ExprSimplifyResult> {
+        if let (Source::Bare(engine), Some(Expr::Literal(model, _))) = (&self.source, arguments.first()) {
+            let options = PredictOptions::of(context.config_options());
+            let check = |spec| check_declared(&spec, &*steady_version(engine, &spec)?, &options);
+            model_argument(Some(model)).and_then(check).planning(self.reading.name())?;
+        }
+        Ok(ExprSimplifyResult::Original(arguments))
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {

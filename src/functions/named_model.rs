@@ -13,7 +13,8 @@ use datafusion::logical_expr::{
     Signature, lit,
 };
 
-use super::{ModelUdf, Reading, engine_of, model_argument};
+use super::{ModelUdf, Reading, check_declared, engine_of, model_argument};
+use crate::PredictOptions;
 use crate::error::{InFunction, Problem, refuse};
 use crate::threads::off_thread;
 
@@ -66,7 +67,9 @@ impl ModelFactory {
         names.dedup();
         let engine = engine_of(state.scalar_functions().get(Reading::Outputs.name()).cloned())?;
         let (spec, cache) = (model_argument(Some(model))?, engine.cache().clone());
-        off_thread(move || cache.current(&spec)).await?;
+        let options = PredictOptions::of(state.config_options());
+        off_thread(move || cache.current(&spec).map(|model| check_declared(&spec, &model, &options)))
+            .await??;
         Ok(NamedModel { names, model: model.clone(), predict: ModelUdf::unbound(Reading::Outputs, engine) })
     }
 }

@@ -23,7 +23,7 @@ use super::calls::{model_call, named_call, rewrite_calls};
 use super::check_calls::check_arguments;
 use super::feature_order::check_order;
 use crate::error::{InFunction, Problem, refuse};
-use crate::functions::{Constants, ModelUdf, Reading, check_assumptions, model_argument};
+use crate::functions::{Constants, ModelUdf, Reading, check_declared, model_argument};
 use crate::{PredictOptions, boundary};
 
 #[derive(Debug)]
@@ -99,7 +99,7 @@ impl Binder {
         {
             refuse!("{} changed while this query was being planned; run it again", spec.location);
         }
-        check_assumptions(&model, &self.options)?;
+        check_declared(&spec, &model, &self.options)?;
         spec.version = Some(model.version().to_owned());
         Ok((spec, model, constants))
     }

@@ -30,6 +30,14 @@ pub(super) fn of_store(error: &object_store::Error) -> Error {
     }
 }
 
+/// Whether the server's answer to a `HEAD` may be about that method, and not about the file. A URL that is signed
+/// for `GET` answers 403.
+pub(super) fn may_refuse_head(error: &object_store::Error) -> bool {
+    let cause = root_cause(error);
+    let status = cause.strip_prefix(STATUS).unwrap_or_default();
+    ["403", "405", "501"].iter().any(|code| status.starts_with(code))
+}
+
 /// The outer errors of a chain repeat the URL, which may be signed.
 pub(crate) fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()

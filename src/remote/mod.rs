@@ -8,6 +8,8 @@ mod io;
 mod object;
 mod policy;
 #[cfg(feature = "stores")]
+mod retry;
+#[cfg(feature = "stores")]
 mod stores;
 
 use std::sync::{Arc, Weak};

@@ -36,6 +36,7 @@ impl ObjectSource {
     fn get(&self, member: &Member, head: bool) -> impl Future<Output = Result<Option<GetResult>>> + use<> {
         let (store, path) = (Arc::clone(&self.store), self.address.of(member).path.join("/"));
         let may_exist = self.address.may_have(member);
+        let is_web = ["http", "https"].contains(&self.address.scheme.as_str());
         let mut options = GetOptions { head, ..GetOptions::default() };
         // For the connector, which checks each redirect.
         options.extensions.insert(Arc::clone(&self.policy));
@@ -44,7 +45,14 @@ impl ObjectSource {
             if !may_exist {
                 return Ok(None);
             }
-            match store.get_opts(&path, options).await {
+            let answer = match store.get_opts(&path, options.clone()).await {
+                // The answer to `GET` has the same headers, and its body is dropped unread.
+                Err(error) if head && is_web && failure::may_refuse_head(&error) => {
+                    store.get_opts(&path, GetOptions { head: false, ..options }).await
+                }
+                answer => answer,
+            };
+            match answer {
                 Ok(found) => Ok(Some(found)),
                 Err(object_store::Error::NotFound { .. }) => Ok(None),
                 Err(error) => Err(failure::of_store(&error)),

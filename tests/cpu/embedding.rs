@@ -11,10 +11,10 @@ use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
-use datafusion::prelude::{SessionContext, col, lit, make_array};
-use datafusion_predict::{Engine, expr_fn};
+use datafusion::prelude::{SessionConfig, SessionContext, col, lit, make_array};
+use datafusion_predict::{Engine, PredictOptions, expr_fn};
 
-use crate::support::fixtures::write_model;
+use crate::support::fixtures::{LINEAR, write_model};
 use crate::support::session::{Session, cells};
 
 const QUERY: &str = "SELECT predict_value('$TMP/sum#device=cpu', value, 0, 0) FROM range(1, 3) ORDER BY 1";
@@ -46,10 +46,28 @@ async fn a_bare_function_keeps_its_version_until_it_is_unloaded() {
         session.ctx.register_udf(Arc::unwrap_or_clone(function));
     }
     assert_eq!(session.rows(QUERY).await, ["1.5", "2.5"]);
-    write_model(&session.folder.path().join("sum"), &[(vec![2.0, 0.0, 0.0], vec![0.0])], &[]);
+    write_model(&session.folder.path().join("sum"), &[(vec![2.0, 0.0, 0.0], vec![0.0])], LINEAR);
     assert_eq!(session.rows(QUERY).await, ["1.5", "2.5"]);
     assert!(session.engine.unload(&session.expand("$TMP/sum")).unwrap());
     assert_eq!(session.rows(QUERY).await, ["2.0", "4.0"]);
+}
+
+#[tokio::test]
+async fn an_undeclared_network_is_refused_at_planning_with_or_without_rules() {
+    let config = SessionConfig::new().with_option_extension(PredictOptions::default());
+    let bare = on(SessionContext::new_with_config(config)).await;
+    for function in bare.engine.scalar_functions() {
+        bare.ctx.register_udf(Arc::unwrap_or_clone(function));
+    }
+    for session in [bare, Session::on("cpu").await] {
+        let sql = "SELECT predict_value('$TMP/undeclared', value, 0, 2) FROM range(1)";
+        for refused in [sql, &sql.replace("value, 0", "0, 0")] {
+            let message = session.plan(refused).await.unwrap_err().to_string();
+            assert!(message.ends_with("#activation=relu&output=none"), "{message}");
+        }
+        session.set("predict.assume_relu", true).await;
+        assert_eq!(session.rows(sql).await, ["-3.5"]);
+    }
 }
 
 #[tokio::test]

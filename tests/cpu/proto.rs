@@ -15,7 +15,7 @@ use datafusion_proto::bytes::{
 use datafusion_proto::logical_plan::DefaultLogicalExtensionCodec;
 use datafusion_proto::physical_plan::DefaultPhysicalExtensionCodec;
 
-use crate::support::fixtures::write_model;
+use crate::support::fixtures::{LINEAR, write_model};
 use crate::support::session::{Outcome, Session};
 
 const DIABETES: &str = "predict_table('models/diabetes_xgboost.json', 'models/data/diabetes.parquet')";
@@ -72,7 +72,7 @@ async fn a_plan_gives_the_same_rows_with_the_same_operators() {
         (IN_CASE.to_owned(), "predict_value("),
         ("SELECT predict('$TMP/same', v)[2], predict_label('$TMP/same', v) FROM '$TMP/t.parquet' ORDER BY id".into(), "predict[2] as"),
         ("SELECT predict('$TMP/same', v)[3] FROM '$TMP/t.parquet' ORDER BY id".into(), "1 of 3 outputs"),
-        ("SELECT predict('$TMP/undeclared#activation=tanh', v) FROM '$TMP/t.parquet' ORDER BY id".into(), "#activation=tanh"),
+        ("SELECT predict('$TMP/undeclared#activation=tanh&output=none', v) FROM '$TMP/t.parquet' ORDER BY id".into(), "#activation=tanh"),
         (format!("SELECT predicted_value FROM {DIABETES} WHERE bmi > 30 AND s5 < 4.8 ORDER BY id"), "splits]"),
         ("SELECT id FROM '$TMP/t.parquet' ORDER BY cosine_distance(v, [1, 2, 9]), id LIMIT 4".into(), "distance=cosine"),
         (nearest("true", "l2_distance(q.v, d.v), d.id DESC"), "then=[id@0 DESC"),
@@ -96,7 +96,7 @@ async fn a_plan_runs_its_own_version_or_says_why_not() {
         let confined = refusal(Engine::builder().confine_to(["models"]).build().unwrap()).await;
         assert!(confined.contains("predict_value: ") && confined.contains("confined"), "{confined}");
 
-        write_model(&file, &[(vec![0.0; 3], vec![7.0])], &[]);
+        write_model(&file, &[(vec![0.0; 3], vec![7.0])], LINEAR);
         assert_eq!(run(&warm, &bytes).await.unwrap().rows(), rows);
         let replaced = refusal(Engine::new()).await;
         assert!(replaced.contains("but the file now holds version"), "{replaced}");

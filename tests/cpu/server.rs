@@ -135,10 +135,6 @@ impl Server {
 /// A model of one feature that gives `factor` times it, `outputs` times.
 pub fn scaling_model(factor: f32, outputs: usize) -> Vec<u8> {
     let file = tempfile::NamedTempFile::new().unwrap();
-    fixtures::write_model(
-        file.path(),
-        &[(vec![factor; outputs], vec![0.0; outputs])],
-        &[("activation", "none")],
-    );
+    fixtures::write_model(file.path(), &[(vec![factor; outputs], vec![0.0; outputs])], fixtures::LINEAR);
     std::fs::read(file.path()).unwrap()
 }

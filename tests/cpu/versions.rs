@@ -2,7 +2,7 @@
 
 use datafusion::physical_plan::collect;
 
-use crate::support::fixtures::write_model;
+use crate::support::fixtures::{LINEAR, write_model};
 use crate::support::session::{Session, cells};
 
 const QUERY: &str = "SELECT predict('$TMP/m', a) FROM t";
@@ -10,7 +10,7 @@ const QUERY: &str = "SELECT predict('$TMP/m', a) FROM t";
 /// Saves a model that multiplies its one feature by each of `factors`.
 fn save(session: &Session, factors: &[f32]) {
     let layer = (factors.to_vec(), vec![0.0; factors.len()]);
-    write_model(&session.folder.path().join("m"), &[layer], &[("activation", "none")]);
+    write_model(&session.folder.path().join("m"), &[layer], LINEAR);
 }
 
 async fn session() -> Session {

@@ -45,7 +45,8 @@ def test_a_nearest_neighbour_join_of_long_vectors(within):
 def test_a_label_among_many_outputs(within):
     # Output n is 2nx - n², which is greatest where n is x.
     classes = np.arange(65_536, dtype=np.float32)
-    save_file({"0.weight": 2 * classes[:, None], "0.bias": -(classes**2)}, "wide.safetensors")
+    tensors = {"0.weight": 2 * classes[:, None], "0.bias": -(classes**2)}
+    save_file(tensors, "wide.safetensors", {"output": "none"})
     write("t.parquet", x=np.arange(4000) % 100)
     sql = "SELECT count(*) FROM 't.parquet' WHERE predict_label('wide.safetensors', x)::INT = x"
     assert within(256, sql) == [(4000,)]

@@ -4,11 +4,7 @@ import base64
 import os
 import re
 import subprocess
-import threading
 import time
-from contextlib import ExitStack
-from email.utils import formatdate
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -24,56 +20,6 @@ AWS = {
     "AWS_ALLOW_HTTP": "true",
 }
 INPUTS = "SELECT inputs FROM model_info('{}')"
-
-
-class Handler(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-
-    def answer(self):
-        self.server.requests.append((self.command, self.path, str(self.headers).lower()))
-        self.server.answer(self)
-
-    do_GET = do_HEAD = do_PUT = do_POST = answer
-
-    def reply(self, status, body=b"", **headers):
-        self.send_response(status)
-        usual = {
-            "Content-Length": len(body),
-            "ETag": '"1"',
-            "Last-Modified": formatdate(0, usegmt=True),
-        }
-        for name, value in (usual | headers).items():
-            self.send_header(name.replace("_", "-"), str(value))
-        self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(body)
-
-    def reply_with_file(self, path):
-        body = Path(path).read_bytes()
-        if "Range" not in self.headers:
-            return self.reply(200, body)
-        first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
-        return self.reply(
-            206, body[first : last + 1], Content_Range=f"bytes {first}-{last}/{len(body)}"
-        )
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def serve():
-    with ExitStack() as servers:
-
-        def serve(answer):
-            server = servers.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
-            server.answer, server.requests = answer, []
-            server.url = f"http://127.0.0.1:{server.server_port}"
-            threading.Thread(target=server.serve_forever, args=[0.01]).start()
-            servers.callback(server.shutdown)
-            return server
-
-        yield serve
 
 
 @pytest.fixture

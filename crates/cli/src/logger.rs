@@ -1,4 +1,4 @@
-//! Shows the library's warnings, such as that an activation was assumed.
+//! Shows the library's warnings, such as that work meant for a GPU ran on the CPU.
 
 use std::sync::Arc;
 

@@ -26,7 +26,7 @@ def save_sequential(
     feature_names: Iterable[str] | None = None,
     labels: Iterable[object] | None = None,
 ) -> None:
-    """Writes a safetensors file that gives the numbers of `model.eval()`, with nothing assumed.
+    """Writes a safetensors file that gives the numbers of `model.eval()`, with every step declared.
 
     The file appears whole or not at all, so a running query never reads half of it.
 
@@ -43,25 +43,23 @@ def save_sequential(
 
     if _kind(model) != "Sequential":
         raise ValueError(f"expected a torch.nn.Sequential, not {type(model).__name__}; export ONNX")
-    tensors, steps, epsilons = {}, [], set()
+    tensors, steps, epsilons = {}, [], []
     for position, (place, module) in enumerate(_modules(model, "")):
         if _kind(module) in _NO_STEP:
             continue
         name = str(position)
         steps.append(_step(module, name, place))
-        epsilons |= {module.eps} if hasattr(module, "eps") else set()
+        epsilons += [repr(float(module.eps))] if hasattr(module, "eps") else []
         for key, tensor in _tensors(module).items():
             tensors[f"{name}.{key}"] = tensor.detach().cpu().contiguous().clone()
-    if len(epsilons) > 1:
-        raise ValueError(f"the normalisation layers differ in eps, {sorted(epsilons)}; export ONNX")
 
-    # With no function among the layers, ReLU would be assumed between them.
+    # A list with no function in it would give only the order of the layers.
     lists = {"layers": [*steps, "none"], "feature_names": feature_names, "labels": labels}
     metadata = {
         key: json.dumps(_texts(key, items)) for key, items in lists.items() if items is not None
     }
     if epsilons:
-        metadata["eps"] = repr(float(epsilons.pop()))
+        metadata["eps"] = ",".join(epsilons if len(set(epsilons)) > 1 else epsilons[:1])
     draft = Path(path).with_name(f".{uuid.uuid4().hex}.safetensors")
     try:
         save_file(tensors, draft, metadata=metadata)

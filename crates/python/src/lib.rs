@@ -28,7 +28,7 @@ create_exception!(
     datafusion_predict,
     PredictWarning,
     PyUserWarning,
-    "Something was assumed about a model, or work meant for a GPU ran on the CPU."
+    "Work meant for a GPU ran on the CPU, or a cached copy stood in for a model on the hub."
 );
 
 fn raise(error: DataFusionError) -> PyErr {

@@ -8,10 +8,12 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::new_empty_array;
 use datafusion::arrow::datatypes::{DataType, FieldRef};
+use datafusion::common::config::ConfigOptions;
 use datafusion::common::{ScalarValue, internal_datafusion_err};
 use datafusion::error::Result;
+use datafusion::logical_expr::simplify::SimplifyContext;
 use datafusion::logical_expr::{
-    ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
 };
 
 use crate::guest::Guest;
@@ -30,6 +32,10 @@ impl Plain {
     pub fn all(guest: &Arc<Guest>) -> impl Iterator<Item = Arc<ScalarUDF>> {
         let plain = |bare| Arc::new(ScalarUDF::new_from_impl(Self { guest: Arc::clone(guest), bare }));
         guest.engine.scalar_functions().into_iter().map(plain)
+    }
+
+    fn settings(&self) -> Arc<ConfigOptions> {
+        Arc::clone(self.guest.session.state_ref().read().config_options())
     }
 
     /// Unlike a distance, it may give another answer in the next query.
@@ -68,6 +74,9 @@ impl ScalarUDFImpl for Plain {
         let literal = model.as_deref().map(ScalarValue::from);
         if let Some(literal) = &literal {
             constants[0] = Some(literal);
+            // The host does not forward this step, in which the bare function checks the model against the settings.
+            let context = SimplifyContext::builder().with_config_options(self.settings()).build();
+            self.bare.simplify(vec![lit(literal.clone())], &context)?;
         }
         let kinds: String =
             constants.iter().map(|value| if value.is_some() { CONSTANT } else { VARYING }).collect();
@@ -92,7 +101,7 @@ impl ScalarUDFImpl for Plain {
         if let Some(first) = call.args.first_mut().filter(|_| !model.is_empty()) {
             *first = ScalarValue::from(model).into();
         }
-        call.config_options = Arc::clone(self.guest.session.state_ref().read().config_options());
+        call.config_options = self.settings();
         self.bare.invoke_with_args(call)
     }
 }

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from safetensors.torch import save_file
 from torch import nn
 
-from datafusion_predict import PredictWarning, save_sequential
+from datafusion_predict import save_sequential
 
 NAMES = ["height, cm", "Weight", "x", "a.b"]
 ROWS = np.random.default_rng(0).standard_normal((200, 4), dtype=np.float32)
@@ -32,6 +32,7 @@ def twice():
         lambda: [nn.Sequential(nn.Linear(4, 8), nn.LayerNorm(8), nn.GELU("tanh")), nn.ELU(0.5)],
         lambda: [nn.Linear(4, 8), nn.LayerNorm(8, elementwise_affine=False), nn.Softplus()],
         lambda: [nn.GELU(), nn.Linear(4, 3), nn.LayerNorm(3, bias=False), nn.Softmax(dim=-1)],
+        lambda: [nn.BatchNorm1d(4, eps=0.5), nn.Linear(4, 3), nn.LayerNorm(3, eps=0.01)],
         twice,
     ],
 )
@@ -81,7 +82,6 @@ class Doubling(nn.Linear):
         ([Doubling(2, 2)], {}, r"model\[0\] is Doubling"),
         ([nn.Linear(2, 2), nn.Softmax(dim=0)], {}, "Softmax"),
         ([nn.BatchNorm1d(2, track_running_stats=False)], {}, "BatchNorm1d"),
-        ([nn.LayerNorm(2, eps=0.1), nn.LayerNorm(2)], {}, "differ in eps"),
         ([nn.Linear(2, 2)], {"feature_names": ["a"]}, "has 1 names, but the model takes 2"),
         ([nn.Linear(2, 2)], {"feature_names": ["a", "a"]}, "'a' twice"),
         ([nn.Linear(2, 3)], {"labels": ["a", "b"]}, "names 2 classes"),
@@ -95,10 +95,15 @@ def test_what_cannot_be_saved_leaves_the_old_file(layers, options, cause):
     assert [file.read_text() for file in Path().iterdir()] == ["old"]
 
 
-def test_an_assumption_is_a_warning(ctx, engine):
-    save_file(nn.Sequential(nn.Linear(1, 2), nn.Tanh(), nn.Linear(2, 1)).state_dict(), "bare")
-    with pytest.warns(PredictWarning, match="ReLU"):
-        ctx.sql("SELECT predict('bare', 1)").collect()
-    engine.set("assume_relu", False)
-    with pytest.raises(Exception, match="declares no activation"):
-        ctx.sql("SELECT predict('bare', 1)").collect()
+def test_an_undeclared_network_is_refused_at_planning(ctx, engine):
+    model = nn.Sequential(nn.Linear(1, 2), nn.ReLU(), nn.Linear(2, 1))
+    save_file(model.state_dict(), "bare")
+    reading = "#activation=relu&output=none"
+    with pytest.raises(Exception, match=reading):
+        ctx.sql("SELECT predict('bare', value) FROM range(0)")
+    with pytest.raises(Exception, match=reading):
+        engine.predict_table("bare", ctx.from_pydict({"features": [[1.0]]}))
+    expected = [{"x": pytest.approx(model(torch.ones(1)).item(), abs=1e-6)}]
+    assert ctx.sql(f"SELECT predict_value('bare{reading}', 1) x").to_pylist() == expected
+    engine.set("assume_relu", True)
+    assert ctx.sql("SELECT predict_value('bare', 1) x").to_pylist() == expected

@@ -2,46 +2,36 @@
 
 use std::fmt;
 
-/// Something that the file does not say and that changes the results.
+/// Something that the file does not say, or that was not used.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Assumption {
-    /// ReLU between layers.
-    Relu {
-        /// Whether it is also assumed that nothing follows the last layer.
-        no_output: bool,
+    /// A network's structure is not fully declared. It loads so that it can be described, but must not be scored.
+    Undeclared {
+        /// What is missing, in words that follow "does not declare".
+        missing: String,
+        /// The options that declare the network as it was loaded, without the `#`.
+        reading: String,
+        /// Whether ReLU between the layers and nothing after the last is all that the reading adds.
+        is_settled_by_relu: bool,
     },
-    /// The order of normalisation layers and activations; holds the order used, as a value for `layers=`.
-    Order(String),
-    /// PyTorch's default epsilon in normalisation layers.
-    Epsilon,
+    /// The names of tensors that take no part in a prediction.
+    LeftOut(Vec<String>),
     /// The training library's default for something that its files leave out, in words that follow "assumed".
     Default(String),
     /// The likelier of two readings of a file, in the same words.
     Doubtful(String),
 }
 
-impl Assumption {
-    /// Whether users should hear of it without asking.
-    pub(crate) fn is_warning(&self) -> bool {
-        !matches!(self, Self::Epsilon | Self::Default(_))
-    }
-}
-
 impl fmt::Display for Assumption {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Relu { no_output: true } => f.write_str(
-                "assumed ReLU between layers and no output function \
-                 (to choose, add options such as #activation=tanh&output=sigmoid)",
+            Self::Undeclared { missing, reading, .. } => write!(
+                f,
+                "the file does not declare {missing}. Check this reading against the network, \
+                 correct it where it differs, and write it as the options after the path: #{reading}"
             ),
-            Self::Relu { no_output: false } => {
-                f.write_str("assumed ReLU between layers (to choose, add an option such as #activation=tanh)")
-            }
-            Self::Order(layers) => {
-                write!(f, "assumed the order {layers} (to choose, add the option #layers=)")
-            }
+            Self::LeftOut(names) => write!(f, "left out the unused buffers '{}'", names.join("', '")),
             Self::Default(what) | Self::Doubtful(what) => write!(f, "assumed {what}"),
-            Self::Epsilon => f.write_str("assumed eps=1e-5 in normalisation layers"),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The hub's one request: `ENDPOINT/owner/name/resolve/REVISION/PATH`.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
@@ -13,11 +14,10 @@ use url::Url;
 
 use super::cache::is_commit;
 use crate::remote::failure::root_cause;
+use crate::remote::retry::{RETRY_WINDOW, asks_to_wait, is_transient, retry_after};
 use crate::remote::stores::{SILENCE, Variables, is_true};
 
 const ATTEMPTS: u32 = 3;
-/// No attempt starts later than this after the first.
-const RETRY_WINDOW: Duration = Duration::from_secs(20);
 const MAX_REDIRECTS: usize = 10;
 
 pub(super) struct Client {
@@ -43,9 +43,34 @@ pub(super) enum Failure {
     Absent {
         for_good: bool,
     },
+    NoRevision,
     /// Another try may succeed.
     Unreachable(String),
+    /// Another try may succeed after this wait, which the hub has asked for.
+    Busy(StatusCode, Duration),
     Final(String),
+}
+
+impl Failure {
+    /// An answer with no commit comes from something in front of the hub.
+    pub fn not_the_hub() -> Self {
+        Self::Final(
+            "the server does not answer as the hub does; a proxy may be asking for a login".to_owned(),
+        )
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Absent { .. } => {
+                f.write_str("model not found: the hub has no such repository, revision or file")
+            }
+            Self::NoRevision => f.write_str("model not found: the hub has no such revision"),
+            Self::Busy(status, wait) => write!(f, "the hub {}", asks_to_wait(*status, *wait)),
+            Self::Unreachable(cause) | Self::Final(cause) => f.write_str(cause),
+        }
+    }
 }
 
 fn cause_of(error: reqwest::Error) -> String {
@@ -69,16 +94,26 @@ impl Client {
         }
     }
 
-    /// Looks a file up, and with a `download` to report to, reads it.
-    pub async fn fetch(&self, path: &[String], download: Option<Report<'_>>) -> Result<Answer, Failure> {
+    /// Looks a file up, and with a `download` to report to, reads it. If the hub asks for a wait, the request is
+    /// sent again only if it `may_wait`.
+    pub async fn fetch(
+        &self,
+        path: &[String],
+        download: Option<Report<'_>>,
+        may_wait: bool,
+    ) -> Result<Answer, Failure> {
         let started = Instant::now();
         for attempt in 1..ATTEMPTS {
-            match self.attempt(path, download).await {
-                Err(Failure::Unreachable(_)) if started.elapsed() < RETRY_WINDOW => {
-                    tokio::time::sleep(Duration::from_millis(200) * attempt).await;
-                }
-                outcome => return outcome,
+            let outcome = self.attempt(path, download).await;
+            let wait = match outcome {
+                Err(Failure::Unreachable(_)) => Duration::from_millis(200) * attempt,
+                Err(Failure::Busy(_, wait)) if may_wait => wait,
+                _ => return outcome,
+            };
+            if started.elapsed().saturating_add(wait) >= RETRY_WINDOW {
+                return outcome;
             }
+            tokio::time::sleep(wait).await;
         }
         self.attempt(path, download).await
     }
@@ -101,6 +136,8 @@ impl Client {
             match moved.and_then(|location| url.join(location).ok()) {
                 Some(next) if facts.is_none() || download.is_some() => url = next,
                 None if !response.status().is_success() => return Err(refusal(&response)),
+                // A login page must not be saved in the cache as the file.
+                None if facts.is_none() && is_page(&response) => return Err(Failure::not_the_hub()),
                 _ => {
                     let Facts { commit, etag, size } = facts.unwrap_or_else(|| Facts::of(response.headers()));
                     let is_whole = size.is_some() || has_known_end(&response);
@@ -156,6 +193,10 @@ impl Facts {
     }
 }
 
+fn is_page(response: &Response) -> bool {
+    header(response.headers(), "content-type").is_some_and(|kind| kind.starts_with("text/html"))
+}
+
 /// Otherwise the body ends when the connection does.
 fn has_known_end(response: &Response) -> bool {
     response.content_length().is_some()
@@ -174,9 +215,7 @@ fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 fn refusal(response: &Response) -> Failure {
     let status = response.status();
     match (status, header(response.headers(), "x-error-code")) {
-        (_, Some("RevisionNotFound")) => {
-            Failure::Final("model not found: the hub has no such revision".to_owned())
-        }
+        (_, Some("RevisionNotFound")) => Failure::NoRevision,
         (StatusCode::NOT_FOUND, code @ (None | Some("EntryNotFound"))) => {
             Failure::Absent { for_good: code.is_some() }
         }
@@ -185,9 +224,10 @@ fn refusal(response: &Response) -> Failure {
                 "the hub answered {status}: the repository does not exist, or is private or gated and needs HF_TOKEN"
             ))
         }
-        _ if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
-            Failure::Unreachable(format!("the hub answered {status}"))
-        }
+        _ if is_transient(status) => match retry_after(response.headers()) {
+            Some(wait) => Failure::Busy(status, wait),
+            None => Failure::Unreachable(format!("the hub answered {status}")),
+        },
         _ => Failure::Final(format!("the hub answered {status}")),
     }
 }

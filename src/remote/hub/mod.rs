@@ -94,9 +94,11 @@ impl HubSource {
         let path = [&place[..], &self.file(member)].concat();
         let (hub, io, url) =
             (Arc::clone(&self.hub), Arc::clone(&self.io), self.address.of(member).to_string());
+        // A cached copy is better than a wait.
+        let may_wait = download || self.cached_commit().is_none();
         self.io.wait(async move {
             let report = |bytes, total| io.report(&url, bytes, total);
-            Ok(hub.client.fetch(&path, download.then_some(&report)).await)
+            Ok(hub.client.fetch(&path, download.then_some(&report), may_wait).await)
         })
     }
 
@@ -111,29 +113,50 @@ impl HubSource {
         if is_commit(revision) {
             return Ok(Commit { hash: revision.to_owned(), offline: self.hub.offline });
         }
-        let cached = || self.cache.commit_of(revision).map(|hash| Commit { hash, offline: true });
         if self.hub.offline {
-            return cached().ok_or_else(|| failed("it is not in the hub's cache, and HF_HUB_OFFLINE is set"));
+            let cached = self.cached_commit();
+            return cached.ok_or_else(|| failed("it is not in the hub's cache, and HF_HUB_OFFLINE is set"));
         }
+        let cause = match self.ask_for_commit()? {
+            Ok(hash) => return Ok(Commit { hash, offline: false }),
+            Err(cause) => cause,
+        };
+        // As in the hub's own client, the cache stands in unless the hub itself says that the model is gone.
+        let is_gone = matches!(cause, Failure::NoRevision | Failure::Absent { for_good: true });
+        match (self.cached_commit().filter(|_| !is_gone), &cause) {
+            (Some(commit), _) => {
+                log::warn!(
+                    "{}: using the cached copy, because the hub cannot be reached: {cause}",
+                    self.address
+                );
+                Ok(commit)
+            }
+            (None, Failure::Unreachable(_) | Failure::Busy(..)) => {
+                Err(failed(format_args!("the download failed: {cause}")))
+            }
+            (None, _) => Err(failed(cause)),
+        }
+    }
+
+    fn ask_for_commit(&self) -> Result<Result<String, Failure>> {
         let itself = (!self.address.is_folder).then_some(Member::Itself);
+        let mut for_good = false;
         for member in itself.into_iter().chain(LANDMARKS.map(|name| Member::Within(name.to_owned()))) {
-            match self.request(revision, &member, false)? {
-                Err(Failure::Absent { .. }) => {}
-                Ok(Answer { commit: Some(hash), .. }) => return Ok(Commit { hash, offline: false }),
-                Ok(_) => return Err(failed("the server does not answer as the hub does")),
-                Err(Failure::Unreachable(cause)) => {
-                    let commit =
-                        cached().ok_or_else(|| failed(format_args!("the download failed: {cause}")))?;
-                    log::warn!(
-                        "{}: using the cached copy, because the hub cannot be reached: {cause}",
-                        self.address
-                    );
-                    return Ok(commit);
-                }
-                Err(Failure::Final(cause)) => return Err(failed(cause)),
+            match self.request(self.address.revision(), &member, false)? {
+                Err(Failure::Absent { for_good: is_sure }) => for_good |= is_sure,
+                answer => return Ok(answer.and_then(|answer| answer.commit.ok_or_else(Failure::not_the_hub))),
             }
         }
-        Err(self.not_found(&Member::Itself))
+        Ok(Err(Failure::Absent { for_good }))
+    }
+
+    /// The commit that the revision had when it was last read, if the cache has the model's file or folder from it.
+    fn cached_commit(&self) -> Option<Commit> {
+        let hash = self.cache.commit_of(self.address.revision())?;
+        self.cache
+            .file(&hash, &self.file(&Member::Itself))?
+            .exists()
+            .then_some(Commit { hash, offline: true })
     }
 
     /// A commit never changes, so it is the stamp of every file.
@@ -187,10 +210,10 @@ impl Source for HubSource {
                     Some(Box::new(HubFile { content: Box::new(Cursor::new(content)), size, stamp }))
                 }))
             }
-            Err(Failure::Unreachable(cause)) => {
+            Err(cause @ (Failure::Unreachable(_) | Failure::Busy(..))) => {
                 Err(failed(format_args!("the download of {} failed: {cause}", file.join("/"))))
             }
-            Err(Failure::Final(cause)) => Err(failed(cause)),
+            Err(cause) => Err(failed(cause)),
         }
     }
 

@@ -6,7 +6,6 @@
 use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use datafusion_predict_runtime::Result;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredential};
@@ -19,6 +18,7 @@ use url::{Position, Url};
 use super::Variables;
 use super::connector::{Connector, SILENCE};
 use crate::remote::failure::failed;
+use crate::remote::retry::RETRY_WINDOW;
 
 /// The names that Azure's own tools read, each with object_store's.
 const ALIASES: [(&str, &str); 2] = [
@@ -204,7 +204,7 @@ fn client() -> ClientOptions {
 
 /// Someone is waiting for the query, so there are fewer than object_store's ten retries in three minutes.
 fn retries() -> RetryConfig {
-    RetryConfig { max_retries: 3, retry_timeout: Duration::from_secs(20), ..RetryConfig::default() }
+    RetryConfig { max_retries: 3, retry_timeout: RETRY_WINDOW, ..RetryConfig::default() }
 }
 
 #[cfg(test)]

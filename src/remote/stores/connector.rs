@@ -2,7 +2,7 @@
 //!
 //! object_store's own limits the time of a whole request, which a large model on a slow line exceeds. It puts the body
 //! of a refusal into its error, and follows a redirect with the credentials. This one limits silence, keeps only a
-//! refusal's code, and follows redirects itself.
+//! refusal's code, follows redirects itself, and waits as long as `Retry-After` asks.
 
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -18,6 +18,7 @@ use reqwest::{Certificate, NoProxy, Proxy, StatusCode, redirect};
 use super::is_true;
 use super::redirects::{MAX_REDIRECTS, redirected};
 use crate::remote::failure::error_code;
+use crate::remote::retry::{RETRY_WINDOW, asks_to_wait, is_transient, retry_after};
 
 /// How long a server may send nothing, unless a variable says otherwise.
 pub(in crate::remote) const SILENCE: Duration = Duration::from_secs(15);
@@ -171,6 +172,13 @@ impl HttpService for Discreet {
         }
         let (head, body) = response.into_parts();
         let body = body.bytes().await?;
+        // object_store tries again soon after it gets this response.
+        if let Some(wait) = retry_after(&head.headers).filter(|_| is_transient(head.status)) {
+            if wait >= RETRY_WINDOW {
+                return Err(final_error(format_args!("the server {}", asks_to_wait(head.status, wait))));
+            }
+            tokio::time::sleep(wait).await;
+        }
         let code = error_code(&String::from_utf8_lossy(&body)).map(|code| format!("<Code>{code}</Code>"));
         Ok(HttpResponse::from_parts(head, code.unwrap_or_default().into()))
     }

@@ -9,7 +9,7 @@ use crate::harness::{CONFIG_FOLDER, run};
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 const ROWS: usize = 12 * 442;
 const TREES: &str = "predict_table('models/diabetes_xgboost.json', '$TMP/t/*.parquet')";
-const NETWORK: &str = "predict_value('models/diabetes.safetensors#activation=relu', features)";
+const NETWORK: &str = "predict_value('models/diabetes.safetensors', features)";
 /// Sums integers, which come to the same in any order.
 const OWN_MODEL: &str = "SELECT file, sum((1000 * predicted_value)::BIGINT)
                          FROM predict_table('$TMP/model', '$TMP/t/*.parquet') GROUP BY file ORDER BY file";

@@ -48,16 +48,15 @@ fn the_quick_start_agrees_with_the_libraries() {
 }
 
 #[test]
-fn an_assumed_activation_is_reported_once_even_when_quiet() {
-    let sql =
-        "SELECT max(abs(predict_value('models/diabetes.safetensors', features) - outputs[1])) < 0.01 AS ok
-        FROM 'models/data/diabetes.parquet' JOIN 'models/expected/diabetes.parquet' USING (id)";
-    let run = run(&["-q", "--format", "csv", "-c", sql, "-c", sql]);
-    let warning = run.stderr.to_lowercase();
-    assert_eq!(warning.lines().count(), 1, "{run:?}");
-    assert!(warning.starts_with("warning: "), "{run:?}");
-    assert!(warning.contains("diabetes.safetensors") && warning.contains("relu"), "{run:?}");
-    assert_eq!(run.success(), "ok\ntrue\nok\ntrue\n");
+fn an_undeclared_network_is_refused_with_the_options_to_add() {
+    let sql = |options: &str| {
+        format!("SELECT predict('models/layouts/sequential.safetensors{options}', 1, 2, 3, 4, 5, 6)")
+    };
+    let reading = "#activation=relu&output=none";
+    run(&["-c", &sql("")]).assert_failure(1, reading);
+    let declared = run(&["-q", "-c", &sql(reading)]);
+    assert_eq!(declared.stderr, "");
+    declared.success();
 }
 
 #[test]

@@ -194,14 +194,7 @@ impl ModelCache {
                 Arc::new(model)
             }
         };
-        let is_new_version = self.state.lock().store(key, &model, stamp, members);
-        if is_new_version {
-            for assumption in
-                model.signature().assumptions.iter().filter(|assumption| assumption.is_warning())
-            {
-                log::warn!("{}: {assumption}", spec.location);
-            }
-        }
+        self.state.lock().store(key, &model, stamp, members);
         Ok(model)
     }
 }

@@ -125,8 +125,8 @@ impl State {
         self.forget_idle();
     }
 
-    /// Makes `model` the latest version, and says whether that is a change.
-    pub fn store(&mut self, key: &Key, model: &Arc<Model>, stamp: Stamp, members: Vec<Member>) -> bool {
+    /// Makes `model` the latest version.
+    pub fn store(&mut self, key: &Key, model: &Arc<Model>, stamp: Stamp, members: Vec<Member>) {
         let record = self.touch(key);
         record.versions.retain(|version| version.strong_count() > 0);
         if !record.versions.iter().any(|version| version.as_ptr() == Arc::as_ptr(model)) {
@@ -141,10 +141,8 @@ impl State {
             members,
             checked: None,
         };
-        let changed =
-            record.latest.replace(latest).is_none_or(|previous| previous.version != model.version());
+        record.latest = Some(latest);
         self.evict();
-        changed
     }
 
     pub fn unload(&mut self, matches: impl Fn(&Key) -> bool) -> bool {

@@ -1,10 +1,10 @@
-//! What is inferred from names and shapes, what is assumed, and what is refused.
+//! What is inferred from names and shapes, what must be declared, and what is refused.
 
-use datafusion_predict_runtime::ErrorKind::{Format, Options};
-use datafusion_predict_runtime::{Assumption, ModelCache};
+use datafusion_predict_runtime::Assumption;
+use datafusion_predict_runtime::ErrorKind::{Format, Limit, Options};
 
-use crate::support::files::{Folder, Weights, example, load, score, spec};
-use crate::support::{assert_error, warnings};
+use crate::support::assert_error;
+use crate::support::files::{Weights, example, load, reading, score};
 
 /// Layers of one input and one output, of which the `n`th computes `2x + n`. Only that order gives [`in_order`].
 fn named(names: &[&str]) -> Weights {
@@ -41,14 +41,10 @@ fn names_alone_can_give_the_order() {
 }
 
 #[test]
-fn an_open_order_is_refused_until_it_is_listed() {
+fn an_open_order_must_be_listed() {
     let file = named(&["query", "mix", "emit"]);
-    assert_error(
-        file.load(""),
-        Format,
-        "allow more than one order; list them in the order in which they run",
-    );
-    assert_error(file.load(""), Format, "#layers=emit,mix,query");
+    let model = file.load("activation=tanh&output=none").unwrap();
+    assert_eq!(reading(&model), Some("layers=emit,tanh,mix,tanh,query&output=none"));
     assert_eq!(score(&file.load("layers=query,mix,emit").unwrap(), &[0.0]), [11.0]);
     assert_eq!(score(&file.load("layers=query,mix,emit,query").unwrap(), &[0.0]), [23.0]);
 }
@@ -119,64 +115,111 @@ fn a_list_of_layers_must_match_the_file() {
 }
 
 #[test]
-fn what_the_file_leaves_open_is_reported() {
-    let (relu, epsilon) = (|no_output| Assumption::Relu { no_output }, || Assumption::Epsilon);
-    let order = |layers: &str| Assumption::Order(layers.to_owned());
+fn what_is_not_declared_gets_a_whole_reading() {
+    let named_norms = "layers=fc1,bn1,relu,fc2,bn2,relu,out";
     for (name, options, expected) in [
-        ("sequential", "", vec![relu(true)]),
-        ("sequential", "output=none", vec![relu(false)]),
-        ("sequential", "activation=relu", vec![]),
-        ("sequential", "layers=0,relu,2,relu,4", vec![]),
-        ("metadata", "", vec![]),
-        ("bare_linear", "", vec![]),
-        ("metadata_eps", "activation=relu", vec![]),
-        ("batch_norm_before_relu", "activation=relu", vec![epsilon()]),
-        ("batch_norm_after_relu", "activation=relu", vec![epsilon()]),
-        ("nested_blocks", "activation=relu", vec![epsilon()]),
-        ("trailing_layer_norm", "activation=relu", vec![epsilon()]),
-        ("batch_norm_after_relu_dropout", "activation=relu", vec![order("0,relu,2,4,relu,6,8"), epsilon()]),
-        ("named_norms", "", vec![relu(true), order("fc1,bn1,relu,fc2,bn2,relu,out"), epsilon()]),
-        ("named_norms", "layers=fc1,bn1,relu,fc2,bn2,relu,out", vec![epsilon()]),
+        ("sequential", "", Some(("activation=relu&output=none", true))),
+        ("sequential", "output=softmax", Some(("activation=relu&output=softmax", true))),
+        ("sequential", "activation=tanh,elu(0.5)", Some(("activation=tanh,elu(0.5)&output=none", true))),
+        (
+            "sequential",
+            "labels=a%2Cb,it's,é",
+            Some(("activation=relu&output=none&labels=a%2Cb,it%27s,é", true)),
+        ),
+        ("sequential", "layers=0,2,4", Some(("layers=0,relu,2,relu,4&output=none", true))),
+        ("sequential", "activation=relu&output=none", None),
+        ("sequential", "activation=relu,relu,none", None),
+        ("sequential", "layers=0,relu,2,relu,4", None),
+        ("metadata", "", None),
+        ("bare_linear", "", Some(("output=none", true))),
+        ("bare_linear", "layers=.", Some(("layers=.,none&output=none", true))),
+        ("batch_norm_before_relu", "", Some(("activation=relu&output=none&eps=1e-5", false))),
+        ("batch_norm_after_relu", "eps=0.1,0.2", Some(("activation=relu&output=none&eps=1e-1,2e-1", true))),
+        ("nested_blocks", "activation=relu&output=none&eps=1e-5", None),
+        (
+            "metadata_eps",
+            "activation=relu&output=none",
+            Some(("layers=0,1,relu,3,4:layer_norm,relu,6&output=none&eps=1e-3", false)),
+        ),
+        (
+            "batch_norm_after_relu_dropout",
+            "eps=1e-5",
+            Some(("layers=0,relu,2,4,relu,6,8&output=none&eps=1e-5", false)),
+        ),
+        ("named_norms", "", Some((&format!("{named_norms}&output=none&eps=1e-5"), false))),
+        ("named_norms", &format!("{named_norms}&eps=1e-5"), None),
     ] {
         let model = load(&example(&format!("layouts/{name}.safetensors")), options).unwrap();
-        assert_eq!(model.signature().assumptions, expected, "{name}#{options}");
+        let found = match &model.signature().assumptions[..] {
+            [] => None,
+            [Assumption::Undeclared { reading, is_settled_by_relu, .. }] => {
+                Some((reading.as_str(), *is_settled_by_relu))
+            }
+            other => panic!("{name}#{options}: {other:?}"),
+        };
+        assert_eq!(found, expected, "{name}#{options}");
     }
 }
 
 #[test]
-fn a_gap_before_a_final_norm_is_reported_unless_its_function_is_given() {
-    let file =
-        Weights::default().linear("0", 4, 8).linear("2", 8, 3).layer_norm("4", 3).metadata("eps", "1e-5");
-    let assumed = |options| file.load(options).unwrap().signature().assumptions.clone();
-    assert_eq!(assumed("activation=relu"), [Assumption::Order("0,relu,2,4".to_owned())]);
-    assert_eq!(assumed("activation=relu,none"), []);
-    let steps = file.load("activation=relu,tanh").unwrap().graph().unwrap().to_string();
-    assert_eq!(steps, "linear(4x8)+relu, linear(8x3)+tanh, layer_norm, affine");
-}
-
-#[test]
-fn the_log_warns_once_for_each_version() {
-    let (folder, cache) = (Folder::new(), ModelCache::new(0));
-    let model = folder.save("m", &Weights::chain(&[4, 8, 2]));
-    let warnings = warnings::about(&model.location);
-    for _ in 0..3 {
-        cache.current(&model).unwrap();
-        cache.current(&spec(&format!("{model}#activation=relu"))).unwrap();
+fn a_gap_beside_an_outer_norm_must_be_declared() {
+    let batch_norm = |file: Weights, name: &str| {
+        let file = file.zeros(&format!("{name}.running_mean"), &[4]);
+        file.zeros(&format!("{name}.running_var"), &[4]).metadata("eps", "1e-5").metadata("output", "none")
+    };
+    for (linear, norm, expected) in [
+        ("0", "1", None),
+        ("1", "0", None),
+        ("0", "2", Some("layers=0,2,none&output=none&eps=1e-5")),
+        ("2", "0", Some("layers=0,2,none&output=none&eps=1e-5")),
+    ] {
+        let model = batch_norm(Weights::default().linear(linear, 4, 4), norm).load("").unwrap();
+        assert_eq!(reading(&model), expected, "{linear} and {norm}");
     }
-    let expected = "assumed ReLU between layers and no output function \
-                    (to choose, add options such as #activation=tanh&output=sigmoid)";
-    assert_eq!(warnings(), [expected]);
-
-    cache.current(&folder.save("m", &Weights::chain(&[4, 9, 2]))).unwrap();
-    assert_eq!(warnings(), [expected; 2]);
 }
 
 #[test]
-fn the_log_warns_of_an_assumed_order_but_not_of_the_usual_epsilon() {
-    let folder = Folder::new();
-    let file = Weights::default().linear("fc1", 4, 8).layer_norm("ln1", 8).linear("fc2", 8, 2);
-    let path = folder.write("m", &file.bytes());
-    let warnings = warnings::about(&path);
-    load(&path, "activation=tanh").unwrap();
-    assert_eq!(warnings(), ["assumed the order fc1,ln1,tanh,fc2 (to choose, add the option #layers=)"]);
+fn each_norm_may_have_its_own_epsilon() {
+    let path = example("layouts/batch_norm_before_relu.safetensors");
+    assert_error(
+        load(&path, "eps=1,2,3"),
+        Options,
+        "eps lists 3 values, but the model has 2 normalisation layers",
+    );
+    let [same, each, other] =
+        ["eps=1", "eps=1,1", "eps=1,2"].map(|eps| score(&load(&path, eps).unwrap(), &[1.0; 5]));
+    assert_eq!(same, each);
+    assert_ne!(same, other);
+}
+
+#[test]
+fn a_shared_layer_runs_under_each_numbered_name() {
+    let twice = named(&["0"]).metadata("1.weight", "0.weight").metadata("1.bias", "0.bias");
+    let model = twice.load("activation=none&output=none").unwrap();
+    assert_eq!((score(&model, &[3.0]), model.parameters(), reading(&model)), (vec![15.0], 2, None));
+    let second_name = named(&["0"]).metadata("head.weight", "0.weight").metadata("head.bias", "0.bias");
+    assert_eq!(reading(&second_name.load("output=none").unwrap()), Some("layers=0,none&output=none"));
+    for (layers, expected) in [("0", 7.0), ("head", 7.0), ("0,head", 15.0)] {
+        assert_eq!(score(&second_name.load(&format!("layers={layers},none")).unwrap(), &[3.0]), [expected]);
+    }
+}
+
+#[test]
+fn shared_layers_count_towards_the_limit_each_time_that_they_run() {
+    let first = Weights::default().zeros("0.weight", &[1024, 1024]);
+    let file = (1..600).fold(first, |file, layer| file.metadata(&format!("{layer}.weight"), "0.weight"));
+    assert_error(file.load(""), Limit, "the repeated layers make a model of 629145600 parameters");
+}
+
+#[test]
+fn a_scalar_is_left_out_if_it_is_plainly_a_counter() {
+    let with = |name, dtype| Weights::chain(&[2, 1]).tensor(name, dtype, &[], &[]).load("output=none");
+    for name in ["steps", "global_step", "0.num_updates"] {
+        let left_out = Assumption::LeftOut(vec![name.to_owned()]);
+        assert_eq!(with(name, "I64").unwrap().signature().assumptions, [left_out]);
+    }
+    for (name, dtype) in [("scale", "I64"), ("step_size", "F32")] {
+        assert_eq!(reading(&with(name, dtype).unwrap()), Some("layers=0,none&output=none"));
+    }
+    assert_error(with("temperature", "F32"), Format, "tensor 'temperature' of shape [] fits no layer");
 }

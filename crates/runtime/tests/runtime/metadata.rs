@@ -1,10 +1,10 @@
 //! A file's `__metadata__`, in the forms in which people write it.
 
 use datafusion_predict_runtime::ErrorKind::{Format, Options};
-use datafusion_predict_runtime::{Assumption, Labels};
+use datafusion_predict_runtime::Labels;
 
 use crate::support::assert_error;
-use crate::support::files::Weights;
+use crate::support::files::{Weights, reading};
 
 fn with(key: &str, value: &str) -> Weights {
     Weights::chain(&[2, 3, 4, 2]).metadata(key, value)
@@ -74,7 +74,17 @@ fn labels_may_be_json_a_python_value_or_bare() {
 #[test]
 fn blank_values_and_other_keys_are_ignored() {
     let file = with("format", "pt").metadata("activation", "").metadata("output", " ").metadata("labels", "");
-    assert_eq!(file.load("").unwrap().signature().assumptions, [Assumption::Relu { no_output: true }]);
+    assert_eq!(reading(&file.load("").unwrap()), Some("activation=relu&output=none"));
+    for (key, value) in
+        [("eps", "Adam's"), ("largest", "0.weight"), ("0.weight", "1.weight"), ("9.bias", "frozen")]
+    {
+        assert_eq!(with(key, value).load("activation=relu&output=none").unwrap().signature().assumptions, []);
+    }
+}
+
+#[test]
+fn the_layout_of_another_library_is_refused() {
+    assert_error(with("format", "pd").load(""), Format, "format in the file's metadata is 'pd'");
 }
 
 #[test]
@@ -92,11 +102,13 @@ fn a_bad_value_is_blamed_on_the_file_and_can_be_overridden() {
         with(key, value).load(&format!("{key}={option}")).unwrap();
     }
     for value in ["tiny", "-1", "inf", "nan"] {
+        let file = with("eps", value).layer_norm("3", 2);
         assert_error(
-            with("eps", value).load(""),
-            Format,
-            &format!("eps in the file's metadata is '{value}'"),
+            file.load(""),
+            Options,
+            &format!("eps is '{value}', not a number from 0 up (the value is from"),
         );
+        file.load("eps=0.1").unwrap();
     }
 }
 

@@ -87,6 +87,8 @@ fn options_that_do_not_apply_are_refused() {
         (deep, "result=label", "the option 'result' does not apply to a safetensors model"),
         (deep, "missing=-999", "the option 'missing' does not apply to a safetensors model"),
         (deep, "activation=mish", "unknown activation 'mish'; the choices are"),
+        (deep, "eps=0.1", "eps= does not apply to a model without normalisation layers"),
+        (deep, "layers=0,1:layer_norm,2", "the tensors of '1' are not those of a LayerNorm"),
         (deep, "output=argmax", "unknown output 'argmax'"),
         (deep, "activation=relu,relu,relu,relu", "activation lists 4 functions, but the model has 3 linear"),
         (deep, "activation=relu,relu,tanh&output=exp", "followed by both tanh and output=exp"),

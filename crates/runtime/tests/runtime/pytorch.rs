@@ -6,7 +6,7 @@ use std::fs;
 use datafusion_predict_runtime::{ErrorKind, Labels, Meaning};
 use serde_json::Value;
 
-use crate::support::files::{example, load, score};
+use crate::support::files::{example, load, reading, score};
 use crate::support::graphs::on_every_cpu;
 use crate::support::{assert_close, assert_error};
 
@@ -29,7 +29,11 @@ fn every_layout_gives_the_outputs_of_pytorch() {
     let mut tested = BTreeSet::new();
     for case in cases {
         let (file, options) = (case["file"].as_str().unwrap(), case["options"].as_str().unwrap());
-        let model = load(&example(&format!("layouts/{file}")), options).unwrap();
+        let path = example(&format!("layouts/{file}"));
+        let first = load(&path, options).unwrap();
+        let model = reading(&first).map_or(first.clone(), |reading| load(&path, reading).unwrap());
+        assert_eq!(reading(&model), None, "{file}#{options}");
+        assert_eq!(first.graph().unwrap().to_string(), model.graph().unwrap().to_string());
         let inputs: Vec<f32> = numbers(&case["inputs"]).iter().map(|&value| value as f32).collect();
         let expected = numbers(&case["outputs"]);
         assert_close(&score(&model, &inputs), &expected, (1e-4, 5e-5), &format!("{file}#{options}"));
@@ -49,7 +53,7 @@ fn every_unsupported_network_is_refused_with_its_cause() {
         ("embedding.safetensors", "layer 'embedding' looks like an Embedding"),
         ("embedding_lookup.safetensors", "layer 'embedding' looks like an Embedding"),
         ("extra_buffer.safetensors", "tensor 'scale' of shape [5] fits no layer"),
-        ("pickled.pt", "the pickle that torch.save writes, which is never loaded; save the weights with"),
+        ("pickled.pt", "may hold a pickle; save a Sequential with datafusion_predict.save_sequential"),
         ("prelu.safetensors", "'1.weight' fits no layer: a weight with no bias could also be a PReLU"),
         (
             "two_heads.safetensors",
@@ -74,6 +78,7 @@ fn the_example_models_are_understood_as_they_were_trained() {
     ] {
         let model = load(&example(&format!("{name}.safetensors")), "").unwrap();
         assert_eq!(model.graph().unwrap().to_string(), steps);
+        assert_eq!(model.signature().assumptions, [], "{name}");
         assert_eq!(
             (model.format(), model.parameters(), model.signature().meaning),
             ("safetensors", parameters, meaning)

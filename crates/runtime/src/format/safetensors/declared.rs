@@ -4,12 +4,16 @@ use std::collections::HashMap;
 use std::fmt;
 
 use super::list;
-use crate::error::error;
+use super::names::Name;
+use crate::error::{bail, error};
 use crate::graph::Activation;
 use crate::{Error, Options, Result};
 
 const FUNCTION_NAMES: &str = "none, relu, leaky_relu, leaky_relu(slope), elu, elu(alpha), gelu, gelu_tanh, silu, \
                               tanh, sigmoid, softplus, exp, softmax and log_softmax";
+
+/// Values of the metadata's `format` for libraries whose linear weights are the transpose of PyTorch's.
+const TRANSPOSED_FORMATS: [&str; 4] = ["flax", "paddle", "pd", "tf"];
 
 pub(super) struct Declared {
     pub activations: Option<Vec<Function>>,
@@ -17,13 +21,16 @@ pub(super) struct Declared {
     pub layers: Option<Vec<String>>,
     pub labels: Option<Vec<String>>,
     pub feature_names: Option<Vec<String>>,
-    pub epsilon: Option<f32>,
+    /// Not parsed yet, because in a file without normalisation layers `eps` is the user's own key.
+    pub epsilons: Option<Vec<String>>,
     pub sources: Sources,
 }
 
-/// Where each list comes from.
+/// Where each value comes from.
 pub(super) struct Sources {
     pub activations: Source,
+    pub output: Source,
+    pub epsilons: Source,
     pub layers: Source,
     pub labels: Source,
 }
@@ -45,8 +52,15 @@ pub(super) enum Function {
 
 impl Declared {
     pub fn new(options: &Options, metadata: &HashMap<String, String>) -> Result<Self> {
-        options.allow_only(&["activation", "output", "layers", "labels"], "a safetensors model")?;
+        options.allow_only(&["activation", "output", "layers", "eps", "labels"], "a safetensors model")?;
         let stored = |key: &str| metadata.get(key).map(|text| text.trim()).filter(|text| !text.is_empty());
+        if let Some(format) = stored("format").filter(|format| TRANSPOSED_FORMATS.contains(format)) {
+            bail!(
+                Format,
+                "format in the file's metadata is '{format}', but only PyTorch's layout of weights is read; \
+                 export ONNX"
+            );
+        }
         let list = |option: &Option<Vec<String>>, key: &'static str| match (option, stored(key)) {
             (Some(items), _) => Ok((Some(items.clone()), Source::Option)),
             (None, Some(text)) if text.starts_with('{') => {
@@ -62,31 +76,37 @@ impl Declared {
         let (activations, activations_source) = list(&options.activation, "activation")?;
         let activations = activations
             .map(|names| names.iter().map(|name| function("activation", activations_source, name)).collect());
-        let output = match &options.output {
-            Some(name) => Some(function("output", Source::Option, name)),
-            None => stored("output").map(|name| function("output", Source::Metadata("output"), name)),
+        let (output, output_source) = match &options.output {
+            Some(name) => (Some(name.as_str()), Source::Option),
+            None => (stored("output"), Source::Metadata("output")),
         };
+        let output = output.map(|name| function("output", output_source, name));
         let (layers, layers_source) = list(&options.layers, "layers")?;
         let (labels, labels_source) = list(&options.labels, "labels")?;
-        let epsilon = stored("eps").map(|text| {
-            let epsilon = text.parse().ok().filter(|epsilon: &f32| (0.0..f32::INFINITY).contains(epsilon));
-            epsilon.ok_or_else(|| {
-                error!(Format, "eps in the file's metadata is '{text}', not a number from 0 up")
-            })
-        });
+        let (epsilons, epsilons_source) = match &options.eps {
+            Some(values) => (Some(values.clone()), Source::Option),
+            None => (stored("eps").map(list::parse), Source::Metadata("eps")),
+        };
         Ok(Self {
             activations: activations.transpose()?,
             output: output.transpose()?,
             layers,
             labels,
             feature_names: stored("feature_names").map(list::parse),
-            epsilon: epsilon.transpose()?,
+            epsilons,
             sources: Sources {
                 activations: activations_source,
+                output: output_source,
+                epsilons: epsilons_source,
                 layers: layers_source,
                 labels: labels_source,
             },
         })
+    }
+
+    /// Whether `layers=` has the entry `name`, followed by `mark`.
+    pub fn lists(&self, name: &Name, mark: &str) -> bool {
+        self.layers.iter().flatten().any(|entry| entry.strip_suffix(mark) == Some(name.as_str()))
     }
 }
 

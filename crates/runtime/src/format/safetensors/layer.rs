@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 
 use super::declared::Declared;
 use super::names::Name;
-use super::tensors::Tensor;
+use super::tensors::{Tensor, split_name};
 use crate::Result;
 use crate::error::{bail, error};
 use crate::limits::{MAX_LAYERS, MAX_WIDTH};
 
-/// Marks an entry of `layers=` as a LayerNorm, where its tensors alone do not show that.
+/// The last part of the name of each tensor that a layer may have.
+pub(super) const ROLES: [&str; 5] = ["weight", "bias", "running_mean", "running_var", "num_batches_tracked"];
+
+/// Marks an entry of `layers=` as a LayerNorm, which has the same tensors as a GroupNorm.
 pub(super) const LAYER_NORM_MARK: &str = ":layer_norm";
 
 const SUPPORTED: &str = "only Linear, BatchNorm1d and LayerNorm layers are supported";
@@ -41,7 +44,7 @@ struct Module {
 pub(super) fn group(tensors: Vec<Tensor>, declared: &Declared) -> Result<Vec<Layer>> {
     let mut modules: BTreeMap<String, Module> = BTreeMap::new();
     for tensor in tensors {
-        let (owner, role) = tensor.name.rsplit_once('.').unwrap_or(("", &tensor.name));
+        let (owner, role) = split_name(&tensor.name);
         let module = modules.entry(owner.to_owned()).or_default();
         let slot = match role {
             "weight" => &mut module.weight,
@@ -51,7 +54,8 @@ pub(super) fn group(tensors: Vec<Tensor>, declared: &Declared) -> Result<Vec<Lay
             "num_batches_tracked" => continue,
             _ => bail!(
                 Format,
-                "tensor '{}' of shape {:?} fits no layer; {SUPPORTED}",
+                "tensor '{}' of shape {:?} fits no layer; {SUPPORTED}. If the network computes with it, \
+                 export ONNX; if not, leave it out of the file",
                 tensor.name,
                 tensor.shape
             ),
@@ -63,8 +67,7 @@ pub(super) fn group(tensors: Vec<Tensor>, declared: &Declared) -> Result<Vec<Lay
     if modules.len() > MAX_LAYERS {
         bail!(Limit, "the model has {} layers; the limit is {MAX_LAYERS}", modules.len());
     }
-    let listed = declared.layers.as_deref().unwrap_or_default();
-    let layers = modules.into_iter().map(|(name, module)| recognise(Name::new(name), module, listed));
+    let layers = modules.into_iter().map(|(name, module)| recognise(Name::new(name), module, declared));
     let layers: Vec<Layer> = layers.collect::<Result<_>>()?;
     if !layers.iter().any(Layer::is_linear) {
         bail!(Format, "the file holds no linear layer");
@@ -72,10 +75,10 @@ pub(super) fn group(tensors: Vec<Tensor>, declared: &Declared) -> Result<Vec<Lay
     Ok(layers)
 }
 
-fn recognise(name: Name, module: Module, listed: &[String]) -> Result<Layer> {
+fn recognise(name: Name, module: Module, declared: &Declared) -> Result<Layer> {
     let Module { weight, bias, mean, variance } = module;
     let shape = weight.as_ref().or(mean.as_ref()).map(|tensor| tensor.shape.clone());
-    let is_listed = |mark: &str| listed.iter().any(|entry| entry.strip_suffix(mark) == Some(name.as_str()));
+    let is_listed = |mark: &str| declared.lists(&name, mark);
     let (kind, inputs, outputs) = match (shape.as_deref(), mean, variance) {
         (Some(&[width]), Some(mean), Some(variance)) => (Kind::BatchNorm { mean, variance }, width, width),
         (Some(&[outputs, inputs]), None, None) => {
@@ -125,9 +128,20 @@ impl Layer {
         matches!(self.kind, Kind::Linear)
     }
 
-    /// As PyTorch counts them, without the running statistics.
-    pub fn parameters(&self) -> usize {
-        self.weight.iter().chain(&self.bias).map(Tensor::len).sum()
+    /// The trained tensors, which leaves out the running statistics.
+    pub fn parameters(&self) -> impl Iterator<Item = &Tensor> {
+        self.weight.iter().chain(&self.bias)
+    }
+
+    pub fn tensors(&self) -> impl Iterator<Item = &Tensor> {
+        self.parameters().chain(self.statistics())
+    }
+
+    fn statistics(&self) -> Vec<&Tensor> {
+        match &self.kind {
+            Kind::BatchNorm { mean, variance } => vec![mean, variance],
+            _ => Vec::new(),
+        }
     }
 
     fn check_sizes(&self) -> Result<()> {
@@ -141,11 +155,7 @@ impl Layer {
                 "layer '{name}' maps {inputs} values to {outputs}; the limit on a width is {MAX_WIDTH}"
             );
         }
-        let statistics = match &self.kind {
-            Kind::BatchNorm { mean, variance } => vec![mean, variance],
-            _ => Vec::new(),
-        };
-        let misfit = self.bias.iter().chain(statistics).find(|tensor| tensor.shape != [*outputs]);
+        let misfit = self.bias.iter().chain(self.statistics()).find(|tensor| tensor.shape != [*outputs]);
         misfit.map_or(Ok(()), |Tensor { name, shape, .. }| {
             Err(error!(Format, "tensor '{name}' has shape {shape:?}, but its layer has {outputs} outputs"))
         })

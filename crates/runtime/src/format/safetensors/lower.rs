@@ -2,19 +2,20 @@
 
 use super::declared::Function;
 use super::layer::{Kind, Layer};
-use super::sequence::Item;
+use super::sequence::{Item, Sequence};
 use super::tensors::Tensor;
 use crate::Result;
 use crate::graph::{Activation, BinaryOp, Graph, Linear, Op};
 
-/// PyTorch's default, for both BatchNorm and LayerNorm.
-const DEFAULT_EPSILON: f32 = 1e-5;
-
-pub(super) fn lower(items: &[Item], file: &[u8], epsilon: Option<f32>) -> Result<Graph> {
-    let mut graph = Graph::new(items.iter().find_map(Item::layer).map_or(0, |layer| layer.inputs));
-    for item in items {
-        match *item {
-            Item::Layer(layer) => lower_layer(&mut graph, layer, file, epsilon.unwrap_or(DEFAULT_EPSILON))?,
+pub(super) fn lower(sequence: &Sequence, file: &[u8]) -> Result<Graph> {
+    let mut graph = Graph::new(sequence.layers().next().map_or(0, |layer| layer.inputs));
+    let mut epsilons = sequence.epsilons.iter().copied();
+    for item in sequence.items() {
+        match item {
+            Item::Layer(layer) => {
+                let epsilon = if layer.is_linear() { None } else { epsilons.next() };
+                lower_layer(&mut graph, layer, file, epsilon.unwrap_or_default())?;
+            }
             Item::Function(Function::Each(activation)) => _ = graph.then(Op::Activation(activation))?,
             Item::Function(Function::Softmax { log }) => _ = graph.then(Op::Softmax { log })?,
         }

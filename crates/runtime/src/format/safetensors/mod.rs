@@ -1,24 +1,30 @@
 //! Rebuilds a PyTorch network from its `state_dict`, which holds names and weights but no structure.
 //!
 //! Tensors are grouped into layers, the layers are put in order, activations are placed between them, and the
-//! sequence is lowered to a graph.
+//! sequence is lowered to a graph. Whatever had to be guessed on the way is reported as [`Assumption::Undeclared`].
 
+mod buffers;
 mod declared;
 mod layer;
 mod list;
 mod lower;
 mod names;
 mod order;
+mod reading;
 mod sequence;
+mod shared;
 pub(super) mod tensors;
 
 use std::collections::HashSet;
 
 pub(super) use tensors::{header_end, recognises};
 
+use self::buffers::Buffers;
 use self::declared::{Declared, Function, Source};
 use self::layer::Layer;
-use self::sequence::Item;
+use self::reading::Open;
+use self::sequence::{Item, Sequence};
+use self::tensors::Tensor;
 use super::{Body, Imported};
 use crate::error::bail;
 use crate::graph::Activation;
@@ -27,38 +33,53 @@ use crate::{Assumption, InputSpec, Labels, Layout, Meaning, Options, Result, Sig
 
 /// Finds every fault that shows in names, shapes and options, for which the header is enough.
 pub(super) fn check_header(start: &[u8], file_bytes: u64, options: &Options) -> Result<()> {
-    let (layers, declared) = read_layers(start, file_bytes, options)?;
-    architecture(&layers, &declared).map(drop)
+    architecture(&read_contents(start, file_bytes, options)?).map(drop)
 }
 
 pub(super) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {
-    let (layers, declared) = read_layers(bytes, bytes.len() as u64, options)?;
-    let (items, signature) = architecture(&layers, &declared)?;
+    let contents = read_contents(bytes, bytes.len() as u64, options)?;
+    let (sequence, signature) = architecture(&contents)?;
+    // As PyTorch counts them, with a shared tensor once.
+    let stored =
+        contents.layers.iter().flat_map(Layer::parameters).filter(|tensor| tensor.alias_of.is_none());
     Ok(Imported {
         format: "safetensors",
-        body: Body::Graph(lower::lower(&items, bytes, declared.epsilon)?),
+        body: Body::Graph(lower::lower(&sequence, bytes)?),
         signature,
-        parameters: layers.iter().map(Layer::parameters).sum(),
+        parameters: stored.map(Tensor::len).sum(),
     })
 }
 
-fn read_layers(start: &[u8], file_bytes: u64, options: &Options) -> Result<(Vec<Layer>, Declared)> {
-    let header = tensors::read_header(start, file_bytes)?;
-    let declared = Declared::new(options, &header.metadata)?;
-    Ok((layer::group(header.tensors, &declared)?, declared))
+/// What a file's header holds. Each tensor is in a layer or among the buffers.
+struct Contents {
+    layers: Vec<Layer>,
+    buffers: Buffers,
+    declared: Declared,
 }
 
-fn architecture<'l>(layers: &'l [Layer], declared: &Declared) -> Result<(Vec<Item<'l>>, Signature)> {
-    let (items, mut assumptions) = sequence::arrange(layers, declared)?;
-    if declared.epsilon.is_none() && layers.iter().any(|layer| !layer.is_linear()) {
-        assumptions.push(Assumption::Epsilon);
+fn read_contents(start: &[u8], file_bytes: u64, options: &Options) -> Result<Contents> {
+    let tensors::Header { mut tensors, metadata } = tensors::read_header(start, file_bytes)?;
+    let declared = Declared::new(options, &metadata)?;
+    tensors.extend(shared::aliases(&tensors, &metadata));
+    let buffers = buffers::set_aside(&mut tensors);
+    Ok(Contents { layers: layer::group(tensors, &declared)?, buffers, declared })
+}
+
+fn architecture(Contents { layers, buffers, declared }: &Contents) -> Result<(Sequence<'_>, Signature)> {
+    let mut sequence = sequence::arrange(layers, declared)?;
+    if declared.layers.is_none() && !buffers.unclear.is_empty() {
+        sequence.open.push(Open::Scalars(buffers.unclear.clone()));
     }
-    let width = items.iter().find_map(Item::layer).map_or(0, |first| first.inputs);
-    let outputs = items.iter().rev().find_map(Item::layer).map_or(0, |last| last.outputs);
+    let unused = [&buffers.counters[..], &buffers.unclear].concat();
+    let left_out = (!unused.is_empty()).then_some(Assumption::LeftOut(unused));
+    // The reading comes last, so that the text to paste ends the description.
+    let assumptions = left_out.into_iter().chain(reading::undeclared(&sequence, declared)).collect();
+    let width = sequence.layers().next().map_or(0, |first| first.inputs);
+    let outputs = sequence.layers().last().map_or(0, |last| last.outputs);
     if outputs > MAX_OUTPUTS {
         bail!(Limit, "the model has {outputs} outputs; the limit is {MAX_OUTPUTS}");
     }
-    let meaning = meaning(&items, outputs)?;
+    let meaning = meaning(&sequence, outputs)?;
     let input = InputSpec {
         name: "features".to_owned(),
         value_type: ValueType::F32,
@@ -68,7 +89,7 @@ fn architecture<'l>(layers: &'l [Layer], declared: &Declared) -> Result<(Vec<Ite
     };
     let labels = labels(declared, meaning, outputs)?;
     let feature_names = feature_names(declared, width)?;
-    Ok((items, Signature { inputs: vec![input], feature_names, outputs, meaning, labels, assumptions }))
+    Ok((sequence, Signature { inputs: vec![input], feature_names, outputs, meaning, labels, assumptions }))
 }
 
 fn feature_names(declared: &Declared, width: usize) -> Result<Vec<String>> {
@@ -88,9 +109,9 @@ fn feature_names(declared: &Declared, width: usize) -> Result<Vec<String>> {
 }
 
 /// Several raw outputs count as class scores, because PyTorch classifiers are usually trained on logits.
-fn meaning(items: &[Item], outputs: usize) -> Result<Meaning> {
-    let last = match items.last() {
-        Some(Item::Function(function)) => Some(*function),
+fn meaning(sequence: &Sequence, outputs: usize) -> Result<Meaning> {
+    let last = match sequence.items().last() {
+        Some(Item::Function(function)) => Some(function),
         _ => None,
     };
     Ok(match (last, outputs) {

@@ -48,6 +48,10 @@ impl Name {
         words(own.unwrap_or_default()).any(|word| stems.iter().any(|stem| word.starts_with(stem)))
     }
 
+    pub fn has_word(&self, known: &[&str]) -> bool {
+        words(&self.tokens).any(|word| known.contains(&word))
+    }
+
     /// The numbers in the path, which pair `bn2` with `fc2`.
     pub fn numbers(&self) -> Vec<u64> {
         let number = |token: &Token| if let Token::Number(number) = token { Some(*number) } else { None };

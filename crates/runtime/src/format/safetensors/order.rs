@@ -1,7 +1,8 @@
-//! Finds the order of the layers, and refuses to guess when the names and shapes allow more than one.
+//! Finds the order of the layers, and says whether the names and shapes allow more than one.
 //!
 //! Numbers in names are binding, and each layer must take what the one before it gives. If that leaves a choice,
-//! words such as `input` and `head` narrow it. If that still does, a norm follows the layer with its number.
+//! words such as `input` and `head` narrow it. Past that the order is only a proposal, in which a norm follows the
+//! layer with its number.
 
 use std::cmp::Ordering;
 
@@ -19,9 +20,9 @@ enum Evidence {
     Pairing,
 }
 
-/// The layers in order, and whether the place of a norm is only a convention.
-pub(super) fn infer(layers: &[Layer]) -> Result<(Vec<&Layer>, bool)> {
-    let pick = |order: &[usize]| -> Vec<&Layer> { order.iter().map(|&index| &layers[index]).collect() };
+/// The layers in order, and whether that order is only a proposal.
+pub(super) fn infer<'l>(layers: &[&'l Layer]) -> Result<(Vec<&'l Layer>, bool)> {
+    let pick = |order: &[usize]| -> Vec<&'l Layer> { order.iter().map(|&index| layers[index]).collect() };
     let mut example = None;
     for evidence in [Evidence::Numbers, Evidence::Words, Evidence::Pairing] {
         let mut search = Search::new(layers, evidence);
@@ -37,7 +38,7 @@ pub(super) fn infer(layers: &[Layer]) -> Result<(Vec<&Layer>, bool)> {
                     "the layers do not compose into one chain: {}; branches are not supported, \
                      and if the names mislead, give the order with #layers=",
                     list(
-                        layers.iter(),
+                        layers,
                         |layer| format!("'{}' ({} to {})", layer.name, layer.inputs, layer.outputs),
                         ", "
                     )
@@ -46,13 +47,15 @@ pub(super) fn infer(layers: &[Layer]) -> Result<(Vec<&Layer>, bool)> {
             found => example = found.first().cloned().or(example),
         }
     }
-    let example = example.unwrap_or_else(|| (0..layers.len()).collect());
-    bail!(
-        Format,
-        "the names and shapes of the layers allow more than one order; \
-         list them in the order in which they run, as in #layers={}",
-        list(pick(&example).into_iter(), |layer| layer.name.to_string(), ",")
-    )
+    let Some(example) = example else {
+        bail!(
+            Format,
+            "no order of the layers was found from their names and shapes; \
+             list them in the order in which they run, as in #layers={}",
+            list(layers, |layer| layer.name.to_string(), ",")
+        );
+    };
+    Ok((pick(&example), true))
 }
 
 pub(super) fn check_composes(layers: &[&Layer]) -> Result<()> {
@@ -71,19 +74,15 @@ pub(super) fn check_composes(layers: &[&Layer]) -> Result<()> {
     Ok(())
 }
 
-fn list<'l>(
-    layers: impl ExactSizeIterator<Item = &'l Layer>,
-    describe: impl Fn(&Layer) -> String,
-    separator: &str,
-) -> String {
+fn list(layers: &[&Layer], describe: impl Fn(&Layer) -> String, separator: &str) -> String {
     const SHOWN: usize = 24;
     let more = (layers.len() > SHOWN).then(|| "...".to_owned());
-    layers.take(SHOWN).map(describe).chain(more).collect::<Vec<_>>().join(separator)
+    layers.iter().copied().take(SHOWN).map(describe).chain(more).collect::<Vec<_>>().join(separator)
 }
 
 /// A depth-first search for up to two orders.
 struct Search<'l> {
-    layers: &'l [Layer],
+    layers: &'l [&'l Layer],
     /// For each layer, those that must come after it.
     later: Vec<Vec<usize>>,
     /// For each layer, how many that must come before it are not placed yet.
@@ -97,7 +96,7 @@ struct Search<'l> {
 }
 
 impl<'l> Search<'l> {
-    fn new(layers: &'l [Layer], evidence: Evidence) -> Self {
+    fn new(layers: &'l [&'l Layer], evidence: Evidence) -> Self {
         let count = layers.len();
         let (mut later, mut waiting_for) = (vec![Vec::new(); count], vec![0; count]);
         for (i, first) in layers.iter().enumerate() {

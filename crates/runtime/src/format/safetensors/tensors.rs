@@ -20,8 +20,11 @@ pub(in crate::format) struct Header {
     pub metadata: HashMap<String, String>,
 }
 
+#[derive(Clone)]
 pub(in crate::format) struct Tensor {
     pub name: String,
+    /// The name that it is stored under, if that is another.
+    pub alias_of: Option<String>,
     pub shape: Vec<usize>,
     dtype: Dtype,
     /// Its place in the file.
@@ -75,7 +78,7 @@ pub(in crate::format) fn read_header(start: &[u8], file_bytes: u64) -> Result<He
     }
     let tensor = |(name, info): (String, &TensorInfo)| {
         let bytes = data_start + info.data_offsets.0..data_start + info.data_offsets.1;
-        Tensor { name, shape: info.shape.clone(), dtype: info.dtype, bytes }
+        Tensor { name, alias_of: None, shape: info.shape.clone(), dtype: info.dtype, bytes }
     };
     let mut tensors: Vec<Tensor> = header.tensors().into_iter().map(tensor).collect();
     tensors.sort_unstable_by(|a, b| a.name.cmp(&b.name));
@@ -86,7 +89,33 @@ pub(in crate::format) fn read_header(start: &[u8], file_bytes: u64) -> Result<He
     Ok(Header { tensors, metadata: header.metadata().clone().unwrap_or_default() })
 }
 
+/// The module that owns a tensor, and the tensor's role in it. The network itself is called `.`.
+pub(super) fn split_name(name: &str) -> (&str, &str) {
+    match name.rsplit_once('.').unwrap_or(("", name)) {
+        ("", role) => (".", role),
+        parts => parts,
+    }
+}
+
 impl Tensor {
+    /// The same values under another name.
+    pub(super) fn alias(&self, name: &str) -> Self {
+        Self { name: name.to_owned(), alias_of: Some(self.name.clone()), ..self.clone() }
+    }
+
+    pub(super) fn stored_name(&self) -> &str {
+        self.alias_of.as_ref().unwrap_or(&self.name)
+    }
+
+    pub(super) fn role(&self) -> &str {
+        split_name(&self.name).1
+    }
+
+    pub(super) fn is_integer(&self) -> bool {
+        use Dtype::{BOOL, I8, I16, I32, I64, U8, U16, U32, U64};
+        matches!(self.dtype, BOOL | I8 | I16 | I32 | I64 | U8 | U16 | U32 | U64)
+    }
+
     pub fn len(&self) -> usize {
         self.shape.iter().product()
     }

@@ -36,7 +36,7 @@ fn a_model_past_a_limit_is_refused_before_its_weights_are_read() {
         (&[64, MAX_OUTPUTS + 1], String::new(), "the model has 65537 outputs; the limit is 65536"),
         (&[64; MAX_LAYERS + 2], String::new(), "the model has 1025 layers; the limit is 1024"),
         (&[1024, 1024], repeated(2049), "layers= has 2049 entries; the limit is 2048"),
-        (&[1024, 1024], repeated(512), "layers= makes a model of 537395200 parameters"),
+        (&[1024, 1024], repeated(512), "the repeated layers make a model of 537395200 parameters"),
     ] {
         assert_refused_early(&folder.save_sparse("m", &Weights::chain(widths)), &options, Limit, phrase);
     }

@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
-use datafusion_predict_runtime::{Model, ModelCache, ModelSpec, Result, Values};
+use datafusion_predict_runtime::{Assumption, Model, ModelCache, ModelSpec, Result, Values};
 use serde_json::{Map, Value, json};
 use tempfile::TempDir;
 
@@ -138,6 +138,14 @@ pub fn load(path: &str, options: &str) -> Result<Arc<Model>> {
 pub fn load_bytes(bytes: &[u8], options: &str) -> Result<Arc<Model>> {
     let folder = Folder::new();
     load(&folder.write("model.safetensors", bytes), options)
+}
+
+/// The options that a refusal would offer, unless the network is fully declared.
+pub fn reading(model: &Model) -> Option<&str> {
+    model.signature().assumptions.iter().find_map(|assumption| match assumption {
+        Assumption::Undeclared { reading, .. } => Some(reading.as_str()),
+        _ => None,
+    })
 }
 
 pub fn score(model: &Model, features: &[f32]) -> Vec<f32> {

@@ -5,7 +5,6 @@ pub mod files;
 pub mod graphs;
 pub mod onnx;
 pub mod reference;
-pub mod warnings;
 pub mod workloads;
 
 use std::fmt::Debug;
