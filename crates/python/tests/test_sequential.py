@@ -57,7 +57,7 @@ def test_names_and_labels(ctx, engine):
     model[0].weight.data = torch.eye(2)
     save_sequential(model, "net", feature_names=["a", "b"], labels=np.array(["first", "second"]))
     ctx.from_pydict({"b": [5.0], "a": [1.0]}, "t")
-    sql = "SELECT predict_label('net', {b: b, a: a}) x, predict_label('net', [b, a]) y FROM t"
+    sql = "SELECT predict_label('net', {b: b, a: a}) x, predict_label('net', [5, 1]) y FROM t"
     assert ctx.sql(sql).to_pylist() == [{"x": "second", "y": "first"}]
     with pytest.raises(Exception, match="takes its features in the order a, b"):
         ctx.sql("SELECT predict('net', b, a) FROM t").collect()

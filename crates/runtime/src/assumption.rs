@@ -18,8 +18,6 @@ pub enum Assumption {
     LeftOut(Vec<String>),
     /// The training library's default for something that its files leave out, in words that follow "assumed".
     Default(String),
-    /// The likelier of two readings of a file, in the same words.
-    Doubtful(String),
 }
 
 impl fmt::Display for Assumption {
@@ -31,7 +29,7 @@ impl fmt::Display for Assumption {
                  correct it where it differs, and write it as the options after the path: #{reading}"
             ),
             Self::LeftOut(names) => write!(f, "left out the unused buffers '{}'", names.join("', '")),
-            Self::Default(what) | Self::Doubtful(what) => write!(f, "assumed {what}"),
+            Self::Default(what) => write!(f, "assumed {what}"),
         }
     }
 }
