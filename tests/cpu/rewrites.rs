@@ -133,7 +133,7 @@ async fn outputs_that_are_not_read_are_not_computed() {
         .await
         .0
         .explained();
-    assert!(plan.contains("specialized=[4 of 10 outputs]") && !plan.contains("array_element"), "{plan}");
+    assert!(plan.contains("specialized=[2 of 10 outputs]") && !plan.contains("array_element"), "{plan}");
     let plan = rewritten(&session, &digits("p, predict_label('models/digits.safetensors', features)"))
         .await
         .0

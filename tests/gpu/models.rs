@@ -131,6 +131,36 @@ fn onnx_graphs_and_pipelines_give_the_numbers_of_onnx_runtime() {
 }
 
 #[test]
+fn results_in_f64_and_undefined_rows_are_those_of_the_cpu() {
+    on_any_gpu(async || {
+        let session = strict_session().await;
+        let trees = "'models/diabetes_lightgbm.txt', age, sex, bmi, bp, s1, s2, s3, s4, s5, s6";
+        let amounts = format!(
+            "SELECT id, predict_value({trees}) AS amount, predict({trees})[1] FROM 'models/data/diabetes.parquet'
+             ORDER BY amount DESC NULLS LAST, id LIMIT 50"
+        );
+        let digits = "'models/digits.safetensors', array_replace(features, 16, 'NaN'::FLOAT)";
+        let undefined = |call: &str| {
+            format!(
+                "SELECT count({call}), count(*) FROM 'models/data/digits.parquet' HAVING count({call}) BETWEEN 1 AND count(*) - 1"
+            )
+        };
+        for sql in [
+            amounts,
+            undefined(&format!("predict_label({digits})")),
+            undefined(&format!("predict({digits})[3]")),
+        ] {
+            session.set("predict.device", "cuda").await;
+            let outcome = session.run(&sql).await;
+            assert!(outcome.metric("kernel_launches") > 0 && outcome.metric("cpu_rows") == 0, "{sql}");
+            session.set("predict.device", "cpu").await;
+            assert!(!outcome.rows().is_empty(), "{sql}");
+            assert_eq!(outcome.rows(), session.rows(&sql).await, "{sql}");
+        }
+    });
+}
+
+#[test]
 fn a_row_that_a_pipeline_refuses_gets_the_error_of_the_cpu_unless_it_is_dropped() {
     on_any_gpu(async || {
         let session = strict_session().await;

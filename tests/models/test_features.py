@@ -120,7 +120,7 @@ def test_spaces_around_names_do_not_count(local):
         "SELECT predict_value('m.json', [{}] || [{}, c]) FROM t",
         "SELECT predict_value('m.json', CAST([coalesce({}, 0), {} * 1, c] AS FLOAT[])) FROM t",
         "SELECT predict_value('m.json', v) FROM (SELECT [{}, {}, c] AS v FROM t) s WHERE v[1] < 99",
-        "SELECT predict_value('m.json', v) FROM (SELECT 1) CROSS JOIN (SELECT [{}, {}, c] v FROM t)",
+        "SELECT predict_value('m.json', v) FROM (SELECT 1) a, (SELECT [{}, {}, c] v FROM t)",
     ],
 )
 def test_features_in_another_order_are_refused(local, sql):

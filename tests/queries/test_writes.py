@@ -114,7 +114,9 @@ def test_a_replacement_that_fails_leaves_the_old_table(python, replacement):
     [
         f"COPY ({ENDLESS}) TO 'work/old.csv'",
         f"COPY ({ENDLESS}) TO 'work/out/' STORED AS CSV PARTITIONED BY (p)",
-        f"COPY ({ENDLESS} ORDER BY p, n DESC) TO 'work/sorted.parquet'",
+        # DataFusion's merge of several keys or partitions can run out of memory before it spills.
+        "SET datafusion.execution.target_partitions = 1;"
+        f"COPY ({ENDLESS} ORDER BY n DESC) TO 'work/sorted.parquet'",
     ],
 )
 def test_a_signal_leaves_nothing(program, sql, sent, code):

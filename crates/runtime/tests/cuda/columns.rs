@@ -36,13 +36,15 @@ fn widen_is_exact_and_keeps_the_sign_of_zero_and_nan() {
 }
 
 #[test]
-fn class_is_the_first_largest_value_and_nan_is_largest() {
+fn class_is_the_first_largest_value_of_a_row_without_nan() {
     let (nan, low) = (f32::NAN, f32::NEG_INFINITY);
     let scores =
         [[1.0, 3.0, 2.0], [5.0, 5.0, 1.0], [1.0, 2.0, 2.0], [9.0, nan, nan], [nan, 9.0, 1.0], [low; 3]];
     let device = TestGpu::open();
-    let output = device.run(vec![Stage::Class(0)], &[1], &[Column::vectors(scores.as_flattened(), 3)]);
-    assert_eq!(values::<i64>(&output, 0), [1, 0, 1, 1, 0, 0]);
+    let stages = vec![Stage::MaskNans(0), Stage::Class(1)];
+    let output = device.run(stages, &[2], &[Column::vectors(scores.as_flattened(), 3)]);
+    assert_eq!(presence(&output, 0), [true, true, true, false, false, true]);
+    assert_eq!([0, 1, 2, 5].map(|row| values::<i64>(&output, 0)[row]), [1, 0, 1, 0]);
 }
 
 #[test]

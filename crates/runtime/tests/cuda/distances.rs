@@ -101,7 +101,7 @@ fn a_cosine_stays_within_its_range_and_survives_norms_whose_product_leaves_f64()
     let output = device.run(vec![stage], &[2], &[Column::vectors(&left, 5), Column::vectors(&right, 5)]);
     assert_close(values::<f64>(&output, 0), &[0.0, 2.0].repeat(50), 1e-6, "parallel vectors");
     assert!(values::<f64>(&output, 0).iter().all(|distance| (0.0..=2.0).contains(distance)));
-    for scale in [1e100, 1e-100] {
+    for scale in [1e100, 1e-100, 1e300, 1e-300] {
         let distance = between(&device, Metric::Cosine, &[3.0 * scale, 4.0 * scale], &[scale, 0.0]);
         assert_close(&[distance.unwrap()], &[0.4], 1e-14, "extreme norms");
     }
@@ -119,12 +119,12 @@ fn only_the_cosine_is_undefined_for_a_zero_vector() {
 }
 
 #[test]
-fn nan_comes_back_as_the_positive_quiet_one_and_infinity_stays() {
+fn nan_leaves_a_distance_undefined_and_infinity_stays() {
     let device = TestGpu::open();
     for metric in METRICS {
         let narrow = between(&device, metric, &[-f32::NAN, 1.0], &[1.0, 1.0]);
         let wide = between(&device, metric, &[-f64::NAN, 1.0], &[1.0, 1.0]);
-        assert_eq!([narrow, wide].map(|nan| nan.map(f64::to_bits)), [Some(0x7ff8 << 48); 2], "{metric:?}");
+        assert_eq!([narrow, wide], [None; 2], "{metric:?}");
     }
     assert_eq!(between(&device, Metric::L2, &[f32::INFINITY, 1.0], &[1.0, 1.0]), Some(f64::INFINITY));
 }

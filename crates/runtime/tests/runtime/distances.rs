@@ -146,33 +146,14 @@ fn a_cosine_distance_stays_within_its_range_and_is_zero_to_itself() {
     }
 }
 
-/// The distances between vectors of which one holds a negative NaN, in each position.
-fn with_a_nan(metric: Metric) -> impl Iterator<Item = f64> {
-    (0..21).flat_map(move |position| {
+#[test]
+fn nan_in_any_position_leaves_a_distance_undefined() {
+    for (metric, position) in METRICS.into_iter().flat_map(|metric| (0..21).map(move |at| (metric, at))) {
         let mut a = [1.0; 21];
         a[position] = -f32::NAN;
-        let distances = [of_pair(metric, &a, &[2.0; 21]), of_pair(metric, &[2.0; 21], &a)];
-        distances.concat().into_iter().map(Option::unwrap)
-    })
-}
-
-#[test]
-fn nan_in_any_position_gives_nan() {
-    for metric in METRICS {
-        assert!(with_a_nan(metric).all(f64::is_nan), "{metric:?}");
+        let distances = [of_pair(metric, &a, &[2.0; 21]), of_pair(metric, &[2.0; 21], &a)].concat();
+        assert!(distances.iter().all(Option::is_none), "{metric:?}: {distances:?}");
     }
-}
-
-#[test]
-fn the_nan_of_a_cosine_distance_or_an_inner_product_is_positive() {
-    for metric in [Cosine, InnerProduct] {
-        assert!(with_a_nan(metric).all(f64::is_sign_positive), "{metric:?}");
-    }
-}
-
-#[test]
-fn the_nan_of_an_l2_distance_is_positive() {
-    assert!(with_a_nan(L2).all(f64::is_sign_positive));
 }
 
 #[test]
