@@ -213,6 +213,15 @@ def test_lightgbm_offers_each_column_that_a_list_of_numbers_fits(local):
         assert len(select(local, "prediction", "m.txt" + offer, x)) == len(x)
 
 
+def test_lightgbm_asks_about_ordered_strings_beside_an_integer_category(local):
+    x, y = grades(np.arange(300) % 3)
+    x["grade"] = x["grade"].cat.rename_categories(list("abcde"))
+    booster = lightgbm.train(LIGHTGBM, lightgbm.Dataset(x, y, categorical_feature=[1]), 5)
+    booster.save_model("m.txt")
+    assert "#categories=grade" in offers(local, "m.txt", x)
+    check(local, "m.txt#categories=grade", x, booster.predict(x))
+
+
 @pytest.mark.parametrize("other", [np.arange(300) % 9, np.linspace(0, 1, 300)])
 def test_lightgbm_needs_no_option_where_one_reading_fits(local, other):
     x, y = grades(other)

@@ -90,8 +90,9 @@ impl<'a> Matcher<'a> {
         Ok(Self { lists, features, likeliest: likeliest(lists, features) })
     }
 
-    /// The reading that can be used without asking. The lists of strings take their likeliest owners, which the
-    /// types of a query's columns then confirm or refute. For the lists of numbers, only one reading may fit.
+    /// The reading that can be used without asking. For the lists of numbers, only one reading may fit. A list of
+    /// strings takes its likeliest owner unless another feature uses more of its codes, since the types of a query's
+    /// columns then confirm or refute that owner.
     pub fn settled(&self) -> Option<Vec<usize>> {
         let owners = self.likeliest.as_ref()?;
         (self.first_readings(2, Some(owners)).len() == 1).then(|| owners.clone())
@@ -110,11 +111,20 @@ impl<'a> Matcher<'a> {
         readings
     }
 
-    /// The first `most` readings that fit and that give the lists of strings the same owners as `text_owners`.
+    /// The first `most` readings that fit. With `text_owners`, each list of strings has the owner given there, or one
+    /// that uses more of its codes.
     fn first_readings(&self, most: usize, text_owners: Option<&[usize]>) -> Vec<Vec<usize>> {
-        let fits = |list: usize, feature: usize| match (&self.lists[list], text_owners) {
-            (Names::Text(_), Some(owners)) => owners[list] == feature,
-            (names, _) => self.features[feature].has_room_in(names.len()),
+        let fits = |list: usize, feature: usize| {
+            let (names, evidence) = (&self.lists[list], &self.features[feature]);
+            let is_candidate = match (names, text_owners) {
+                (Names::Text(_), Some(owners)) => {
+                    // The file records no codes for a feature that could not be split.
+                    let owned = self.features[owners[list]].categories;
+                    owners[list] == feature || owned > Some(0) && evidence.categories > owned
+                }
+                _ => true,
+            };
+            is_candidate && evidence.has_room_in(names.len())
         };
         // The last owner of each list that leaves features for the lists after it.
         let (mut last, mut end) = (vec![0; self.lists.len()], self.features.len());
