@@ -187,6 +187,13 @@ def test_a_new_field_is_refused_by_name_and_an_attribute_is_left_alone(local, ta
         select(local, "prediction", "new.json", x)
 
 
+def test_a_lightgbm_feature_may_have_the_name_of_a_field(local, table):
+    x, y = table[0].set_axis(["Tree", "version"], axis=1), table[1]
+    booster = lightgbm.train(LIGHTGBM, lightgbm.Dataset(x, y), 2)
+    booster.save_model("m.txt")
+    check(local, "m.txt", x, booster.predict(x))
+
+
 def test_lightgbm_2_1_cut_short_is_refused(local, versions):
     rows, _, _ = recorded(file := versions / "lightgbm-2.1/binary.txt")
     Path("cut.txt").write_text(file.read_text().partition("Tree=2")[0])

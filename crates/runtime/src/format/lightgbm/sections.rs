@@ -40,7 +40,7 @@ impl<'a> File<'a> {
         let unmarked = || text.find(OLD_END).filter(|_| is_version_2_1).map(|end| text.split_at(end));
         let (model, tail) = marked.or_else(unmarked).ok_or_else(cut_short)?;
         let (header, trees) = model.split_at(model.find(TREE).unwrap_or(model.len()));
-        if tail.contains(END) || tail.contains(TREE) {
+        if tail.contains("\nmax_feature_idx=") {
             bail!(Format, "the file holds more than one model; save each in a file of its own");
         }
         let (tail, pandas_categorical) =
