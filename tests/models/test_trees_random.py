@@ -156,16 +156,23 @@ def test_xgboost(local, seed, model_number):
     splits = booster.trees_to_dataframe()
     rows = on_thresholds(random, rows, splits["Feature"], splits["Split"])
 
-    if is_estimator:
-        outputs = estimator.predict_proba(rows) if classifies else estimator.predict(rows)
-        outputs = outputs[:, 1] if classifies and kind == "binary" else outputs
+    end = booster.best_iteration + 1 if patience else rounds
+    if not is_estimator and end < booster.num_boosted_rounds():
+        every, best = offers(local, model, rows)
+        offer, end = pick(random, (every, booster.num_boosted_rounds()), (best, end))
+        model += offer
+
+    def predict(rows, **arguments):
+        matrix = xgboost.DMatrix(rows, **reading)
+        return booster.predict(matrix, iteration_range=(0, end), **arguments)
+
+    if options["objective"] == "binary:hinge":
+        # Where the leaves cancel, the sign of their sum is a matter of rounding.
+        rows = rows[np.abs(predict(rows, output_margin=True)) > 1e-6]
+    if is_estimator and classifies:
+        outputs = estimator.predict_proba(rows)[:, 1 if kind == "binary" else slice(None)]
     else:
-        end = booster.num_boosted_rounds()
-        if patience and booster.best_iteration + 1 < end:
-            every, best = offers(local, model, rows)
-            offer, end = pick(random, (every, end), (best, booster.best_iteration + 1))
-            model += offer
-        outputs = booster.predict(xgboost.DMatrix(rows, **reading), iteration_range=(0, end))
+        outputs = estimator.predict(rows) if is_estimator else predict(rows)
     check(local, model, rows, outputs)
     if classifies:
         check_labels(local, model, rows, outputs, [0, 1, 2])
