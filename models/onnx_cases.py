@@ -70,6 +70,11 @@ def scikit_learn() -> None:
     for name, (model, x, y) in models.items():
         record(name, {"X": x[:ROWS]}, to_onnx(model.fit(x, y), x[:1]))
 
+    # The file does not record which way a missing value goes, so a row with one has no result.
+    results = CASES["tree_missing"]["outputs"][0][1]
+    for row in np.flatnonzero(np.isnan(HOLES[:ROWS]).any(axis=1)):
+        results[row] = None
+
     # ONNX Runtime does not load this one, whose Imputer and ZipMap take doubles.
     doubles = HOLES.astype(float)
     model = make_pipeline(impute.SimpleImputer(), logistic()).fit(doubles, BINARY)

@@ -45,7 +45,16 @@ impl ForestBuilder {
 
     /// Adds the tree whose root is the first of `nodes`. Nodes that the root does not lead to are ignored.
     pub fn add_tree(&mut self, nodes: &[Node]) -> Result<()> {
-        let tree = Tree::new(nodes, self.shape, &mut self.room);
+        self.add(nodes, false)
+    }
+
+    /// As [`add_tree`](Self::add_tree), but several splits may lead to one node. Its subtree is stored once.
+    pub fn add_tree_with_shared_nodes(&mut self, nodes: &[Node]) -> Result<()> {
+        self.add(nodes, true)
+    }
+
+    fn add(&mut self, nodes: &[Node], may_share: bool) -> Result<()> {
+        let tree = Tree::new(nodes, may_share, self.shape, &mut self.room);
         self.trees.push(tree.map_err(|error| error.about(format_args!("tree {}", self.trees.len())))?);
         Ok(())
     }

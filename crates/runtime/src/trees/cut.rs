@@ -5,10 +5,15 @@ use super::tree::{Child, Rule, Split, Tree};
 use crate::domain::Possible;
 
 impl Tree {
-    /// The tree for rows whose features are within `columns`.
+    /// The tree for rows whose features are within `columns`. One that shares nodes stays whole, because cutting
+    /// would copy a subtree for each path to it.
     pub(super) fn cut(&self, columns: &[Possible], precision: Precision) -> Self {
+        if self.shares_nodes() {
+            return self.clone();
+        }
         let width = self.values.len() / self.leaves();
-        let mut tree = Self { splits: Vec::new(), values: Vec::new(), output: self.output, total_depth: 0 };
+        let mut tree =
+            Self { splits: Vec::new(), values: Vec::new(), leaves: 0, output: self.output, total_depth: 0 };
         let root = if self.splits.is_empty() { Child::Leaf(0) } else { Child::Split(0) };
         let mut pending = vec![(root, None::<(usize, usize)>, 0)];
         while let Some((node, parent, depth)) = pending.pop() {
@@ -27,7 +32,8 @@ impl Tree {
                 Child::Leaf(index) => {
                     tree.values.extend(&self.values[index as usize * width..][..width]);
                     tree.total_depth += depth;
-                    Child::Leaf((tree.values.len() / width - 1) as u32)
+                    tree.leaves += 1;
+                    Child::Leaf(tree.leaves as u32 - 1)
                 }
             };
             if let Some((parent, side)) = parent {

@@ -16,10 +16,11 @@ pub(crate) struct Shape {
 
 #[derive(Clone)]
 pub(crate) struct Tree {
-    /// In pre-order, with the left subtree first. A tree of one leaf has none.
+    /// In pre-order, with the left subtree first. A shared subtree is listed once. A tree of one leaf has none.
     pub splits: Vec<Split>,
     /// The leaves from left to right: one value each, or one for every output.
     pub values: Vec<f64>,
+    pub(super) leaves: usize,
     /// The output of every leaf, if each has one value.
     pub output: Option<usize>,
     /// The sum of the depths of the leaves.
@@ -49,26 +50,32 @@ pub(crate) enum Child {
 }
 
 impl Tree {
-    /// Takes the nodes that the first one leads to, and takes their size from `room`.
-    pub(super) fn new(nodes: &[Node], shape: Shape, room: &mut usize) -> Result<Self> {
+    /// Takes the nodes that the first one leads to, and takes their size from `room`. `may_share` lets several
+    /// splits lead to one node.
+    pub(super) fn new(nodes: &[Node], may_share: bool, shape: Shape, room: &mut usize) -> Result<Self> {
         if nodes.is_empty() {
             bail!(Format, "it has no nodes");
         }
         let (mut splits, mut leaves, mut total_depth) = (Vec::<Split>::new(), Vec::new(), 0);
-        let mut seen = vec![false; nodes.len()];
+        let mut placed: Vec<Option<Child>> = vec![None; nodes.len()];
         let mut pending = vec![(0, None::<(usize, usize)>, 0)];
         while let Some((index, parent, depth)) = pending.pop() {
             let Some(node) = nodes.get(index) else {
                 bail!(Format, "a split leads to node {index}, but there are {} nodes", nodes.len());
             };
-            if std::mem::replace(&mut seen[index], true) {
+            let is_shared = placed[index].is_some();
+            if is_shared && !may_share {
                 bail!(Format, "node {index} is reached twice, so the nodes form a cycle or share a child");
             }
+            let child = *placed[index].get_or_insert(match node {
+                Node::Split { .. } => Child::Split(splits.len() as u32),
+                _ => Child::Leaf(leaves.len() as u32),
+            });
             if let Some((parent, side)) = parent {
-                splits[parent].children[side] = match node {
-                    Node::Split { .. } => Child::Split(splits.len() as u32),
-                    _ => Child::Leaf(leaves.len() as u32),
-                };
+                splits[parent].children[side] = child;
+            }
+            if is_shared {
+                continue;
             }
             let Node::Split { feature, test, yes, no, missing_is_yes } = node else {
                 leaves.push(node);
@@ -94,11 +101,45 @@ impl Tree {
         }
         splits.shrink_to_fit();
         let (values, output) = leaf_values(&leaves, shape, room)?;
-        Ok(Self { splits, values, output, total_depth })
+        let tree = Self { splits, values, leaves: leaves.len(), output, total_depth };
+        if tree.shares_nodes() && tree.level_order().len() < tree.splits.len() {
+            bail!(Format, "its nodes form a cycle");
+        }
+        Ok(tree)
     }
 
     pub fn leaves(&self) -> usize {
-        self.splits.len() + 1
+        self.leaves
+    }
+
+    /// Whether several splits lead to one node. Otherwise there is one more leaf than there are splits.
+    pub fn shares_nodes(&self) -> bool {
+        self.leaves <= self.splits.len()
+    }
+
+    /// The positions of the splits, level by level, each after all of its parents (Kahn's algorithm). A split on or
+    /// below a cycle is left out.
+    pub fn level_order(&self) -> Vec<usize> {
+        let below = |index: usize| {
+            self.splits[index].children.into_iter().filter_map(|child| match child {
+                Child::Split(child) => Some(child as usize),
+                Child::Leaf(_) => None,
+            })
+        };
+        let mut parents = vec![0u32; self.splits.len()];
+        (0..self.splits.len()).flat_map(below).for_each(|child| parents[child] += 1);
+        let (mut order, mut done) = (Vec::with_capacity(self.splits.len()), 0);
+        order.extend((parents.first() == Some(&0)).then_some(0));
+        while let Some(&index) = order.get(done) {
+            for child in below(index) {
+                parents[child] -= 1;
+                if parents[child] == 0 {
+                    order.push(child);
+                }
+            }
+            done += 1;
+        }
+        order
     }
 
     pub fn bytes(&self) -> usize {

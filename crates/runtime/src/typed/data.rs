@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use crate::script::NO_TEXT;
+
 /// The type of a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -79,7 +81,7 @@ impl Data {
 
     /// Integers that are equal where the values are, with all NaNs alike.
     pub fn keys(&self) -> Cow<'_, [i64]> {
-        let key = |value: &f64| if value.is_nan() { -1 } else { (value + 0.0).to_bits() as i64 };
+        let key = |value: &f64| if value.is_nan() { NO_TEXT } else { (value + 0.0).to_bits() as i64 };
         match self {
             Self::I64(values) => Cow::Borrowed(values),
             _ => self.floats().iter().map(key).collect(),
@@ -93,31 +95,38 @@ fn truncate(value: f64) -> i64 {
 }
 
 /// The first position of each of a list of [keys](Data::keys).
-pub(crate) struct Positions(Vec<(i64, i64)>);
+pub(crate) struct Positions {
+    pairs: Vec<(i64, i64)>,
+    /// Whether a missing value has a position. A key that is NaN does not make it so.
+    pub(super) takes_missing: bool,
+}
 
 impl Positions {
     pub fn new(keys: &[i64]) -> Self {
         let mut pairs: Vec<(i64, i64)> = keys.iter().copied().zip(0..).collect();
         pairs.sort_unstable();
         pairs.dedup_by_key(|pair| pair.0);
-        Self(pairs)
+        Self { pairs, takes_missing: false }
     }
 
-    pub(super) fn add(&mut self, key: i64, position: i64) {
-        if let Err(at) = self.0.binary_search_by_key(&key, |pair| pair.0) {
-            self.0.insert(at, (key, position));
+    /// Sets the position of a missing text, or of NaN, which has the same key. Integers have no missing value.
+    pub fn set_missing(&mut self, position: i64) {
+        self.takes_missing = true;
+        match self.pairs.binary_search_by_key(&NO_TEXT, |pair| pair.0) {
+            Ok(at) => self.pairs[at].1 = position,
+            Err(at) => self.pairs.insert(at, (NO_TEXT, position)),
         }
     }
 
     pub(super) fn get(&self, key: i64) -> Option<i64> {
-        self.0.binary_search_by_key(&key, |pair| pair.0).ok().map(|at| self.0[at].1)
+        self.pairs.binary_search_by_key(&key, |pair| pair.0).ok().map(|at| self.pairs[at].1)
     }
 
     pub(super) fn pairs(&self) -> &[(i64, i64)] {
-        &self.0
+        &self.pairs
     }
 
     pub(super) fn bytes(&self) -> usize {
-        size_of_val(&self.0[..])
+        size_of_val(&self.pairs[..])
     }
 }

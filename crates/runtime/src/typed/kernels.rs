@@ -66,6 +66,12 @@ pub(crate) fn evaluate(node: &Node, operands: &[Operand], rows: usize, words: &W
             };
             Data::I64(first.data.ints().iter().map(wrap).collect())
         }
+        &Op::Within { low, high } => match first.data.ints().iter().find(|n| !(low..=high).contains(n)) {
+            Some(n) => {
+                bail!(Input, "the integer {n} does not fit its input, whose type holds {low} to {high}")
+            }
+            None => first.data.clone(),
+        },
         Op::Unary(Unary::IsNan) => {
             Data::I64(first.data.singles().iter().map(|x| x.is_nan().into()).collect())
         }
@@ -93,9 +99,10 @@ pub(crate) fn evaluate(node: &Node, operands: &[Operand], rows: usize, words: &W
             let total = |run: &[i64]| run[1..].iter().try_fold(run[0], |a, &b| of_ints(with, a, b));
             Data::I64(first.data.ints().chunks_exact(run).map(total).collect::<Result<_>>()?)
         }
-        &Op::ArgMax { run } => {
-            Data::I64(first.data.floats().chunks_exact(run).map(|run| math::arg_max(run) as i64).collect())
-        }
+        &Op::ArgMax { run } => Data::I64(match first.data {
+            Data::I64(values) => values.chunks_exact(run).map(|run| math::arg_max(run) as i64).collect(),
+            other => other.floats().chunks_exact(run).map(|run| math::arg_max(run) as i64).collect(),
+        }),
         &Op::Softmax { log, run } => each_run(run, &|run| math::softmax(run, log)),
         &Op::LayerNorm { epsilon, run } => each_run(run, &|run| math::layer_norm(run, epsilon)),
         &Op::Take { count, run } => {
@@ -125,6 +132,7 @@ pub(crate) fn evaluate(node: &Node, operands: &[Operand], rows: usize, words: &W
             Data::F32(flags)
         }
         Op::Trees(forest) => trees::score(forest, first, rows, kind)?,
+        Op::NanIfMissing => trees::nan_if_missing(first, operands[1]),
         Op::Network { executable, .. } => {
             let mut results = vec![0.0; len];
             executable.run(&first.data.singles(), &mut results)?;

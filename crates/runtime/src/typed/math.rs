@@ -2,6 +2,8 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_2_SQRT_PI};
 
+use half::{bf16, f16};
+
 use crate::graph::{Activation, BinaryOp};
 
 /// A function of one value.
@@ -18,6 +20,8 @@ pub(crate) enum Unary {
     Round,
     Sign,
     Sin,
+    ToBf16,
+    ToF16,
 }
 
 impl Unary {
@@ -35,6 +39,8 @@ impl Unary {
             Self::Sign if x == 0.0 => 0.0,
             Self::Sign => x.signum(),
             Self::Sin => x.sin(),
+            Self::ToBf16 => bf16::from_f64(x).to_f64(),
+            Self::ToF16 => f16::from_f64(x).to_f64(),
         }
     }
 }
@@ -98,8 +104,12 @@ impl Binary {
             Self::Min | Self::Max if a.is_nan() || b.is_nan() => f64::NAN,
             Self::Min => a.min(b),
             Self::Max => a.max(b),
-            Self::Mod if a % b * b < 0.0 => a % b + b,
-            Self::Rem | Self::Mod => a % b,
+            Self::Rem => a % b,
+            Self::Mod => match a % b {
+                0.0 => 0f64.copysign(b),
+                rest if (rest < 0.0) != (b < 0.0) => rest + b,
+                rest => rest,
+            },
             Self::Equal => f64::from(a == b),
             Self::Less => f64::from(a < b),
             Self::LessOrEqual => f64::from(a <= b),
@@ -128,13 +138,18 @@ impl Binary {
 }
 
 /// The position of the first largest value.
-pub(super) fn arg_max(run: &[f64]) -> usize {
+pub(super) fn arg_max<T: PartialOrd>(run: &[T]) -> usize {
     (1..run.len()).fold(0, |best, next| if run[next] > run[best] { next } else { best })
 }
 
 pub(super) fn softmax(run: &mut [f64], log: bool) {
-    let largest = run[arg_max(run)];
-    let total = run.iter().map(|value| (value - largest).exp()).sum::<f64>().ln();
+    let best = arg_max(run);
+    let largest = run[best];
+    // The largest term is 1. It is left to `ln_1p`, so that small terms are not rounded away beside it.
+    let term = |(at, value): (usize, &f64)| {
+        if at == best { (value - largest).exp_m1() } else { (value - largest).exp() }
+    };
+    let total = run.iter().enumerate().map(term).sum::<f64>().ln_1p();
     for value in run {
         let logarithm = *value - largest - total;
         *value = if log { logarithm } else { logarithm.exp() };

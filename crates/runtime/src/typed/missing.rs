@@ -1,10 +1,9 @@
 //! Finds the inputs in which a program handles a missing value: NaN, or the absence of a text.
 
 use super::{Binary, Data, Kind, Node, Op, Unary};
-use crate::script::NO_TEXT;
 
-/// For each of the first `inputs` nodes, whether a missing value in any of its columns reaches only trees and
-/// tests for one, through steps that keep it in its column. The last node is the result.
+/// For each of the first `inputs` nodes, whether a missing value in any of its columns reaches only trees, tests
+/// for one and encoders that have a place for it, through steps that keep it in its column. The last node is the result.
 pub(crate) fn handled(nodes: &[Node], inputs: usize) -> Vec<bool> {
     let columns = |node: &Node| if node.constant().is_some() { 0 } else { node.width };
     let mut safe: Vec<Vec<bool>> = nodes.iter().map(|node| vec![true; columns(node)]).collect();
@@ -19,8 +18,7 @@ pub(crate) fn handled(nodes: &[Node], inputs: usize) -> Vec<bool> {
             let mut follow = |result: &[bool]| operand.iter_mut().zip(result).for_each(|(a, b)| *a &= b);
             match &node.op {
                 Op::Trees(_) | Op::Unary(Unary::IsNan) => {}
-                Op::Find { positions, .. }
-                    if nodes[input].kind == Kind::Text && positions.get(NO_TEXT).is_some() => {}
+                Op::Find { positions, .. } if positions.takes_missing => {}
                 Op::Where if position == 2 && tests_for_missing(nodes, node.inputs[0], input) => {}
                 Op::Select(columns) => {
                     columns.iter().zip(result).for_each(|(&column, safe)| operand[column as usize] &= safe);
@@ -50,7 +48,7 @@ pub(crate) fn mark_text_imputer(nodes: &mut [Node], test: usize, value: usize) {
     if let Some(search) = marker_search(nodes, test, value)
         && let Op::Find { positions, .. } = &mut nodes[search].op
     {
-        positions.add(NO_TEXT, 0);
+        positions.set_missing(0);
     }
 }
 

@@ -33,6 +33,11 @@ pub(crate) enum Op {
         bits: u32,
         signed: bool,
     },
+    /// Integers as they are, or an error if one is outside this range.
+    Within {
+        low: i64,
+        high: i64,
+    },
     Unary(Unary),
     Binary(Binary),
     /// The second operand where the first is true, else the third.
@@ -75,6 +80,8 @@ pub(crate) enum Op {
         count: usize,
     },
     Trees(Box<Forest>),
+    /// The first operand, with NaN in each row where the second has a NaN.
+    NanIfMissing,
     /// A graph, which is ready for the CPU backend.
     Network {
         graph: Arc<Graph>,
@@ -135,7 +142,8 @@ impl fmt::Display for Op {
             Self::Constant(_) => "constant",
             Self::Select(_) => "select",
             Self::Concat => "concat",
-            Self::Cast | Self::Wrap { .. } => "cast",
+            Self::Cast | Self::Wrap { .. } | Self::Within { .. } => "cast",
+            Self::NanIfMissing => "nan_if_missing",
             Self::Where => "where",
             Self::Linear(_) | Self::MatMul { .. } => "matmul",
             Self::Reduce { .. } => "reduce",

@@ -67,6 +67,22 @@ fn step<'a>(script: &mut Builder<'a>, node: &'a Node, operands: &[&Row]) -> Opti
             };
             convert(script, first, Kind::Int).into_iter().map(|integer| wrap(script, integer)).collect()
         }
+        &Op::Within { low, high } => {
+            for pair in
+                first.values.iter().flat_map(|&integer| [[integer, low.into()], [high.into(), integer]])
+            {
+                let is_outside = script.apply(Code::IntLess, &pair);
+                script.apply(Code::FailIf, &[is_outside]);
+            }
+            first.values.clone()
+        }
+        Op::NanIfMissing if script.has_room(operands[1].values.len()) => {
+            // The largest feature is NaN if any is.
+            let largest = script.fold(Code::Max, &operands[1].values);
+            let keep =
+                |&score: &Value| script.choose(Code::Equal, &[largest, largest], [score, f64::NAN.into()]);
+            first.values.iter().map(keep).collect()
+        }
         Op::Unary(Unary::IsNan) => {
             let numbers = convert(script, first, Kind::F64).into_iter();
             numbers.map(|x| script.choose(Code::Equal, &[x, x], [0.into(), 1.into()])).collect()
@@ -122,7 +138,8 @@ fn step<'a>(script: &mut Builder<'a>, node: &'a Node, operands: &[&Row]) -> Opti
             }
             floats(script, values)
         }
-        &Op::ArgMax { run } => {
+        // Large integers would tie as floats.
+        &Op::ArgMax { run } if first.kind != Kind::Int => {
             convert(script, first, Kind::F64).chunks_exact(run).map(|run| arg_max(script, run)).collect()
         }
         &Op::Softmax { log, run } => {

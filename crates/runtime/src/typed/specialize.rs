@@ -114,6 +114,8 @@ impl TypedProgram {
                     (Op::Select(chosen), _) => {
                         chosen.iter().zip(&*own).for_each(|(&at, used)| operand[at as usize] |= used);
                     }
+                    // A feature that can be NaN here does not accept missing values, so it is never dropped.
+                    (Op::NanIfMissing, _) if start > 0 => {}
                     (Op::Concat, _) => mark(&|at| own[start + at]),
                     (Op::Where, _) if by_column => mark(&|at| own[at]),
                     // None of these can fail on floats.

@@ -19,6 +19,20 @@ pub(super) fn score(forest: &Forest, features: Operand, rows: usize, kind: Kind)
     Ok(Data::of_floats(kind, scores))
 }
 
+/// For a forest that does not record which way a missing value goes.
+pub(super) fn nan_if_missing(scores: Operand, features: Operand) -> Data {
+    // Without an early exit, the search is vectorised.
+    let has_nan = |values: &[f32]| values.iter().fold(false, |found, value| found | value.is_nan());
+    let values = features.data.singles();
+    if !has_nan(&values) {
+        return scores.data.clone();
+    }
+    let mut results = scores.data.floats().into_owned();
+    let rows = results.chunks_exact_mut(scores.width).zip(values.chunks_exact(features.width));
+    rows.filter(|(_, row)| has_nan(row)).for_each(|(results, _)| results.fill(f64::NAN));
+    Data::of_floats(scores.kind, results)
+}
+
 fn used_columns<T: Copy>(forest: &Forest, values: &[T]) -> Vec<Vec<T>> {
     let rows = values.chunks_exact(forest.features());
     let column = |feature| rows.clone().map(|row| row[feature]).collect();

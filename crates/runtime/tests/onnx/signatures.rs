@@ -19,7 +19,7 @@ fn inputs_accept_missing_values_only_where_an_imputer_or_trees_get_them() {
     let columns = |spend, plan| {
         [("age", F32, 1, true), ("spend", F32, 1, spend), ("seats", I64, 1, false), ("plan", Text, 1, plan)]
     };
-    assert_inputs("columns_one_hot", &columns(false, false));
+    assert_inputs("columns_one_hot", &columns(false, true));
     assert_inputs("columns_strict", &columns(true, false));
     assert_inputs("columns_ordinal", &columns(false, true));
     let iris = ["sepal_length", "sepal_width", "petal_length", "petal_width"];

@@ -25,7 +25,7 @@ const MAX_TILE_ROWS: usize = 4096;
 
 /// Whether [`Kernel::Columns`] can run it.
 pub(crate) fn is_small(tree: &Tree) -> bool {
-    tree.leaves() <= descent::MAX_LEAVES
+    tree.leaves() <= descent::MAX_LEAVES && !tree.shares_nodes()
 }
 
 /// The trees of a forest, each prepared for one kernel.

@@ -28,7 +28,7 @@ pub(super) struct Traversal {
 }
 
 struct Walk {
-    /// The nodes, level by level.
+    /// The root, and then the two children of each split, level by level. A shared node has a step for each parent.
     steps: Box<[Step]>,
     has_sets: bool,
     values: Vec<f64>,
@@ -152,16 +152,10 @@ impl Traversal {
 
 impl Walk {
     fn new(tree: Tree, keys: &Keys, sets: &mut Vec<Box<[i32]>>) -> Self {
-        let mut order = vec![if tree.splits.is_empty() { Child::Leaf(0) } else { Child::Split(0) }];
-        let (mut steps, sets_before) = (Vec::with_capacity(2 * tree.leaves() - 1), sets.len());
-        while let Some(&node) = order.get(steps.len()) {
-            let split = match node {
-                Child::Split(index) => &tree.splits[index as usize],
-                Child::Leaf(leaf) => {
-                    steps.push(Step { key: 0, bound: i32::MAX, left: steps.len() as u32, leaf });
-                    continue;
-                }
-            };
+        let (order, sets_before) = (tree.level_order(), sets.len());
+        let mut splits = vec![Step { key: 0, bound: 0, left: 0, leaf: 0 }; tree.splits.len()];
+        for (&index, left) in order.iter().zip((1..).step_by(2)) {
+            let split = &tree.splits[index];
             let (slot, mut tested) = keys.of_split(split);
             let (bound, leaf) = match split.rule {
                 Rule::AtMost(_) => (tested.next().expect("a comparison has a bound"), 0),
@@ -170,8 +164,15 @@ impl Walk {
                     (sets.len() as i32 - 1, SET)
                 }
             };
-            steps.push(Step { key: slot * LANES as u32, bound, left: order.len() as u32, leaf });
-            order.extend(split.children);
+            splits[index] = Step { key: slot * LANES as u32, bound, left, leaf };
+        }
+        let root = if tree.splits.is_empty() { Child::Leaf(0) } else { Child::Split(0) };
+        let mut steps = Vec::with_capacity(1 + 2 * order.len());
+        for node in [root].into_iter().chain(order.iter().flat_map(|&index| tree.splits[index].children)) {
+            steps.push(match node {
+                Child::Split(index) => splits[index as usize],
+                Child::Leaf(leaf) => Step { key: 0, bound: i32::MAX, left: steps.len() as u32, leaf },
+            });
         }
         Self {
             steps: steps.into(),

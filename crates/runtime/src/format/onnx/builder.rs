@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 
+use super::proto::Model;
 use super::tensor::{Tensor, count};
 use crate::error::bail;
 use crate::format::SideFiles;
@@ -49,6 +50,7 @@ pub(super) struct Builder<'a> {
     pub vocabulary: Vocabulary,
     /// The version of the standard operators.
     pub opset: i64,
+    pub is_from_skl2onnx: bool,
     /// The number of rows that the inputs are fixed at, if they are.
     pub batch: Option<usize>,
     /// What operators have said of the results of steps.
@@ -60,12 +62,13 @@ pub(super) struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(opset: i64, file_bytes: usize, files: &'a SideFiles) -> Self {
+    pub fn new(model: &Model, file_bytes: usize, files: &'a SideFiles) -> Self {
         let bytes = file_bytes + files.values().map(Vec::len).sum::<usize>();
         Self {
             nodes: Vec::new(),
             vocabulary: Vocabulary::default(),
-            opset,
+            opset: model.opset,
+            is_from_skl2onnx: model.producer == "skl2onnx",
             batch: None,
             meanings: HashMap::new(),
             labels: HashMap::new(),

@@ -1,25 +1,22 @@
 //! Reads the inputs of a graph as those of a model.
 
 use super::builder::{Builder, Value};
+use super::element::Element;
 use super::proto::Port;
-use super::tensor::Element;
 use crate::error::bail;
 use crate::typed::{Kind, Op};
 use crate::{InputSpec, Layout, Result, ValueType};
 
 /// Adds the step that reads the input at `position`. Its first axis is the rows, unless it is one fixed vector.
-/// Also returns the type that the graph gives it, since booleans arrive as integers.
+/// Also returns the type that the graph gives it, which may be narrower than the type that it arrives in.
 pub(super) fn declare(
     builder: &mut Builder,
     port: &Port,
     position: usize,
-) -> Result<(InputSpec, Value, Kind)> {
+) -> Result<(InputSpec, Value, Element)> {
     let (element, axes) = port.tensor_type()?;
     let element = Element::of(element)?;
     let (value_type, kind) = match element.kind {
-        Kind::F32 if element.bytes < 4 => {
-            bail!(Format, "floats of 16 bits are not supported; export it in f32")
-        }
         Kind::F32 => (ValueType::F32, Kind::F32),
         Kind::F64 => (ValueType::F64, Kind::F64),
         Kind::Int | Kind::Bool => (ValueType::I64, Kind::Int),
@@ -46,7 +43,7 @@ pub(super) fn declare(
     let value = builder.push(Op::Input(position), &[], kind, shape)?;
     let (name, width) = (port.name.to_owned(), value.len());
     let spec = InputSpec { name, value_type, width, layout: Layout::Rows, accepts_missing: false };
-    Ok((spec, Value { row_axis: has_rows.then_some(0), ..value }, element.kind))
+    Ok((spec, Value { row_axis: has_rows.then_some(0), ..value }, element))
 }
 
 /// The number of rows that the inputs are fixed at, if they are.

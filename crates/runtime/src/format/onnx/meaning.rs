@@ -46,7 +46,10 @@ pub(super) fn is_margin(builder: &Builder, id: usize) -> bool {
 }
 
 /// As for a safetensors model.
-fn by_last_function(nodes: &[Node], id: usize) -> Meaning {
+fn by_last_function(nodes: &[Node], mut id: usize) -> Meaning {
+    while matches!(nodes[id].op, Op::Unary(Unary::ToBf16 | Unary::ToF16)) {
+        id = nodes[id].inputs[0];
+    }
     let width = nodes[id].width;
     match nodes[id].op {
         Op::Unary(Unary::Activation(Activation::Sigmoid)) if width == 1 => Meaning::Probabilities,

@@ -1,7 +1,9 @@
 //! Imports ONNX files: as a graph if the model is a plain network, else as a typed program.
 
 mod algebra;
+mod attributes;
 mod builder;
+mod element;
 mod inputs;
 mod label;
 mod layout;
@@ -18,8 +20,9 @@ mod wire;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use self::builder::{Builder, Value};
+use self::element::{DOUBLE, Element};
 use self::ops::{Call, Lower};
-use self::proto::{Model, Node};
+use self::proto::{ML_DOMAIN, Model, Node};
 use super::{Body, Imported, SideFiles};
 use crate::error::{bail, error};
 use crate::limits::MAX_LAYERS;
@@ -46,10 +49,13 @@ pub(super) fn import(bytes: &[u8], files: &SideFiles, options: &Options) -> Resu
     options.allow_only(&["result", "labels"], "an ONNX model")?;
     let model = Model::parse(bytes)?;
     let steps = operators(order::sorted(&model)?)?;
-    let mut builder = Builder::new(model.opset, bytes.len(), files);
+    let mut builder = Builder::new(&model, bytes.len(), files);
     let (mut inputs, mut values) = sources(&mut builder, &model)?;
+    let doubles = model.outputs.iter().filter(|port| matches!(port.element(), Ok(Some(DOUBLE))));
+    let doubles: HashSet<&str> = doubles.map(|port| port.name).collect();
     for (node, lower) in steps {
-        apply(&mut builder, node, lower, &mut values).map_err(|error| {
+        let is_declared_double = node.outputs.first().is_some_and(|name| doubles.contains(name));
+        apply(&mut builder, node, lower, is_declared_double, &mut values).map_err(|error| {
             let name = if node.name.is_empty() { node.outputs.first().unwrap_or(&"") } else { node.name };
             let error = error.about(format_args!("{} node '{name}'", node.operator));
             match builder.batch {
@@ -61,7 +67,7 @@ pub(super) fn import(bytes: &[u8], files: &SideFiles, options: &Options) -> Resu
             }
         })?;
     }
-    let outputs = model.outputs.iter().map(|port| Ok((port.name, value(&values, port.name)?)));
+    let outputs = model.outputs.iter().map(|port| Ok((port.name, value(&values, port.name)?.0)));
     let mut chosen = result::choose(&builder, &outputs.collect::<Result<Vec<_>>>()?, options)?;
     if chosen.id + 1 < inputs.len() {
         // The result must be the last step.
@@ -102,7 +108,7 @@ fn operators<'m, 'a>(nodes: Vec<&'m Node<'a>>) -> Result<Vec<(&'m Node<'a>, Lowe
     for node in nodes {
         match (ops::find(node), node.domain) {
             (Some(lower), _) => steps.push((node, lower)),
-            (None, "" | "ai.onnx" | "ai.onnx.ml") => _ = unsupported.insert(node.operator.to_owned()),
+            (None, "" | ML_DOMAIN) => _ = unsupported.insert(node.operator.to_owned()),
             (None, domain) => _ = unsupported.insert(format!("{domain}.{}", node.operator)),
         }
     }
@@ -116,7 +122,8 @@ fn operators<'m, 'a>(nodes: Vec<&'m Node<'a>>) -> Result<Vec<(&'m Node<'a>, Lowe
     Ok(steps)
 }
 
-type Values<'a> = HashMap<&'a str, Value>;
+/// The graph's tensors by name, each with its type if that is [narrow](Element::narrow).
+type Values<'a> = HashMap<&'a str, (Value, Option<Element>)>;
 
 /// Adds the inputs, which become the first steps, and the weights. Older files also list weights as inputs.
 fn sources<'a>(builder: &mut Builder, model: &Model<'a>) -> Result<(Vec<InputSpec>, Values<'a>)> {
@@ -131,31 +138,51 @@ fn sources<'a>(builder: &mut Builder, model: &Model<'a>) -> Result<(Vec<InputSpe
         let input = inputs::declare(builder, port, position);
         declared.push(input.map_err(|error| error.about(format_args!("input '{}'", port.name)))?);
     }
-    for (port, (spec, value, kind)) in ports.iter().zip(declared) {
+    for (port, (spec, value, element)) in ports.iter().zip(declared) {
         specs.push(spec);
-        if values.insert(port.name, builder.cast(&value, kind)?).is_some() {
+        if values.insert(port.name, (builder.admit(&value, element)?, element.narrow())).is_some() {
             bail!(Format, "the model has two inputs named '{}'", port.name);
         }
     }
     for tensor in &model.initializers {
         let weights =
             builder.tensor(tensor).map_err(|error| error.about(format_args!("weight '{}'", tensor.name)));
-        values.insert(tensor.name, weights?);
+        if values.insert(tensor.name, (weights?, tensor.element()?.narrow())).is_some() {
+            bail!(Format, "the model has two weights named '{}'", tensor.name);
+        }
     }
     Ok((specs, values))
 }
 
-fn value(values: &Values, name: &str) -> Result<Value> {
+fn value(values: &Values, name: &str) -> Result<(Value, Option<Element>)> {
     values.get(name).cloned().ok_or_else(|| error!(Format, "nothing computes the value '{name}'"))
 }
 
-fn apply<'a>(builder: &mut Builder, node: &Node<'a>, lower: Lower, values: &mut Values<'a>) -> Result<()> {
+fn apply<'a>(
+    builder: &mut Builder,
+    node: &Node<'a>,
+    lower: Lower,
+    is_declared_double: bool,
+    values: &mut Values<'a>,
+) -> Result<()> {
     let operands = node.inputs.iter().map(|name| (!name.is_empty()).then(|| value(values, name)).transpose());
-    let mut call = Call { node, operands: operands.collect::<Result<_>>()?, more: Vec::new() };
+    let (operands, types): (Vec<_>, Vec<_>) =
+        operands.map(|operand| operand.map(Option::unzip)).collect::<Result<_>>()?;
+    let mut call = Call { node, operands, is_declared_double, more: Vec::new() };
+    ops::check_opset(node, builder.opset)?;
     let first = lower(builder, &mut call)?;
-    for (&name, value) in node.outputs.iter().zip([first].into_iter().chain(call.more)) {
+    let narrow = ops::narrow_result(node, |position| *types.get(position)?.as_ref()?)?;
+    node.check_all_read()?;
+    let results = node.outputs.iter().zip([first].into_iter().chain(call.more));
+    for (&name, mut value) in results.filter(|(name, _)| !name.is_empty()) {
+        let narrow = narrow.filter(|element| element.kind == value.kind);
+        if let Some(element) = narrow.filter(|_| !ops::only_moves_values(node)) {
+            value = builder.narrow(&value, element)?;
+        }
         builder.check_rows(&value)?;
-        values.insert(name, value);
+        if values.insert(name, (value, narrow)).is_some() {
+            bail!(Format, "its result '{name}' has the name of an input or a weight");
+        }
     }
     Ok(())
 }

@@ -1,7 +1,11 @@
-//! The messages of `onnx.proto`, with the fields that running a model needs. Subgraphs are never entered.
+//! The messages of `onnx.proto`. Each field is applied, is known not to affect a prediction, or is refused. Subgraphs
+//! are never entered.
 
+use std::collections::HashSet;
+
+use super::attributes::Attribute;
 use super::tensor::Tensor;
-use super::wire::{self, Field, each_field};
+use super::wire::{self, Field, bytes_of, check_fields, each_field, text_of, unknown_field};
 use crate::Result;
 use crate::error::bail;
 
@@ -11,11 +15,19 @@ const MAX_GRAPH_OUTPUTS: usize = 1024;
 const MAX_ATTRIBUTES: usize = 64;
 /// The most axes of a tensor.
 pub(super) const MAX_RANK: usize = 16;
+/// The newest versions of the operators whose meaning is known. A later one may change it with no new attribute.
+const NEWEST_OPSET: i64 = 29;
+const NEWEST_ML_OPSET: i64 = 5;
+
+pub(super) const ML_DOMAIN: &str = "ai.onnx.ml";
 
 #[derive(Default)]
 pub(super) struct Model<'a> {
+    /// The program that wrote the file.
+    pub producer: &'a str,
     /// The version of the standard operators.
     pub opset: i64,
+    ml_opset: i64,
     pub nodes: Vec<Node<'a>>,
     pub initializers: Vec<Tensor<'a>>,
     pub inputs: Vec<Port<'a>>,
@@ -26,12 +38,12 @@ pub(super) struct Model<'a> {
 pub(super) struct Node<'a> {
     pub name: &'a str,
     pub operator: &'a str,
+    /// Empty for the standard operators.
     pub domain: &'a str,
     /// An empty name is an operand that is left out.
     pub inputs: Vec<&'a str>,
     pub outputs: Vec<&'a str>,
-    /// The name and the whole message of each. They are decoded when asked for.
-    attributes: Vec<(&'a str, &'a [u8])>,
+    pub attributes: Vec<Attribute<'a>>,
 }
 
 /// An input or an output of the graph.
@@ -48,36 +60,79 @@ pub(super) fn push_up_to<T>(limit: usize, what: &str, list: &mut Vec<T>, item: T
     Ok(())
 }
 
-fn bytes_of(message: &[u8], number: u64) -> Result<&[u8]> {
-    wire::find(message, number)?.map_or(Ok(&[]), Field::bytes)
-}
-
-fn text_of(message: &[u8], number: u64) -> Result<&str> {
-    Field::Bytes(bytes_of(message, number)?).text()
+/// The standard operators' domain has two names.
+fn domain(name: &str) -> &str {
+    if name == "ai.onnx" { "" } else { name }
 }
 
 impl<'a> Model<'a> {
     pub fn parse(file: &'a [u8]) -> Result<Self> {
-        let (mut model, mut has_opset) = (Self::default(), false);
+        let (mut model, mut has_opset, mut functions) = (Self::default(), false, Vec::new());
         each_field(file, &mut |number, field| match number {
+            2 => field.text().map(|name| model.producer = name),
             7 => each_field(field.bytes()?, &mut |number, field| model.add(number, field)),
             8 => {
                 has_opset = true;
-                if matches!(text_of(field.bytes()?, 1)?, "" | "ai.onnx") {
-                    model.opset = wire::find(field.bytes()?, 2)?.map_or(Ok(0), Field::int)?;
-                }
-                Ok(())
+                model.add_opset(field.bytes()?)
             }
-            _ => Ok(()),
+            25 => {
+                let name = (domain(text_of(field.bytes()?, 10)?), text_of(field.bytes()?, 1)?);
+                push_up_to(MAX_ITEMS, "functions", &mut functions, name)
+            }
+            // ir_version, producer_version, domain, model_version, doc_string, metadata_props, training_info and
+            // configuration, which spreads the work over devices.
+            1 | 3..=6 | 14 | 20 | 26 => Ok(()),
+            _ => Err(unknown_field("ModelProto", number)),
         })?;
-        let is_standard = |node: &Node| matches!(node.domain, "" | "ai.onnx");
-        if model.outputs.is_empty() || !has_opset || model.opset == 0 && model.nodes.iter().any(is_standard) {
+        if model.outputs.is_empty() || !has_opset || model.opset <= 0 && model.uses("") {
             bail!(
                 Format,
                 "the ONNX file is cut short: it lacks a graph with outputs, or its operators' version"
             );
         }
+        model.check_opsets()?;
+        let functions: HashSet<_> = functions.into_iter().collect();
+        if let Some(call) = model.nodes.iter().find(|node| functions.contains(&(node.domain, node.operator)))
+        {
+            bail!(
+                Format,
+                "the model calls its own function '{}', which is not supported; expand its functions with \
+                 onnx.inliner.inline_local_functions(model) and save it again",
+                call.operator
+            );
+        }
         Ok(model)
+    }
+
+    fn uses(&self, domain: &str) -> bool {
+        self.nodes.iter().any(|node| node.domain == domain)
+    }
+
+    fn add_opset(&mut self, message: &[u8]) -> Result<()> {
+        check_fields(message, "OperatorSetIdProto", &[1, 2])?;
+        let version = wire::find(message, 2)?.map_or(Ok(0), Field::int)?;
+        match domain(text_of(message, 1)?) {
+            "" => self.opset = version,
+            ML_DOMAIN => self.ml_opset = version,
+            // A node of any other domain is refused.
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn check_opsets(&self) -> Result<()> {
+        for (name, version, newest) in
+            [("ai.onnx", self.opset, NEWEST_OPSET), (ML_DOMAIN, self.ml_opset, NEWEST_ML_OPSET)]
+        {
+            if version > newest && self.uses(domain(name)) {
+                bail!(
+                    Format,
+                    "the model uses opset {version} of {name}, but the newest that is known is {newest}; export it \
+                     with that or an older one (opset_version in PyTorch, target_opset in skl2onnx)"
+                );
+            }
+        }
+        Ok(())
     }
 
     fn add(&mut self, number: u64, field: Field<'a>) -> Result<()> {
@@ -86,29 +141,46 @@ impl<'a> Model<'a> {
             5 => push_up_to(MAX_ITEMS, "weights", &mut self.initializers, Tensor::parse(field.bytes()?)?),
             11 => push_up_to(MAX_ITEMS, "inputs", &mut self.inputs, Port::parse(field.bytes()?)?),
             12 => push_up_to(MAX_GRAPH_OUTPUTS, "outputs", &mut self.outputs, Port::parse(field.bytes()?)?),
-            15 => bail!(Format, "sparse weights are not supported"),
-            _ => Ok(()),
+            15 => bail!(
+                Format,
+                "sparse weights (sparse_initializer) are not supported; save them as dense tensors"
+            ),
+            // name, doc_string, value_info, quantization_annotation and metadata_props only describe the graph.
+            2 | 10 | 13 | 14 | 16 => Ok(()),
+            _ => Err(unknown_field("GraphProto", number)),
         }
     }
 }
 
 impl<'a> Port<'a> {
     fn parse(message: &'a [u8]) -> Result<Self> {
+        // Fields 3 and 4 are doc_string and metadata_props.
+        check_fields(message, "ValueInfoProto", &[1, 2, 3, 4])?;
         Ok(Self { name: text_of(message, 1)?, value_type: bytes_of(message, 2)? })
+    }
+
+    /// The code of its element type, if it is declared as a tensor.
+    pub fn element(&self) -> Result<Option<i64>> {
+        wire::find(bytes_of(self.value_type, 1)?, 1)?.map(Field::int).transpose()
     }
 
     /// The element type and the axes, with `None` for an axis of any length.
     pub fn tensor_type(&self) -> Result<(i64, Vec<Option<usize>>)> {
         let tensor = bytes_of(self.value_type, 1)?;
-        let (Some(element), Some(shape)) = (wire::find(tensor, 1)?, wire::find(tensor, 2)?) else {
+        let (Some(element), Some(shape)) = (self.element()?, wire::find(tensor, 2)?) else {
             bail!(Format, "it is not a tensor of a known shape");
         };
+        // Field 6 of a type and field 3 of an axis are denotations, which only describe them.
+        check_fields(self.value_type, "TypeProto", &[1, 6])?;
+        check_fields(tensor, "TypeProto.Tensor", &[1, 2])?;
+        check_fields(shape.bytes()?, "TensorShapeProto", &[1])?;
         let mut axes = Vec::new();
         each_field(shape.bytes()?, &mut |_, axis| {
+            check_fields(axis.bytes()?, "TensorShapeProto.Dimension", &[1, 2, 3])?;
             let length = wire::find(axis.bytes()?, 1)?.map_or(Ok(0), Field::int)?;
             push_up_to(MAX_RANK, "axes", &mut axes, usize::try_from(length).ok().filter(|&length| length > 0))
         })?;
-        Ok((element.int()?, axes))
+        Ok((element, axes))
     }
 }
 
@@ -122,76 +194,17 @@ impl<'a> Node<'a> {
                 3 => node.name = field.text()?,
                 4 => node.operator = field.text()?,
                 5 => {
-                    let attribute = (text_of(field.bytes()?, 1)?, field.bytes()?);
+                    let attribute = Attribute::parse(field.bytes()?)?;
                     push_up_to(MAX_ATTRIBUTES, "attributes", &mut node.attributes, attribute)?;
                 }
-                7 => node.domain = field.text()?,
-                _ => {}
+                7 => node.domain = domain(field.text()?),
+                // doc_string, metadata_props, device_configurations, and overload, which chooses among functions
+                // of one name. A call of any function is refused.
+                6 | 8..=10 => {}
+                _ => return Err(unknown_field("NodeProto", number)),
             }
             Ok(())
         })?;
         Ok(node)
-    }
-
-    pub fn has(&self, name: &str) -> bool {
-        self.attributes.iter().any(|attribute| attribute.0 == name)
-    }
-
-    /// The message of an attribute, which is empty if there is none.
-    fn attribute(&self, name: &str) -> &'a [u8] {
-        self.attributes.iter().find(|attribute| attribute.0 == name).map_or(&[], |attribute| attribute.1)
-    }
-
-    /// An attribute that is one integer or a list. Like the other lists, it is empty if the node lacks it.
-    pub fn ints(&self, name: &str) -> Result<Vec<i64>> {
-        let mut list = Vec::new();
-        each_field(self.attribute(name), &mut |number, field| match number {
-            3 | 8 => field.add_ints(&mut list),
-            _ => Ok(()),
-        })?;
-        Ok(list)
-    }
-
-    pub fn floats(&self, name: &str) -> Result<Vec<f32>> {
-        let mut list = Vec::new();
-        each_field(self.attribute(name), &mut |number, field| {
-            if matches!(number, 2 | 7) {
-                list.extend(field.fixed()?.map(f32::from_le_bytes));
-            }
-            Ok(())
-        })?;
-        Ok(list)
-    }
-
-    pub fn texts(&self, name: &str) -> Result<Vec<&'a str>> {
-        let mut list = Vec::new();
-        each_field(self.attribute(name), &mut |number, field| {
-            if matches!(number, 4 | 9) {
-                list.push(field.text()?);
-            }
-            Ok(())
-        })?;
-        Ok(list)
-    }
-
-    pub fn tensor(&self, name: &str) -> Result<Option<Tensor<'a>>> {
-        wire::find(self.attribute(name), 5)?.map(|field| Tensor::parse(field.bytes()?)).transpose()
-    }
-
-    /// A writer may leave out a value that is zero or empty, so `default` is only for an absent attribute.
-    pub fn int(&self, name: &str, default: i64) -> Result<i64> {
-        Ok(if self.has(name) { self.ints(name)?.pop().unwrap_or_default() } else { default })
-    }
-
-    pub fn flag(&self, name: &str, default: bool) -> Result<bool> {
-        Ok(self.int(name, default.into())? != 0)
-    }
-
-    pub fn float(&self, name: &str, default: f32) -> Result<f32> {
-        Ok(if self.has(name) { self.floats(name)?.pop().unwrap_or_default() } else { default })
-    }
-
-    pub fn text(&self, name: &str, default: &'a str) -> Result<&'a str> {
-        Ok(if self.has(name) { self.texts(name)?.pop().unwrap_or_default() } else { default })
     }
 }

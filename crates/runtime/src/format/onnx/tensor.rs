@@ -2,6 +2,7 @@
 
 use half::{bf16, f16};
 
+use super::element::{BFLOAT16, Element};
 use super::proto::{MAX_RANK, push_up_to};
 use super::wire::{self, Field, each_field};
 use crate::Result;
@@ -18,39 +19,10 @@ pub(super) struct Tensor<'a> {
     /// The file that holds its values, if not the model's own.
     pub location: Option<&'a str>,
     offset: usize,
+    /// The number of its bytes in that file, if it says so.
+    length: Option<usize>,
     element: i64,
     message: &'a [u8],
-}
-
-/// One of ONNX's element types.
-#[derive(Clone, Copy)]
-pub(super) struct Element {
-    pub kind: Kind,
-    pub bytes: usize,
-    pub signed: bool,
-}
-
-const BFLOAT16: i64 = 16;
-
-impl Element {
-    pub fn of(code: i64) -> Result<Self> {
-        let (kind, bytes, signed) = match code {
-            1 => (Kind::F32, 4, true),
-            2 => (Kind::Int, 1, false),
-            3 => (Kind::Int, 1, true),
-            4 => (Kind::Int, 2, false),
-            5 => (Kind::Int, 2, true),
-            6 => (Kind::Int, 4, true),
-            7 => (Kind::Int, 8, true),
-            8 => (Kind::Text, 8, false),
-            9 => (Kind::Bool, 1, false),
-            10 | BFLOAT16 => (Kind::F32, 2, true),
-            11 => (Kind::F64, 8, true),
-            12 => (Kind::Int, 4, false),
-            _ => bail!(Format, "the element type {code} is not supported"),
-        };
-        Ok(Self { kind, bytes, signed })
-    }
 }
 
 /// The number of values in a tensor of this shape.
@@ -72,8 +44,12 @@ impl<'a> Tensor<'a> {
                 2 => tensor.element = field.int()?,
                 8 => tensor.name = field.text()?,
                 13 => tensor.add_external(field.bytes()?)?,
-                14 => is_external = field.int()? == 1,
-                _ => {}
+                14 if matches!(field.int()?, 0 | 1) => is_external = field.int()? == 1,
+                14 => bail!(Format, "a tensor has the data_location {}, which is not known", field.int()?),
+                3 => bail!(Format, "a tensor is stored in segments, which is not supported"),
+                // The values, which `decode` reads, and doc_string and metadata_props.
+                4..=7 | 9..=12 | 16 => {}
+                _ => return Err(wire::unknown_field("TensorProto", number)),
             }
             Ok(())
         })?;
@@ -85,31 +61,40 @@ impl<'a> Tensor<'a> {
     }
 
     fn add_external(&mut self, entry: &'a [u8]) -> Result<()> {
-        let text = |number| wire::find(entry, number)?.map_or(Ok(""), Field::text);
-        match (text(1)?, text(2)?) {
-            ("location", location) => self.location = Some(location),
-            ("offset", offset) => {
-                self.offset =
-                    offset.parse().map_err(|_| error!(Format, "'{offset}' is not a file offset"))?;
-            }
-            _ => {}
+        let (key, value) = (wire::text_of(entry, 1)?, wire::text_of(entry, 2)?);
+        let number = || value.parse().map_err(|_| error!(Format, "'{value}' is not a file {key}"));
+        match key {
+            "location" => self.location = Some(value),
+            "offset" => self.offset = number()?,
+            "length" => self.length = Some(number()?),
+            // The onnx package notes in `basepath` where it loaded the model from.
+            "checksum" | "basepath" => {}
+            _ => bail!(Format, "a tensor's external_data has the key '{key}', which is not known"),
         }
         Ok(())
     }
 
+    pub fn element(&self) -> Result<Element> {
+        Element::of(self.element)
+    }
+
     pub fn decode(&self, files: &SideFiles, vocabulary: &mut Vocabulary) -> Result<(Kind, Data)> {
-        let (element, count) = (Element::of(self.element)?, count(&self.shape)?);
+        let (element, count) = (self.element()?, count(&self.shape)?);
         let raw = match self.location {
             None => wire::find(self.message, 9)?.map(Field::bytes).transpose()?,
             Some(location) => {
                 let Some(file) = files.get(location) else {
                     bail!(Format, "only a graph's weights may be in another file, not an attribute");
                 };
-                let values = file.get(self.offset..).and_then(|rest| rest.get(..count * element.bytes));
+                let length = self.length.filter(|&length| length > 0).unwrap_or(count * element.bytes);
+                let values = file.get(self.offset..).and_then(|rest| rest.get(..length));
                 Some(values.ok_or_else(|| error!(Format, "the weights file '{location}' is cut short"))?)
             }
         };
         let data = match raw.filter(|_| element.kind != Kind::Text) {
+            Some(raw) if raw.len() != count * element.bytes => {
+                bail!(Format, "a tensor of shape {:?} holds {} bytes", self.shape, raw.len())
+            }
             Some(raw) => self.of_raw(raw, element),
             None => self.of_fields(element, vocabulary)?,
         };
@@ -119,7 +104,7 @@ impl<'a> Tensor<'a> {
         Ok((element.kind, data))
     }
 
-    fn of_raw(&self, raw: &[u8], Element { kind, bytes, signed }: Element) -> Data {
+    fn of_raw(&self, raw: &[u8], Element { kind, bytes, signed, .. }: Element) -> Data {
         let integer = |number: &[u8]| {
             let mut wide = [if signed && number[bytes - 1] >= 0x80 { 0xFF } else { 0 }; 8];
             wide[..bytes].copy_from_slice(number);

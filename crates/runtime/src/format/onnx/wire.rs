@@ -20,6 +20,31 @@ fn damaged() -> Error {
     error!(Format, "the ONNX file is cut short or damaged; save or download it again")
 }
 
+/// The error for a field of `message` that is neither applied nor known to be harmless.
+pub(super) fn unknown_field(message: &str, number: u64) -> Error {
+    error!(
+        Format,
+        "the ONNX file has the field {number} in a {message}, which is not known and could change a prediction; \
+         export it with an older version of the onnx package"
+    )
+}
+
+/// Refuses a `message`, whose type is `name`, if it has a field that is not one of the `known`.
+pub(super) fn check_fields(message: &[u8], name: &str, known: &[u64]) -> Result<()> {
+    each_field(message, &mut |number, _| {
+        if known.contains(&number) { Ok(()) } else { Err(unknown_field(name, number)) }
+    })
+}
+
+/// A nested message or a string, which is empty if it is left out.
+pub(super) fn bytes_of(message: &[u8], number: u64) -> Result<&[u8]> {
+    find(message, number)?.map_or(Ok(&[]), Field::bytes)
+}
+
+pub(super) fn text_of(message: &[u8], number: u64) -> Result<&str> {
+    Field::Bytes(bytes_of(message, number)?).text()
+}
+
 fn varint(bytes: &mut &[u8]) -> Result<u64> {
     read_varint(bytes).map_err(|_| damaged())
 }

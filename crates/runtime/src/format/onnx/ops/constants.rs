@@ -51,6 +51,10 @@ fn range(b: &mut Builder, c: &mut Call) -> Result<Value> {
         None => bail!(Format, "its bounds are not constants"),
     };
     let (start, limit, step, kind) = (number(0)?, number(1)?, number(2)?, c.at(0)?.kind);
+    c.check_stash_type()?;
+    if !kind.is_float() && [start, limit, step].iter().any(|bound| bound.abs() > 2f64.powi(52)) {
+        bail!(Format, "bounds beyond 2^52 are not supported");
+    }
     let len = ((limit - start) / step).ceil() as usize;
     b.spend(len)?;
     b.vector(kind, Data::of_floats(kind, (0..len).map(|at| start + at as f64 * step).collect()))

@@ -4,9 +4,9 @@ use super::{Builder, Call, Lower, Value};
 use crate::Result;
 use crate::error::bail;
 use crate::format::onnx::algebra::{ADD, DIV, MUL, SUB, check_float};
-use crate::format::onnx::tensor::Element;
+use crate::format::onnx::element::Element;
 use crate::graph::Activation;
-use crate::typed::{Binary, Kind, Op, Unary};
+use crate::typed::{Binary, Kind, Unary};
 
 pub(super) fn find(operator: &str) -> Option<Lower> {
     Some(match operator {
@@ -48,19 +48,16 @@ pub(super) fn find(operator: &str) -> Option<Lower> {
         "Tanh" => |b, c| b.activate(Activation::Tanh, c.at(0)?),
         "LeakyRelu" => |b, c| b.activate(Activation::LeakyRelu(c.node.float("alpha", 0.01)?), c.at(0)?),
         "Elu" => |b, c| b.activate(Activation::Elu(c.node.float("alpha", 1.0)?), c.at(0)?),
-        "Gelu" => |b, c| {
-            let is_tanh = c.node.text("approximate", "none")? == "tanh";
-            b.activate(if is_tanh { Activation::GeluTanh } else { Activation::Gelu }, c.at(0)?)
+        "Gelu" => |b, c| match c.node.text("approximate", "none")? {
+            "none" => b.activate(Activation::Gelu, c.at(0)?),
+            "tanh" => b.activate(Activation::GeluTanh, c.at(0)?),
+            other => bail!(Format, "the approximation '{other}' is unknown"),
         },
         "Selu" => |b, c| {
             let elu = b.activate(Activation::Elu(c.node.float("alpha", 1.673_263_2)?), c.at(0)?)?;
             b.scale(&elu, c.node.float("gamma", 1.050_701)?)
         },
-        "Celu" => |b, c| {
-            let alpha = c.node.float("alpha", 1.0)?;
-            let scaled = b.with_number(DIV, c.at(0)?, alpha.into())?;
-            b.activate(Activation::Elu(1.0), &scaled).and_then(|elu| b.scale(&elu, alpha))
-        },
+        "Celu" => celu,
         "Mish" => |b, c| {
             let soft = b.activate(Activation::Softplus, c.at(0)?)?;
             b.activate(Activation::Tanh, &soft).and_then(|gate| b.binary(MUL, c.at(0)?, &gate))
@@ -77,16 +74,13 @@ pub(super) fn find(operator: &str) -> Option<Lower> {
         }
         "PRelu" => prelu,
         "Clip" => clip,
-        "Cast" => cast,
+        "Cast" => |b, c| b.cast(c.at(0)?, Element::of(c.node.int("to", 0)?)?.kind),
         "CastLike" => |b, c| b.cast(c.at(0)?, c.at(1)?.kind),
         _ => return None,
     })
 }
 
 fn chain(b: &mut Builder, c: &Call, function: Binary) -> Result<Value> {
-    if c.node.has("axis") {
-        bail!(Format, "broadcasting along an axis is not supported; export with opset 7 or later");
-    }
     let operands = c.all()?;
     operands[1..].iter().try_fold(operands[0].clone(), |total, next| b.binary(function, &total, next))
 }
@@ -114,10 +108,26 @@ fn pow(b: &mut Builder, c: &mut Call) -> Result<Value> {
     if exponent.shape.is_empty() && b.data(exponent).is_some_and(|data| *data.floats() == [2.0]) {
         return b.binary(MUL, base, base);
     }
-    let kind = if base.kind.is_float() || base.kind == exponent.kind { base.kind } else { Kind::F64 };
+    let kind = if base.kind == exponent.kind { base.kind } else { Kind::F64 };
     let (wide, exponent) = (b.cast(base, kind)?, b.cast(exponent, kind)?);
     let power = b.binary(Binary::Pow, &wide, &exponent)?;
     b.cast(&power, base.kind)
+}
+
+fn celu(b: &mut Builder, c: &mut Call) -> Result<Value> {
+    let (x, alpha) = (c.at(0)?, c.node.float("alpha", 1.0)?);
+    if alpha == 0.0 {
+        bail!(Format, "it divides by its alpha, which is 0");
+    }
+    let scaled = b.with_number(DIV, x, alpha.into())?;
+    if alpha > 0.0 {
+        return b.activate(Activation::Elu(1.0), &scaled).and_then(|elu| b.scale(&elu, alpha));
+    }
+    // Dividing by a negative alpha swaps the two sides of an Elu, so the formula is spelled out.
+    let power = b.activate(Activation::Exp, &scaled)?;
+    let curve = b.with_number(SUB, &power, 1.0).and_then(|less| b.scale(&less, alpha))?;
+    let is_negative = b.with_number(Binary::Less, x, 0.0)?;
+    b.choose(&is_negative, &curve, x)
 }
 
 fn hard_sigmoid(b: &mut Builder, x: &Value, alpha: f32, beta: f32) -> Result<Value> {
@@ -129,7 +139,7 @@ fn hard_sigmoid(b: &mut Builder, x: &Value, alpha: f32, beta: f32) -> Result<Val
 /// As `relu(x) - slope * relu(-x)`, which a graph can hold.
 fn prelu(b: &mut Builder, c: &mut Call) -> Result<Value> {
     let (x, slope) = (c.at(0)?, c.at(1)?);
-    if let Some(data) = b.data(slope).filter(|data| data.len() == 1) {
+    if let Some(data) = b.data(slope).filter(|data| data.len() == 1 && slope.kind == Kind::F32) {
         return b.activate(Activation::LeakyRelu(data.singles()[0]), x);
     }
     let negated = b.scale(x, -1.0)?;
@@ -148,16 +158,4 @@ fn clip(b: &mut Builder, c: &mut Call) -> Result<Value> {
         }
     }
     Ok(x)
-}
-
-fn cast(b: &mut Builder, c: &mut Call) -> Result<Value> {
-    let Element { kind, bytes, signed } = Element::of(c.node.int("to", 0)?)?;
-    let x = b.cast(c.at(0)?, kind)?;
-    match kind {
-        Kind::F32 if bytes < 4 => {
-            bail!(Format, "arithmetic in 16 bits is not supported; export the model in f32")
-        }
-        Kind::Int if bytes < 8 => b.map(Op::Wrap { bits: 8 * bytes as u32, signed }, &x),
-        _ => Ok(x),
-    }
 }

@@ -1,19 +1,17 @@
-//! The ONNX-ML operators that prepare features.
+//! The ONNX-ML operators that prepare numeric features.
 
 use super::{Builder, Call, Lower, Value, features, reduce};
 use crate::Result;
 use crate::error::bail;
 use crate::format::onnx::algebra::{DIV, MUL, SUB};
-use crate::typed::{Binary, Data, Kind, Op, Positions, Unary};
+use crate::typed::{Binary, Data, Kind, Op, Unary};
 
 pub(super) fn find(operator: &str) -> Option<Lower> {
     Some(match operator {
         "ArrayFeatureExtractor" => extract,
         "Binarizer" => binarize,
         "Imputer" => impute,
-        "LabelEncoder" => encode_labels,
         "Normalizer" => normalize,
-        "OneHotEncoder" => one_hot,
         "Scaler" => scale,
         _ => return None,
     })
@@ -90,52 +88,4 @@ fn normalize(b: &mut Builder, c: &mut Call) -> Result<Value> {
     let (is_zero, one) = (b.with_number(Binary::Equal, &norm, 0.0)?, b.scalar(Kind::F32, 1.0)?);
     let divisor = b.choose(&is_zero, &one, &norm)?;
     b.binary(DIV, &x, &divisor)?.with_shape(c.at(0)?.shape.clone())
-}
-
-/// The position of each value of `x` among `keys`. That of any other value is past the last, or an error.
-fn positions(b: &mut Builder, x: &Value, keys: &Value, must_be_known: bool) -> Result<Value> {
-    let (Some(data), true) = (b.data(keys), keys.kind == x.kind) else {
-        bail!(Format, "its categories are {:?}, but its operand is {:?}", keys.kind, x.kind);
-    };
-    let positions = Positions::new(&data.keys());
-    let absent = (!must_be_known).then_some(keys.len() as i64);
-    b.push(Op::Find { positions, absent }, &[x], Kind::Int, x.shape.clone())
-}
-
-fn one_hot(b: &mut Builder, c: &mut Call) -> Result<Value> {
-    let (x, categories) = match c.at(0)? {
-        x if x.kind == Kind::Text => (x.clone(), b.texts(&c.node.texts("cats_strings")?)?),
-        x => (b.cast(x, Kind::Int)?, b.vector(Kind::Int, Data::I64(c.node.ints("cats_int64s")?))?),
-    };
-    let found = positions(b, &x, &categories, !c.node.flag("zeros", true)?)?;
-    b.one_hot(&found, categories.len())
-}
-
-/// The `keys` or the `values` of a LabelEncoder, whichever type they have.
-fn column(b: &mut Builder, c: &Call, side: &str) -> Result<Value> {
-    let [strings, ints, singles, tensor] =
-        ["strings", "int64s", "floats", "tensor"].map(|of| format!("{side}_{of}"));
-    match c.node.tensor(&tensor)? {
-        Some(tensor) => b.tensor(&tensor).and_then(|list| list.with_shape(vec![list.len()])),
-        None if c.node.has(&strings) => b.texts(&c.node.texts(&strings)?),
-        None if c.node.has(&ints) => b.vector(Kind::Int, Data::I64(c.node.ints(&ints)?)),
-        None if c.node.has(&singles) => b.vector(Kind::F32, Data::F32(c.node.floats(&singles)?)),
-        None => bail!(Format, "it has no {side}; export with version 2 or later of ai.onnx.ml"),
-    }
-}
-
-fn encode_labels(b: &mut Builder, c: &mut Call) -> Result<Value> {
-    let (keys, values) = (column(b, c, "keys")?, column(b, c, "values")?);
-    if keys.len() != values.len() {
-        bail!(Format, "it has {} keys and {} values", keys.len(), values.len());
-    }
-    let default = match (c.node.tensor("default_tensor")?, values.kind) {
-        (Some(tensor), _) => b.tensor(&tensor)?,
-        (None, Kind::Text) => b.texts(&[c.node.text("default_string", "_Unused")?])?,
-        (None, Kind::Int) => b.vector(Kind::Int, Data::I64(vec![c.node.int("default_int64", -1)?]))?,
-        (None, kind) => b.scalar(kind, c.node.float("default_float", -0.0)?.into())?,
-    };
-    let table = b.concat(&[&values, &default.with_shape(vec![1])?], 0)?;
-    let found = positions(b, c.at(0)?, &keys, false)?;
-    b.gather(&table, 0, &found)
 }

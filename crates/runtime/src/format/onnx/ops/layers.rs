@@ -34,8 +34,10 @@ fn gemm(b: &mut Builder, c: &mut Call) -> Result<Value> {
     let x = if c.node.flag("transA", false)? { &b.transpose(c.at(0)?, &[1, 0])? } else { c.at(0)? };
     let product = if c.node.flag("transB", false)? { b.linear(x, c.at(1)?)? } else { b.matmul(x, c.at(1)?)? };
     let product = b.scale(&product, c.node.float("alpha", 1.0)?)?;
-    let Some(bias) = c.optional(2) else { return Ok(product) };
-    let bias = b.scale(bias, c.node.float("beta", 1.0)?)?;
+    let beta = c.node.float("beta", 1.0)?;
+    // With a beta of 0 the bias is not read, even if it is infinite.
+    let Some(bias) = c.optional(2).filter(|_| beta != 0.0) else { return Ok(product) };
+    let bias = b.scale(bias, beta)?;
     b.binary(ADD, &product, &bias)
 }
 
@@ -48,10 +50,13 @@ fn by_channel(weights: &Value, x: &Value) -> Result<Value> {
 }
 
 fn batch_norm(b: &mut Builder, c: &mut Call) -> Result<Value> {
-    if c.node.flag("training_mode", false)? || c.node.outputs.len() > 1 {
+    if c.node.flag("training_mode", false)? || c.node.outputs.iter().skip(1).any(|name| !name.is_empty()) {
         return Err(in_training());
     }
     let x = c.at(0)?;
+    if !c.node.flag("spatial", true)? && x.shape.len() > 2 {
+        bail!(Format, "spatial=0 is not supported; export with opset 9 or later");
+    }
     let [scale, shift, mean, variance] = [1, 2, 3, 4].map(|at| by_channel(c.at(at)?, x));
     let variance = b.with_number(ADD, &variance?, c.node.float("epsilon", 1e-5)?.into())?;
     let deviation = b.activate(Activation::Sqrt, &variance)?;
@@ -61,6 +66,7 @@ fn batch_norm(b: &mut Builder, c: &mut Call) -> Result<Value> {
 
 fn layer_norm(b: &mut Builder, c: &mut Call) -> Result<Value> {
     let (x, epsilon) = (c.at(0)?, c.node.float("epsilon", 1e-5)?);
+    c.check_stash_type()?;
     let axes: Vec<usize> = (c.axis(-1)?..x.shape.len()).collect();
     let normal = b.along(x, &axes, &|run| Op::LayerNorm { epsilon, run })?;
     let scaled = b.binary(MUL, &normal, c.at(1)?)?;
@@ -76,6 +82,7 @@ fn instance_norm(b: &mut Builder, c: &mut Call) -> Result<Value> {
 
 fn rms_norm(b: &mut Builder, c: &mut Call) -> Result<Value> {
     let x = c.at(0)?;
+    c.check_stash_type()?;
     let squares = b.binary(MUL, x, x)?;
     let mean = super::reduce::mean(b, &squares, &Vec::from_iter(c.axis(-1)?..x.shape.len()))?;
     let mean = b.with_number(ADD, &mean, c.node.float("epsilon", 1e-5)?.into())?;

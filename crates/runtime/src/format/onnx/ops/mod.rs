@@ -1,5 +1,6 @@
 //! The operators, each as a function that writes its steps.
 
+mod categories;
 mod constants;
 mod elementwise;
 mod encoders;
@@ -11,8 +12,9 @@ mod slices;
 mod trees;
 
 use super::builder::{Builder, Value};
+use super::element::{DOUBLE, Element};
 use super::layout::axis;
-use super::proto::Node;
+use super::proto::{ML_DOMAIN, Node};
 use crate::Result;
 use crate::error::{bail, error};
 
@@ -21,19 +23,61 @@ pub(super) type Lower = fn(&mut Builder, &mut Call) -> Result<Value>;
 
 pub(super) fn find(node: &Node) -> Option<Lower> {
     let tables: &[fn(&str) -> Option<Lower>] = match node.domain {
-        "" | "ai.onnx" => {
-            &[constants::find, elementwise::find, layers::find, reduce::find, shape::find, slices::find]
-        }
-        "ai.onnx.ml" => &[encoders::find, linear_models::find, trees::find],
+        "" => &[constants::find, elementwise::find, layers::find, reduce::find, shape::find, slices::find],
+        ML_DOMAIN => &[categories::find, encoders::find, linear_models::find, trees::find],
         _ => &[],
     };
     tables.iter().find_map(|table| table(node.operator))
+}
+
+/// Refuses the early versions of operators that had another meaning, or other defaults.
+pub(super) fn check_opset(node: &Node, opset: i64) -> Result<()> {
+    let oldest = match node.operator {
+        "BatchNormalization" | "Dropout" | "PRelu" => 7,
+        "Cast" | "Selu" | "Tile" => 6,
+        _ => return Ok(()),
+    };
+    if opset < oldest {
+        bail!(Format, "its form in opset {opset} is not supported; export with opset 7 or later");
+    }
+    Ok(())
+}
+
+/// The [narrow](Element::narrow) type of the node's results of that kind, given that of the operand at each position.
+pub(super) fn narrow_result(
+    node: &Node,
+    operand: impl Fn(usize) -> Option<Element>,
+) -> Result<Option<Element>> {
+    let of_tensor =
+        |name| node.tensor(name)?.map_or(Ok(None), |tensor| tensor.element().map(Element::narrow));
+    Ok(match node.operator {
+        "Cast" => Element::of(node.int("to", 0)?)?.narrow(),
+        "Constant" | "ConstantOfShape" => of_tensor("value")?,
+        "LabelEncoder" => of_tensor("values_tensor")?,
+        "CastLike" | "Where" | "RMSNormalization" => operand(1),
+        "OneHot" => operand(2),
+        "ArgMax" | "ArgMin" | "Shape" | "Size" => None,
+        "ArrayFeatureExtractor" | "Binarizer" | "Imputer" | "TreeEnsemble" => operand(0),
+        _ if node.domain == ML_DOMAIN => None,
+        _ => operand(0),
+    })
+}
+
+/// Whether each value of the node's results is one of its operands' or its own, and so already fits its type.
+pub(super) fn only_moves_values(node: &Node) -> bool {
+    shape::find(node.operator).or(slices::find(node.operator)).is_some()
+        || matches!(
+            node.operator,
+            "ArrayFeatureExtractor" | "Constant" | "ConstantOfShape" | "Dropout" | "LabelEncoder" | "Where"
+        )
 }
 
 /// A node with its operands.
 pub(super) struct Call<'a> {
     pub node: &'a Node<'a>,
     pub operands: Vec<Option<Value>>,
+    /// Whether its result is an output that the graph declares as a double.
+    pub is_declared_double: bool,
     pub more: Vec<Value>,
 }
 
@@ -54,6 +98,14 @@ impl Call<'_> {
     /// The axis of the first operand that the attribute `axis` names.
     fn axis(&self, default: i64) -> Result<usize> {
         axis(self.node.int("axis", default)?, self.at(0)?.shape.len())
+    }
+
+    /// Checks the type that intermediate values are held in. They are computed in f32 or wider.
+    fn check_stash_type(&self) -> Result<()> {
+        match self.node.int("stash_type", 1)? {
+            1 | DOUBLE => Ok(()),
+            other => bail!(Format, "the stash_type {other} is not supported; export with the default"),
+        }
     }
 
     /// A list that is an attribute in older versions of the operator, and an operand in newer ones.

@@ -5,7 +5,7 @@ use super::{Builder, Call, Lower, Value, axes};
 use crate::Result;
 use crate::format::onnx::algebra::{ADD, DIV, MUL, SUB};
 use crate::graph::Activation;
-use crate::typed::{Binary, Op, Unary};
+use crate::typed::{Binary, Kind, Op, Unary};
 
 /// Reduces a value along axes, and leaves them with length 1.
 type Reduction = fn(&mut Builder, &Value, &[usize]) -> Result<Value>;
@@ -31,7 +31,8 @@ pub(super) fn find(operator: &str) -> Option<Lower> {
 fn reduce(b: &mut Builder, c: &Call, reduction: Reduction) -> Result<Value> {
     let x = c.at(0)?;
     let mut axes = axes(&c.ints(b, "axes", 1)?, x.shape.len())?;
-    if axes.is_empty() && !c.node.flag("noop_with_empty_axes", false)? {
+    let keeps_all = c.node.flag("noop_with_empty_axes", false)?;
+    if axes.is_empty() && !keeps_all {
         axes.extend(0..x.shape.len());
     }
     finish(c, reduction(b, x, &axes)?, &axes)
@@ -65,8 +66,9 @@ fn log_sum(b: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
 fn log_sum_exp(b: &mut Builder, x: &Value, axes: &[usize]) -> Result<Value> {
     // The shift is finite, so that an infinite value gives an infinite result.
     let largest = b.fold(Binary::Max, x, axes)?;
-    let shift = b.with_number(Binary::Max, &largest, f32::MIN.into())?;
-    let shift = b.with_number(Binary::Min, &shift, f32::MAX.into())?;
+    let finite = if x.kind == Kind::F64 { f64::MAX } else { f32::MAX.into() };
+    let shift = b.with_number(Binary::Max, &largest, -finite)?;
+    let shift = b.with_number(Binary::Min, &shift, finite)?;
     let shifted = b.binary(SUB, x, &shift)?;
     let terms = b.activate(Activation::Exp, &shifted)?;
     log_sum(b, &terms, axes).and_then(|logarithm| b.binary(ADD, &logarithm, &shift))

@@ -17,7 +17,7 @@ pub(super) fn find(operator: &str) -> Option<Lower> {
         "GatherElements" => gather_elements,
         "GatherND" => |b, c| match c.at(1)?.shape[..] {
             [ref outer @ .., 1] if c.node.int("batch_dims", 0)? == 0 => {
-                b.gather(c.at(0)?, c.axis(0)?, &c.at(1)?.with_shape(outer.to_vec())?)
+                b.gather(c.at(0)?, axis(0, c.at(0)?.shape.len())?, &c.at(1)?.with_shape(outer.to_vec())?)
             }
             _ => bail!(Format, "it is supported only with indices into the first axis"),
         },
@@ -42,6 +42,9 @@ fn concat(b: &mut Builder, c: &mut Call) -> Result<Value> {
 fn split(b: &mut Builder, c: &mut Call) -> Result<Value> {
     let (x, along, parts) = (c.at(0)?.clone(), c.axis(0)?, c.node.outputs.len().max(1));
     b.keep_rows_apart(&x, &[along])?;
+    if c.node.int("num_outputs", parts as i64)? != parts as i64 {
+        bail!(Format, "its num_outputs is not the number of its results, {parts}");
+    }
     let (mut sizes, length) = (lengths(&c.ints(b, "split", 1)?)?, x.shape[along]);
     if sizes.is_empty() {
         let size = length.div_ceil(parts);

@@ -1,8 +1,8 @@
 //! TreeEnsemble, whose splits and leaves are two lists that all its trees share.
 
-use super::{Builder, Call, Value, aggregate, entry, finish, index, numbers, split, start};
+use super::{Builder, Call, Value, aggregate, entry, finish, index, is_set, numbers, split, start};
 use crate::Result;
-use crate::error::{bail, error};
+use crate::error::error;
 use crate::format::onnx::ops::linear_models::regress;
 use crate::trees::Node;
 
@@ -29,10 +29,14 @@ pub(super) fn ensemble(b: &mut Builder, c: &mut Call) -> Result<Value> {
         let values = if mode == "BRANCH_MEMBER" { sets.next() } else { Some(threshold) };
         tests.push((mode, values.ok_or_else(|| error!(Format, "it has too few sets of members"))?));
     }
-    let mut seen = vec![false; tests.len()];
+    // For each split, its position in the current tree.
+    let mut positions = vec![None; tests.len()];
     for root in ints("tree_roots")? {
         // The tree's nodes in the order in which they are found: whether each is a leaf, and its entry.
         let (mut found, mut nodes) = (vec![(false, index(root))], Vec::new());
+        if let Some(position) = positions.get_mut(index(root)) {
+            *position = Some(0);
+        }
         while let Some(&(is_leaf, at)) = found.get(nodes.len()) {
             if is_leaf {
                 let output = index(entry(&targets, at, "leaves")?);
@@ -40,16 +44,24 @@ pub(super) fn ensemble(b: &mut Builder, c: &mut Call) -> Result<Value> {
                 continue;
             }
             let (mode, values) = entry(&tests, at, "nodes")?;
-            if std::mem::replace(&mut seen[at], true) {
-                bail!(Format, "node {at} is reached twice, so the nodes form a cycle or share a child");
+            // Any number of trees may name the same splits.
+            b.spend(1 + values.len())?;
+            let mut next = [0; 2];
+            for (next, (are_leaves, children)) in next.iter_mut().zip(are_leaves.iter().zip(&children)) {
+                let (is_leaf, child) =
+                    (entry(are_leaves, at, "nodes")? != 0, index(entry(children, at, "nodes")?));
+                *next = match positions.get_mut(child).filter(|_| !is_leaf) {
+                    Some(position) => *position.get_or_insert(found.len()),
+                    None => found.len(),
+                };
+                if *next == found.len() {
+                    found.push((is_leaf, child));
+                }
             }
-            for (are_leaves, children) in are_leaves.iter().zip(&children) {
-                found.push((entry(are_leaves, at, "nodes")? != 0, index(entry(children, at, "nodes")?)));
-            }
-            let (feature, next) = (entry(&tested, at, "nodes")?, [found.len() - 2, found.len() - 1]);
-            nodes.push(split(feature, mode, values, next, tracks_true.get(at) == Some(&1))?);
+            nodes.push(split(entry(&tested, at, "nodes")?, mode, values, next, is_set(&tracks_true, at)?)?);
         }
-        forest.add_tree(&nodes)?;
+        found.iter().filter(|(is_leaf, _)| !is_leaf).for_each(|&(_, at)| positions[at] = None);
+        forest.add_tree_with_shared_nodes(&nodes)?;
     }
     let scores = finish(b, &x, forest, x.kind)?;
     regress(b, &scores, entry(&LINKS, index(c.node.int("post_transform", 0)?), "transforms")?)

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Builder, Call, Value, aggregate, entry, finish, index, numbers, sets, split, start};
+use super::{Builder, Call, Value, aggregate, entry, finish, index, is_set, numbers, sets, split, start};
 use crate::error::{bail, error};
 use crate::format::onnx::algebra::SUB;
 use crate::format::onnx::ops::linear_models::{classes, classify, regress};
 use crate::trees::{Aggregate, Node};
-use crate::typed::Kind;
+use crate::typed::{Kind, Op};
 use crate::{Meaning, Result};
 
 /// The weights of the leaves.
@@ -70,7 +70,14 @@ impl<'a> Nodes<'a> {
 }
 
 /// The scores of the trees. A tree's first node is its root.
-fn listed(b: &mut Builder, c: &Call, leaves: &Leaves, outputs: usize, aggregate: Aggregate) -> Result<Value> {
+fn listed(
+    b: &mut Builder,
+    c: &Call,
+    leaves: &Leaves,
+    outputs: usize,
+    aggregate: Aggregate,
+    kind: Kind,
+) -> Result<Value> {
     let (x, mut forest) = start(b, c, outputs, aggregate)?;
     let Nodes { trees, ids, features, modes, thresholds, on_true, on_false, tracks_true } =
         Nodes::read(b, c)?;
@@ -96,18 +103,28 @@ fn listed(b: &mut Builder, c: &Call, leaves: &Leaves, outputs: usize, aggregate:
             "LEAF" => leaf(b, &values, outputs, aggregate),
             mode => {
                 let children = [position(on_true[at])?, position(on_false[at])?];
-                split(features[at], mode, &[thresholds[at]], children, tracks_true.get(at) == Some(&1))
+                split(features[at], mode, &[thresholds[at]], children, is_set(&tracks_true, at)?)
             }
         };
         let mut nodes = members.iter().zip(values).map(node).collect::<Result<Vec<_>>>()?;
         sets::join(&mut nodes);
-        forest.add_tree(&nodes)?;
+        forest.add_tree_with_shared_nodes(&nodes)?;
     }
     match numbers(b, c, "base_values")? {
         base if base.is_empty() => {}
         base => forest.set_base(&base)?,
     }
-    finish(b, &x, forest, Kind::F32)
+    let scores = finish(b, &x, forest, kind)?;
+    // For scikit-learn's trees and forests, skl2onnx writes `<=` and clears every flag, whichever way a missing value
+    // went in training. XGBoost tests `<`, and LightGBM and HistGradientBoosting set some flags.
+    let lacks_directions = b.is_from_skl2onnx
+        && tracks_true.iter().all(|&flag| flag == 0)
+        && modes.iter().all(|mode| matches!(*mode, "BRANCH_LEQ" | "LEAF"));
+    if lacks_directions {
+        b.push(Op::NanIfMissing, &[&scores, &x], kind, scores.shape.clone())
+    } else {
+        Ok(scores)
+    }
 }
 
 fn leaf(b: &mut Builder, weights: &[(usize, f64)], outputs: usize, aggregate: Aggregate) -> Result<Node> {
@@ -134,11 +151,11 @@ pub(super) fn classifier(b: &mut Builder, c: &mut Call) -> Result<Value> {
     let scores = if classes.len() == 2 && leaves.outputs.windows(2).all(|pair| pair[0] == pair[1]) {
         // With one weight a leaf, the trees score the second class, whichever class the weights name.
         leaves.outputs.fill(0);
-        let second = listed(b, c, &leaves, 1, Aggregate::Sum)?;
+        let second = listed(b, c, &leaves, 1, Aggregate::Sum, Kind::F32)?;
         let first = b.number_with(SUB, f64::from(are_shares), &second)?;
         b.concat(&[&first, &second], 1)?
     } else {
-        listed(b, c, &leaves, classes.len(), Aggregate::Sum)?
+        listed(b, c, &leaves, classes.len(), Aggregate::Sum, Kind::F32)?
     };
     classify(b, c, &classes, &scores, if are_shares { Meaning::Probabilities } else { Meaning::Scores })
 }
@@ -146,6 +163,8 @@ pub(super) fn classifier(b: &mut Builder, c: &mut Call) -> Result<Value> {
 pub(super) fn regressor(b: &mut Builder, c: &mut Call) -> Result<Value> {
     let aggregate = aggregate(c.node.text("aggregate_function", "SUM")?)?;
     let (outputs, leaves) = (index(c.node.int("n_targets", 1)?), Leaves::read(b, c, "target")?);
-    let scores = listed(b, c, &leaves, outputs, aggregate)?;
+    // The standard's result is f32, but skl2onnx declares that of a float64 model as a double.
+    let kind = if c.is_declared_double { Kind::F64 } else { Kind::F32 };
+    let scores = listed(b, c, &leaves, outputs, aggregate, kind)?;
     regress(b, &scores, c.node.text("post_transform", "NONE")?)
 }

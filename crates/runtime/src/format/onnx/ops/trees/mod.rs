@@ -30,6 +30,11 @@ fn entry<T: Copy>(list: &[T], at: usize, what: &str) -> Result<T> {
         .ok_or_else(|| error!(Format, "there is no entry {at} among its {} {what}", list.len()))
 }
 
+/// An entry in a list of flags, which may be left out as a whole.
+fn is_set(flags: &[i64], at: usize) -> Result<bool> {
+    Ok(!flags.is_empty() && entry(flags, at, "flags for missing values")? != 0)
+}
+
 fn aggregate(name: &str) -> Result<Aggregate> {
     Ok(match name {
         "SUM" => Aggregate::Sum,
@@ -42,7 +47,8 @@ fn aggregate(name: &str) -> Result<Aggregate> {
 
 /// A list of numbers, held as floats or as a tensor.
 fn numbers(b: &mut Builder, c: &Call, name: &str) -> Result<Vec<f64>> {
-    match c.node.tensor(name)?.or(c.node.tensor(&format!("{name}_as_tensor"))?) {
+    let tensor = if c.node.is_tensor(name)? { name } else { &format!("{name}_as_tensor") };
+    match c.node.tensor(tensor)? {
         Some(tensor) => Ok(b.decode(&tensor)?.1.floats().into_owned()),
         None => Ok(c.node.floats(name)?.into_iter().map(f64::from).collect()),
     }

@@ -1,7 +1,7 @@
 //! Restores the categorical splits of boosters.
 //!
 //! The older tree operators have no test for a set. Exporters write a chain of tests for equality that share their
-//! true child, which is no longer a tree.
+//! true child. One test for the set is faster, and leaves a plain tree, which the column kernel can run.
 
 use crate::trees::{Node, Test};
 
@@ -12,7 +12,7 @@ pub(super) fn join(nodes: &mut [Node]) {
     next.iter().flatten().for_each(|&at| is_first[at] = false);
     for first in (0..nodes.len()).filter(|&at| is_first[at]) {
         let mut last = first;
-        // A node that is reached twice ends the chain, and the forest refuses it.
+        // A node joins one chain only, which also ends a cycle.
         while let Some(at) = next[last].filter(|&at| !is_joined[at]) {
             if let Node::Split { test: Test::OneOf(more), no: end, missing_is_yes: takes_missing, .. } =
                 nodes[at].clone()
