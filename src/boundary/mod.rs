@@ -26,7 +26,9 @@ pub(crate) use self::device::{
 };
 pub(crate) use self::download::{downloaded_classes, downloaded_lists, downloaded_rows, downloaded_scalars};
 pub(crate) use self::names::{bind, check_order};
-pub(crate) use self::outputs::{OutputRow, as_f32, output_field, read_rows, score, score_or_null};
+pub(crate) use self::outputs::{
+    OutputRow, as_f32, output_field, read_rows, score, score_or_null, without_class,
+};
 pub(crate) use self::search::VectorColumn;
 pub(crate) use self::types::{check_features, check_vectors, element_type, known_width};
 pub(crate) use self::vectors::{distances, holds_f32, narrows_safely};

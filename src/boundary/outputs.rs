@@ -104,6 +104,14 @@ pub(crate) fn as_f32(outputs: &FixedSizeListArray) -> FixedSizeListArray {
     FixedSizeListArray::new(output_field(), outputs.value_length(), singles, outputs.nulls().cloned())
 }
 
+/// A result of [`as_f32`] without the position of the class, which ends each row.
+pub(crate) fn without_class(outputs: &FixedSizeListArray) -> FixedSizeListArray {
+    let width = outputs.value_length() as usize - 1;
+    let rows = outputs.values().as_primitive::<Float32Type>().values().chunks_exact(width + 1);
+    let values = PrimitiveArray::<Float32Type>::from_iter_values(rows.flat_map(|row| &row[..width]).copied());
+    FixedSizeListArray::new(output_field(), width as i32, Arc::new(values), outputs.nulls().cloned())
+}
+
 /// One row of a result of [`score`].
 #[derive(Clone, Copy)]
 pub(crate) enum OutputRow<'a> {

@@ -25,6 +25,7 @@ fn features(inputs: &[InputSpec], arrays: &[ArrayRef]) -> Result<Features, Strin
         outputs: 1,
         meaning: Meaning::Values,
         labels: None,
+        gives_class: false,
         assumptions: Vec::new(),
     };
     let arguments: Vec<Argument> =

@@ -8,7 +8,7 @@ use datafusion::logical_expr::Documentation;
 use datafusion_predict_runtime::Signature;
 
 use super::{FEATURES_ARGUMENT, MODEL_ARGUMENT, MODEL_FUNCTIONS};
-use crate::boundary::{as_f32, output_field, read_rows};
+use crate::boundary::{as_f32, output_field, read_rows, without_class};
 
 pub(super) static DOCUMENTATION: LazyLock<Documentation> = LazyLock::new(|| {
     Documentation::builder(
@@ -27,8 +27,9 @@ pub(super) fn result_type(signature: &Signature) -> DataType {
     DataType::FixedSizeList(output_field(), signature.outputs as i32)
 }
 
-pub(super) fn read(outputs: &FixedSizeListArray) -> ArrayRef {
-    Arc::new(as_f32(outputs))
+pub(super) fn read(signature: &Signature, outputs: &FixedSizeListArray) -> ArrayRef {
+    let outputs = as_f32(outputs);
+    Arc::new(if signature.gives_class { without_class(&outputs) } else { outputs })
 }
 
 pub(super) fn read_element(outputs: &FixedSizeListArray, index: usize) -> ArrayRef {

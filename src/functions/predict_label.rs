@@ -17,7 +17,8 @@ pub(super) static DOCUMENTATION: LazyLock<Documentation> = LazyLock::new(|| {
         MODEL_FUNCTIONS,
         "Returns the winning class: its label (`Utf8`, or `Int64` if every label is an integer), or else its \
          index from 0. A single probability gives the second class when it is above 0.5. The first of equal outputs \
-         wins, and a row with a NaN gives NULL. A regressor is a planning error, and so is a LightGBM classifier \
+         wins, and a row with a NaN gives NULL. An ONNX classifier gives its own label. \
+         A regressor is a planning error, and so is a LightGBM classifier \
          without `#labels=`.",
         "predict_label(model, features...)",
     )
@@ -32,7 +33,7 @@ pub(super) static DOCUMENTATION: LazyLock<Documentation> = LazyLock::new(|| {
 
 pub(super) fn result_type(model: &str, signature: &Signature) -> Result<DataType, Problem> {
     match (signature.meaning, &signature.labels) {
-        (Meaning::Values, _) => refuse!(
+        (Meaning::Values, _) if !signature.gives_class => refuse!(
             "{model} is a regressor, or gives other values that do not rank classes; use predict or predict_value. \
              For a safetensors network that gives a logit, add the option output=sigmoid; \
              for an ONNX output that is a class or a cluster, use predict_value with the option result=NAME"
@@ -53,8 +54,12 @@ pub(super) fn result_type(model: &str, signature: &Signature) -> Result<DataType
 }
 
 pub(super) fn read(signature: &Signature, outputs: &FixedSizeListArray) -> Result<ArrayRef, Problem> {
-    let width = outputs.value_length() as usize;
-    labels_of(signature, read_rows(outputs, |row| winner(row, width)))
+    let width = signature.outputs;
+    let classes = match signature.gives_class {
+        true => read_rows(outputs, |row| row.get(width) as i64),
+        false => read_rows(outputs, |row| winner(row, width)),
+    };
+    labels_of(signature, classes)
 }
 
 pub(crate) fn labels_of(signature: &Signature, classes: Int64Array) -> Result<ArrayRef, Problem> {

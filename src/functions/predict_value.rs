@@ -45,7 +45,7 @@ pub(super) fn result_type(model: &str, signature: &Signature) -> Result<DataType
 }
 
 /// The value is the last output, whether there are one or two.
-pub(super) fn read(outputs: &FixedSizeListArray) -> ArrayRef {
-    let last = outputs.value_length() as usize - 1;
+pub(super) fn read(signature: &Signature, outputs: &FixedSizeListArray) -> ArrayRef {
+    let last = signature.outputs - 1;
     Arc::new(read_rows::<Float64Type>(outputs, |row| row.get(last)))
 }

@@ -56,9 +56,9 @@ impl Reading {
 
     pub fn read(self, signature: &Signature, outputs: &FixedSizeListArray) -> Result<ArrayRef, Problem> {
         match self {
-            Self::Outputs | Self::Embedding => Ok(predict::read(outputs)),
+            Self::Outputs | Self::Embedding => Ok(predict::read(signature, outputs)),
             Self::Element(index) => Ok(predict::read_element(outputs, index)),
-            Self::Value => Ok(predict_value::read(outputs)),
+            Self::Value => Ok(predict_value::read(signature, outputs)),
             Self::Label => predict_label::read(signature, outputs),
         }
     }

@@ -1,18 +1,30 @@
 """ONNX models that are easy to get wrong, beside scikit-learn, LightGBM and ONNX Runtime."""
 
+import lightgbm
 import ml_dtypes
 import numpy as np
 import onnx
+import onnxmltools
 import pandas as pd
 import pytest
 import skl2onnx
 from onnx import TensorProto, helper, numpy_helper
+from onnxmltools.convert.common import data_types as booster_types
 from skl2onnx.common.data_types import FloatTensorType, StringTensorType
-from sklearn import ensemble, impute, linear_model, preprocessing, tree
+from sklearn import (
+    cluster,
+    datasets,
+    ensemble,
+    impute,
+    linear_model,
+    multiclass,
+    preprocessing,
+    tree,
+)
 from sklearn.pipeline import make_pipeline
 
 from ..interfaces import Refused
-from .onnx_support import ML, assert_close, graph, node, predict, runtime, save, select
+from .onnx_support import ML, assert_close, call, graph, node, predict, runtime, save, select
 
 PAIR = np.array([[1, -1]], np.float32)
 
@@ -21,6 +33,97 @@ def assert_like_runtime(db, model, inputs):
     expected = runtime(model).run(None, inputs)[0]
     assert_close(predict(db, save(model), inputs), expected, 1e-6)
     return expected.tolist()
+
+
+@pytest.mark.parametrize(
+    "classifier",
+    [
+        linear_model.SGDClassifier(loss="log_loss", random_state=0),
+        multiclass.OneVsRestClassifier(linear_model.SGDClassifier(loss="log_loss", random_state=0)),
+    ],
+)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_label_is_that_of_the_largest_margin_where_sigmoids_tie(local, classifier, dtype):
+    x, y = datasets.load_iris(return_X_y=True)
+    x = x.astype(dtype)
+    labels = classifier.fit(x, np.array(["a", "b", "c"])[y]).predict(x := np.vstack([x, 2 * x]))
+    shares, file = classifier.predict_proba(x), save(skl2onnx.to_onnx(classifier, x[:1]))
+    assert (classifier.classes_[shares.argmax(1)] != labels).any()
+    assert select(local, "predict_label", file, {"x": x}) == labels.tolist()
+
+
+def test_label_of_lightgbm_with_one_model_for_each_class(local):
+    x, y = datasets.load_iris(return_X_y=True)
+    x = np.float32(x)
+    booster = lightgbm.LGBMClassifier(
+        objective="multiclassova", n_estimators=300, verbose=-1, n_jobs=1
+    )
+    inputs = [("x", booster_types.FloatTensorType([None, 4]))]
+    model = onnxmltools.convert_lightgbm(booster.fit(x, y + 5), initial_types=inputs)
+    rows = np.random.default_rng(0).uniform(0, 8, (300, 4)).astype(np.float32)
+    labels = (booster.predict(rows, raw_score=True).argmax(1) + 5).tolist()
+    assert select(local, "predict_label", save(model), {"x": rows}) == labels
+
+
+def test_label_of_trees_whose_sigmoids_tie(local):
+    lists = {
+        f"nodes_{name}": [0]
+        for name in ["treeids", "nodeids", "featureids", "truenodeids", "falsenodeids"]
+    }
+    lists |= {"nodes_modes": ["LEAF"], "nodes_values": [0.0], "classlabels_int64s": [5, 6, 7]}
+    lists |= {"class_treeids": [0] * 3, "class_nodeids": [0] * 3, "class_ids": [0, 1, 2]}
+    lists |= {"class_weights": [40.0, 50.0, -3.0], "post_transform": "LOGISTIC"}
+    model = graph(
+        [node("TreeEnsembleClassifier", "x", "label y", domain=ML, **lists)],
+        {"x": PAIR},
+        outputs="label y",
+    )
+    model.opset_import[1].version = 3
+    label, shares = runtime(model).run(None, {"x": PAIR})
+    assert select(local, "predict_label", save(model), {"x": PAIR}) == label.tolist() == [6]
+    assert_close(predict(local, save(model), {"x": PAIR}), shares)
+
+
+def test_label_is_the_files_own_beside_reweighted_scores(local):
+    x = {"x": np.float32([[1, 0]])}
+    nodes = [node("ArgMax", "x", "label", axis=1), node("Softmax", "x", "p"), node("Mul", "p w")]
+    model = graph(nodes, x, {"w": np.float32([1, 5])}, "label y")
+    (label, scores), file = runtime(model).run(None, x), save(model)
+    assert select(local, "predict_label", file, x) == label[0].tolist() == [0]
+    assert_close(predict(local, file, x), scores)
+    expression, table = call("predict", file, x)
+    label_call = expression.replace("predict", "predict_label")
+    both = local.rows(
+        f"SELECT {expression}[2], {label_call}, cardinality({expression}) FROM {table}"
+    )
+    assert_close(np.array(both), [scores[0, 1], 0, 2])
+    assert local.rows(f"SELECT outputs FROM model_info('{file}')") == [(2,)]
+
+
+def test_class_survives_cutting_the_trees_for_a_query(local):
+    x, y = datasets.load_iris(return_X_y=True)
+    x = np.float32(x)
+    boosted = ensemble.GradientBoostingClassifier(n_estimators=3, random_state=0)
+    classifier = multiclass.OneVsRestClassifier(boosted).fit(x, y)
+    file, rows = save(skl2onnx.to_onnx(classifier, x[:1])), x[x[:, 2] > 4]
+    expression, table = call("predict", file, pd.DataFrame(x))
+    label_call, source = (
+        expression.replace("predict", "predict_label"),
+        f"FROM {table} WHERE c2 > 4",
+    )
+    assert " splits" in str(local.rows(f"EXPLAIN SELECT {label_call} {source}"))
+    last = classifier.predict_proba(rows)[:, 2]
+    both = local.rows(f"SELECT {label_call}, {expression}[3] {source}")
+    assert_close(np.array(both), np.column_stack([classifier.predict(rows), last]))
+    assert_close(np.array(local.rows(f"SELECT {expression}[3] {source}")), last)
+
+
+def test_label_of_k_means_is_the_nearest_centre(local):
+    x = np.float32(datasets.load_iris().data)
+    means = cluster.KMeans(3, random_state=0).fit(x)
+    file = save(skl2onnx.to_onnx(means, x[:1]))
+    assert select(local, "predict_label", file, {"x": x}) == means.predict(x).tolist()
+    assert_close(predict(local, file, {"x": x}), means.transform(x), 1e-3)
 
 
 UNSEEN_IS_7 = {"handle_unknown": "use_encoded_value", "unknown_value": 7}

@@ -1,6 +1,6 @@
 """The node cases of the installed onnx package: each gives the standard's answer, or is refused.
 
-A case has no axis of rows. So each of its inputs is given as one flat row, which the graph reshapes,
+A case has no axis of rows. So each input is given as one flat row, which the graph reshapes,
 and each output is returned as one row of doubles: its shape, and then its values.
 """
 

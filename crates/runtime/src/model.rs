@@ -41,7 +41,7 @@ impl Model {
         let Imported { format, body, signature, parameters } = files.import(&spec.options)?;
         let parts = match body {
             Body::Graph(graph) => Parts::of_graph(graph.optimize()),
-            Body::Program(program) => Parts::of_program(program, signature.outputs),
+            Body::Program(program) => Parts::of_program(program, signature.row_width()),
         };
         let needs = parts.whole().cpu_needs()?;
         let (name, signature) = (spec.name().to_owned(), Arc::new(signature));
@@ -103,6 +103,7 @@ impl Model {
     }
 
     /// Scores rows on the CPU. `inputs` has the runs of values that the [`Signature`] asks for, in order.
+    /// `output` has room for [`row_width`](Signature::row_width) values a row.
     pub fn run(&self, inputs: &[Values], output: &mut [f32]) -> Result<()> {
         self.whole().run(inputs, output)
     }
@@ -168,7 +169,7 @@ impl Model {
 
     /// Its steps for a GPU, if it is neither a network nor an encoder, and a GPU can run them all.
     pub fn script(&self) -> Option<&Arc<Script>> {
-        self.whole().script(&self.signature.inputs)
+        self.whole().script(&self.signature)
     }
 
     /// The [sections](Graph::sections) of its graph, if it has one.

@@ -14,7 +14,7 @@ use crate::graph::{Graph, Section};
 use crate::outputs::Outputs;
 use crate::program::Program;
 use crate::script::{Builder, Script};
-use crate::{Backend, Executable, InputSpec, Result, Values};
+use crate::{Backend, Executable, Result, Signature, Values};
 
 /// How many times over a model keeps its weights in parts that nobody is using. Two copies hold any one way of
 /// dividing it, or two that queries alternate between.
@@ -64,13 +64,13 @@ impl ModelPart {
         Arc::clone(self.program()?).encoder()
     }
 
-    /// `inputs` are the same each time.
-    pub(crate) fn script(&self, inputs: &[InputSpec]) -> Option<&Arc<Script>> {
+    /// `signature` is the same each time. The script gives the outputs, without any class after them.
+    pub(crate) fn script(&self, signature: &Signature) -> Option<&Arc<Script>> {
         let Body::Program(program, script) = &self.body else { return None };
         let write = || {
-            let (mut builder, features) = Builder::new(inputs);
+            let (mut builder, features) = Builder::new(&signature.inputs);
             let outputs = program.script(&mut builder, &features)?;
-            builder.finish(&outputs, program.gives_f64()).map(Arc::new)
+            builder.finish(&outputs[..signature.outputs], program.gives_f64()).map(Arc::new)
         };
         script.get_or_init(write).as_ref()
     }

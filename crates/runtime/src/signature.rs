@@ -18,11 +18,18 @@ pub struct Signature {
     pub meaning: Meaning,
     /// The names of the classes, if known.
     pub labels: Option<Labels>,
+    /// Whether each row's outputs are followed by the position of its class, which may not be that of the largest.
+    pub gives_class: bool,
     /// What the file left open.
     pub assumptions: Vec<Assumption>,
 }
 
 impl Signature {
+    /// The number of values that running the model gives for a row.
+    pub fn row_width(&self) -> usize {
+        self.outputs + usize::from(self.gives_class)
+    }
+
     /// The number of features, over all inputs.
     pub fn features(&self) -> usize {
         self.inputs.iter().map(|input| input.width).sum()

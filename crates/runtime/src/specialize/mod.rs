@@ -103,17 +103,16 @@ fn of_program(model: &Model, whole: &Arc<dyn Program>, usage: &Usage) -> Result<
     let outputs =
         usage.outputs.clone().filter(|_| was_cut).unwrap_or_else(|| (0..signature.outputs).collect());
     let splits = was_cut.then(|| [program.splits(), whole.splits()]);
-    let narrowed = Narrowed::new(program, signature, &features, outputs.clone());
+    // The class is kept when all the outputs are.
+    let kept = if outputs.len() == signature.outputs {
+        (0..signature.row_width()).collect()
+    } else {
+        outputs.clone()
+    };
+    let width = kept.len();
+    let narrowed = Narrowed::new(program, signature, &features, kept);
     let inputs = narrowed.inputs();
-    finish(
-        model,
-        usage,
-        Parts::of_program(Box::new(narrowed), outputs.len()),
-        inputs,
-        features,
-        outputs,
-        splits,
-    )
+    finish(model, usage, Parts::of_program(Box::new(narrowed), width), inputs, features, outputs, splits)
 }
 
 fn finish(
@@ -127,7 +126,7 @@ fn finish(
 ) -> Result<Option<Specialized>> {
     let mut signature = Signature { inputs, outputs: outputs.len(), ..Signature::clone(whole.signature()) };
     if signature.outputs < whole.signature().outputs {
-        (signature.meaning, signature.labels) = (Meaning::Values, None);
+        (signature.meaning, signature.labels, signature.gives_class) = (Meaning::Values, None, false);
     }
     let counts = [
         ("features", [signature.features(), features.len()]),

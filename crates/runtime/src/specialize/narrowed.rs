@@ -44,7 +44,7 @@ impl Narrowed {
             let width = if spec.layout == Layout::Rows { spec.width.max(1) } else { 1 };
             runs.extend(own.chunks(width).map(|given| Run { input, given: given.to_vec() }));
         }
-        Self { program, inputs: whole.inputs.clone(), runs, outputs, all_outputs: whole.outputs }
+        Self { program, inputs: whole.inputs.clone(), runs, outputs, all_outputs: whole.row_width() }
     }
 
     /// What it takes.

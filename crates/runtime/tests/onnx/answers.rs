@@ -3,7 +3,7 @@
 use datafusion_predict_runtime::{ErrorKind, Labels, Values};
 use serde_json::{Value, json};
 
-use crate::support::{CASES, ROWS, assert_error, load, mismatch, score};
+use crate::support::{CASES, ROWS, assert_error, load, mismatch, run, score};
 
 #[test]
 fn every_numeric_output_matches() {
@@ -26,21 +26,22 @@ fn every_numeric_output_matches() {
 }
 
 #[test]
-fn the_largest_default_output_is_the_models_own_label() {
+fn the_class_is_the_models_own_label() {
     let classifiers = CASES.iter().filter(|(_, case)| case.outputs[0].0.ends_with("label"));
     assert!(classifiers.clone().count() > 15);
     for (name, case) in classifiers {
         let model = load(name, "").unwrap();
         let (scores, signature) = (score(&model, case, ROWS).unwrap(), model.signature());
         let label = |row: &[f32]| {
-            let best = (0..row.len()).rev().max_by(|&a, &b| row[a].total_cmp(&row[b])).unwrap();
+            let largest = (0..signature.outputs).rev().max_by(|&a, &b| row[a].total_cmp(&row[b])).unwrap();
+            let best = row.get(signature.outputs).map_or(largest, |&class| class as usize);
             match signature.labels.as_ref().expect(name) {
                 Labels::Integers(labels) => json!(labels[best]),
                 Labels::Text(labels) => json!(labels[best]),
             }
         };
         assert_eq!(
-            scores.chunks(signature.outputs).map(label).collect::<Vec<_>>(),
+            run(&model, case, ROWS).unwrap().chunks(signature.row_width()).map(label).collect::<Vec<_>>(),
             case.outputs[0].1,
             "{name}"
         );

@@ -47,6 +47,16 @@ fn the_meaning_comes_from_the_model() {
 }
 
 #[test]
+fn a_class_is_computed_only_where_the_largest_output_could_be_another() {
+    let names = "logistic_binary logistic_classes logistic_double mlp_binary mlp_classes bayes linear_svc \
+                 forest_binary forest_classes boosting_binary boosting_classes xgboost_binary lightgbm_binary \
+                 lightgbm_classes ../iris_pipeline";
+    for name in names.split(' ') {
+        assert!(!load(name, "").unwrap().signature().gives_class, "{name}");
+    }
+}
+
+#[test]
 fn labels_can_be_given_or_replaced() {
     let labels = |name, options| load(name, options).unwrap().signature().labels.clone();
     assert_eq!(labels("mlp_script", ""), None);

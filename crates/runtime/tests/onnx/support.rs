@@ -42,8 +42,14 @@ pub fn number(value: &Value) -> f64 {
     value.as_f64().unwrap_or(f64::NAN)
 }
 
-/// Scores `rows` rows, going round those of the case.
+/// The outputs of `rows` rows, going round those of the case.
 pub fn score(model: &Model, case: &Case, rows: usize) -> Result<Vec<f32>> {
+    let (values, signature) = (run(model, case, rows)?, model.signature());
+    Ok(values.chunks(signature.row_width()).flat_map(|row| &row[..signature.outputs]).copied().collect())
+}
+
+/// As [`score`], with the class after each row's outputs if the model gives one.
+pub fn run(model: &Model, case: &Case, rows: usize) -> Result<Vec<f32>> {
     let columns = model.signature().inputs.iter().map(|input| {
         let given = case.inputs.get(&input.name).map_or(&[Value::Null][..], Vec::as_slice);
         let values = given.iter().cycle().take(rows * input.width);
@@ -59,7 +65,7 @@ pub fn score(model: &Model, case: &Case, rows: usize) -> Result<Vec<f32>> {
         ValueType::I64 => Values::I64(integers),
         ValueType::Text => Values::Text(texts),
     });
-    let mut output = vec![0.0; rows * model.signature().outputs];
+    let mut output = vec![0.0; rows * model.signature().row_width()];
     model.run(&inputs.collect::<Vec<_>>(), &mut output)?;
     Ok(output)
 }

@@ -1,4 +1,4 @@
-//! A label of an ONNX file is kept only if it is that of the largest result.
+//! A label of an ONNX file is kept, whether or not it is that of the largest result.
 
 use std::sync::Arc;
 
@@ -32,7 +32,7 @@ fn a_result_that_ranks_the_classes_alike_has_the_labels() {
 }
 
 #[test]
-fn a_result_that_may_rank_them_otherwise_has_no_classes() {
+fn a_result_that_may_rank_them_otherwise_is_followed_by_the_class() {
     for (result, ranked, pick) in [
         ("Identity", "Identity", "ArgMin"),
         ("Neg", "Identity", "ArgMax"),
@@ -40,7 +40,12 @@ fn a_result_that_may_rank_them_otherwise_has_no_classes() {
         ("Softmax", "Abs", "ArgMax"),
     ] {
         let found = signature(&[(result, &["z"], "y"), (ranked, &["z"], "r"), (pick, &["r"], "winner")]);
-        assert_eq!((found.meaning, &found.labels), (Meaning::Values, &None), "{result}, {pick} of {ranked}");
+        assert_eq!(
+            (found.meaning, found.gives_class),
+            (Meaning::Values, true),
+            "{result}, {pick} of {ranked}"
+        );
+        assert_eq!(found.labels, Some(Labels::Integers(vec![10, 20, 30])));
     }
 }
 
@@ -74,7 +79,7 @@ fn margins_over_their_sum_give_way_to_the_margins() {
         .concat(),
     );
     for (options, meaning, expected) in
-        [("", Meaning::Scores, [2.0, -6.0]), ("result=y", Meaning::Values, [-0.5, 1.5])]
+        [("", Meaning::Scores, &[2.0, -6.0][..]), ("result=y", Meaning::Values, &[-0.5, 1.5, 0.0])]
     {
         let model = load_bytes(&file, options).unwrap();
         assert_eq!((model.signature().meaning, score(&model, &[1.0, -3.0])), (meaning, expected.to_vec()));

@@ -29,6 +29,11 @@ impl Compiler {
         if let Some(record) = types.iter().find(|data_type| matches!(data_type, DataType::Struct(_))) {
             return Err(Obstacle::Type(record.clone()));
         }
+        // A script gives only the outputs, of which the largest may not be the class.
+        let gives_class = model.signature().gives_class;
+        if gives_class && call.outputs.iter().any(|(reading, _)| *reading == Reading::Label) {
+            return Err(Obstacle::Expression(format!("the label of this {} model", model.format())));
+        }
         let stage = if let Some(graph) = part.graph() {
             let features = call.arguments.iter().zip(&types).map(|(expr, of)| self.network_feature(expr, of));
             Stage::Network { graph: Arc::clone(graph), features: features.collect::<Result<_, _>>()? }
@@ -45,7 +50,7 @@ impl Compiler {
         self.multiply_adds += part.work_per_row();
         self.finishes.push(model.ends_with(part).then(|| Arc::clone(model)));
 
-        let width = part.output_width();
+        let width = part.output_width() - usize::from(gives_class);
         for (reading, _) in &call.outputs {
             let outputs = match reading {
                 Reading::Outputs | Reading::Element(_) if part.gives_f64() => {

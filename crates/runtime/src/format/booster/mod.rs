@@ -84,7 +84,15 @@ impl Booster {
         let labels = options.labels.as_ref().map(|labels| Labels::of_outputs(labels, outputs)).transpose()?;
         Ok(Imported {
             format,
-            signature: Signature { inputs, feature_names: Vec::new(), outputs, meaning, labels, assumptions },
+            signature: Signature {
+                inputs,
+                feature_names: Vec::new(),
+                outputs,
+                meaning,
+                labels,
+                gives_class: false,
+                assumptions,
+            },
             parameters: self.forest.parameters(),
             body: Body::Program(Box::new(self)),
         })

@@ -95,6 +95,7 @@ pub(crate) fn import(files: BTreeMap<String, Vec<u8>>, options: &Options) -> Res
         outputs: dimension,
         meaning: Meaning::Embedding,
         labels: None,
+        gives_class: false,
         assumptions: recipe.assumptions,
     };
     Ok(Imported {

@@ -154,6 +154,11 @@ impl<'a> Builder<'a> {
         self.constant(kind, data, tensor.shape.clone())
     }
 
+    /// The result of step `id`, as one vector.
+    pub fn row(&self, id: usize) -> Value {
+        Value { id, kind: self.nodes[id].kind, shape: vec![self.nodes[id].width], row_axis: None }
+    }
+
     /// The values of `x`, if it is a constant.
     pub fn data(&self, x: &Value) -> Option<&Data> {
         self.nodes[x.id].constant()

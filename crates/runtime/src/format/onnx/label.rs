@@ -1,10 +1,10 @@
 //! Recognises an output that is a class, and whether a result ranks the classes as it does.
 
-use super::algebra::{ADD, DIV, MUL, SUB};
+use super::algebra::DIV;
 use super::builder::Builder;
 use super::meaning::is_margin;
-use crate::graph::Activation::{Exp, Sigmoid, Sqrt, Tanh};
-use crate::typed::{Kind, Node, Op, Unary};
+use super::ranking::Ranking;
+use crate::typed::{Kind, Node, Op};
 
 /// An output that names the class with the largest score.
 pub(super) struct Label {
@@ -14,7 +14,7 @@ pub(super) struct Label {
     pub classes: Option<usize>,
 }
 
-/// Whether the largest value of a result is that of the label's class.
+/// Whether a result is meant as scores or probabilities of the label's classes.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Relation {
     Agrees,
@@ -26,15 +26,21 @@ pub(super) enum Relation {
 }
 
 impl Label {
+    /// How to find the class, unless it is certain to be that of the largest value of `result`.
+    pub fn apart_from(&self, nodes: &[Node], result: usize) -> Option<Ranking> {
+        let [ours, labels] = [result, self.scores].map(|id| Ranking::of(nodes, id));
+        (!ours.is_like(labels) || ours.may_tie(nodes)).then_some(labels)
+    }
+
     pub fn relation(&self, builder: &Builder, result: usize) -> Relation {
         let nodes = &builder.nodes;
-        let [ours, labels] = [result, self.scores].map(|id| origin(nodes, id));
-        if ours.0 == labels.0 {
-            if ours.1 == labels.1 { Relation::Agrees } else { Relation::Differs }
+        let [ours, labels] = [result, self.scores].map(|id| Ranking::of(nodes, id));
+        if ours.margins == labels.margins {
+            if ours.is_like(labels) { Relation::Agrees } else { Relation::Differs }
         } else if depends(nodes, result, self.scores) {
-            match (&nodes[ours.0].op, &nodes[ours.0].inputs[..]) {
+            match (&nodes[ours.margins].op, &nodes[ours.margins].inputs[..]) {
                 (&Op::Binary(DIV), &[_, divisor]) if is_margin(builder, divisor) => Relation::Garbled,
-                _ if is_margin(builder, ours.0) => Relation::Differs,
+                _ if is_margin(builder, ours.margins) => Relation::Differs,
                 // As when margins are turned into probabilities.
                 _ => Relation::Agrees,
             }
@@ -75,30 +81,4 @@ fn depends(nodes: &[Node], id: usize, source: usize) -> bool {
         reached[later] = nodes[later].inputs.iter().any(|&input| reached[input]);
     }
     reached[id]
-}
-
-/// The earliest step whose values are in the same order as those of `id`, or, if it says so, in the reverse.
-fn origin(nodes: &[Node], mut id: usize) -> (usize, bool) {
-    let number = |id: usize| {
-        let values = nodes[id].constant()?.floats();
-        values.first().copied().filter(|&first| values.iter().all(|&value| value == first))
-    };
-    let mut is_reversed = false;
-    loop {
-        let node = &nodes[id];
-        let (earlier, reverses) = match (&node.op, &node.inputs[..]) {
-            (&Op::Softmax { run, .. }, &[x]) if run == node.width => (x, false),
-            (Op::Unary(Unary::Activation(Exp | Sigmoid | Sqrt | Tanh) | Unary::Log), &[x]) => (x, false),
-            (Op::Cast, &[x]) if node.kind.is_float() => (x, false),
-            (&Op::Binary(op), &[a, b]) => match (op, number(a), number(b)) {
-                (ADD | SUB, _, Some(_)) => (a, false),
-                (ADD | SUB, Some(_), _) => (b, op == SUB),
-                (MUL | DIV, _, Some(factor)) => (a, factor < 0.0),
-                (MUL, Some(factor), _) => (b, factor < 0.0),
-                _ => return (id, is_reversed),
-            },
-            _ => return (id, is_reversed),
-        };
-        (id, is_reversed) = (earlier, is_reversed != reverses);
-    }
 }

@@ -12,6 +12,7 @@ mod ops;
 mod order;
 mod patterns;
 mod proto;
+mod ranking;
 mod result;
 mod rows;
 mod tensor;
@@ -68,17 +69,12 @@ pub(super) fn import(bytes: &[u8], files: &SideFiles, options: &Options) -> Resu
         })?;
     }
     let outputs = model.outputs.iter().map(|port| Ok((port.name, value(&values, port.name)?.0)));
-    let mut chosen = result::choose(&builder, &outputs.collect::<Result<Vec<_>>>()?, options)?;
-    if chosen.id + 1 < inputs.len() {
-        // The result must be the last step.
-        let (kind, width) = (builder.nodes[chosen.id].kind, builder.nodes[chosen.id].width);
-        chosen.id =
-            builder.map(Op::Cast, &Value { id: chosen.id, kind, shape: vec![width], row_axis: None })?.id;
-    }
+    let chosen = result::choose(&builder, &outputs.collect::<Result<Vec<_>>>()?, options)?;
+    let last = chosen.last_step(&mut builder, inputs.len())?;
 
     let Builder { nodes, vocabulary, parameters, .. } = builder;
     let outputs = nodes[chosen.id].width;
-    let mut nodes = typed::prune(nodes, chosen.id);
+    let mut nodes = typed::prune(nodes, last);
     let layers = nodes.iter().filter(|node| matches!(node.op, Op::Linear(_))).count();
     if layers > MAX_LAYERS {
         bail!(Limit, "the model has {layers} linear layers; the limit is {MAX_LAYERS}");
@@ -97,6 +93,7 @@ pub(super) fn import(bytes: &[u8], files: &SideFiles, options: &Options) -> Resu
         outputs,
         meaning: chosen.meaning,
         labels: chosen.labels,
+        gives_class: chosen.class.is_some(),
         assumptions: Vec::new(),
     };
     Ok(Imported { format: "onnx", body, signature, parameters })

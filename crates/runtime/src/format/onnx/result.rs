@@ -3,9 +3,10 @@
 use super::builder::{Builder, Value};
 use super::label::{self, Label, Relation};
 use super::meaning;
+use super::ranking::Ranking;
 use crate::error::{bail, error};
 use crate::limits::MAX_OUTPUTS;
-use crate::typed::Kind;
+use crate::typed::{Kind, Op};
 use crate::{Labels, Meaning, Options, Result};
 
 pub(super) struct Chosen {
@@ -13,6 +14,23 @@ pub(super) struct Chosen {
     pub id: usize,
     pub meaning: Meaning,
     pub labels: Option<Labels>,
+    /// How to find the class, if it may not be that of the largest result.
+    pub class: Option<Ranking>,
+}
+
+impl Chosen {
+    /// The step that gives a whole row: the results, and then the position of any [`class`](Self::class). It is
+    /// none of the first `inputs` steps but the last, since a program ends with its result.
+    pub fn last_step(&self, builder: &mut Builder, inputs: usize) -> Result<usize> {
+        let results = builder.row(self.id);
+        let Some(class) = self.class else {
+            return Ok(if self.id + 1 < inputs { builder.map(Op::Cast, &results)?.id } else { self.id });
+        };
+        let kind = if results.kind == Kind::Bool { Kind::F32 } else { results.kind };
+        let winner = class.winner(builder)?;
+        let parts = [&builder.cast(&results, kind)?, &builder.cast(&winner, kind)?];
+        Ok(builder.concat(&parts, 0)?.id)
+    }
 }
 
 pub(super) fn choose(builder: &Builder, outputs: &[(&str, Value)], options: &Options) -> Result<Chosen> {
@@ -37,44 +55,45 @@ pub(super) fn choose(builder: &Builder, outputs: &[(&str, Value)], options: &Opt
     if width(id) == 0 || width(id) > MAX_OUTPUTS {
         bail!(Limit, "the model has {} outputs; it needs one, and the limit is {MAX_OUTPUTS}", width(id));
     }
-    let (id, meaning, labels) = match label.filter(|label| width(label.scores) == width(id) && width(id) > 1)
-    {
+    let chosen = match label.filter(|label| width(label.scores) == width(id) && width(id) > 1) {
         Some(label) => beside_label(builder, id, &label, options.result.is_some()),
         None => alone(builder, id),
     };
     let labels = match &options.labels {
-        None => labels.filter(|_| width(id) > 1),
-        Some(_) if meaning == Meaning::Values => bail!(Options, "labels= does not apply to a regressor"),
+        None => chosen.labels.filter(|_| width(id) > 1),
+        Some(_) if chosen.meaning == Meaning::Values && chosen.class.is_none() => {
+            bail!(Options, "labels= does not apply to a regressor")
+        }
         Some(given) => Some(Labels::of_outputs(given, width(id))?),
     };
-    Ok(Chosen { id, meaning, labels })
+    Ok(Chosen { labels, ..chosen })
 }
 
-fn alone(builder: &Builder, id: usize) -> (usize, Meaning, Option<Labels>) {
+fn alone(builder: &Builder, id: usize) -> Chosen {
     let labels = builder.labels.get(&id).cloned();
-    (id, meaning::of(builder, id, labels.is_some()), labels)
+    Chosen { id, meaning: meaning::of(builder, id, labels.is_some()), labels, class: None }
 }
 
-/// A class is read from a result as its largest value. So a result has classes only if that gives the file's label.
-fn beside_label(
-    builder: &Builder,
-    id: usize,
-    label: &Label,
-    is_named: bool,
-) -> (usize, Meaning, Option<Labels>) {
-    match label.relation(builder, id) {
+/// The result at step `id`, with the classes of the file's own label.
+fn beside_label(builder: &Builder, id: usize, label: &Label, is_named: bool) -> Chosen {
+    let mapped = builder.labels.get(&id).cloned();
+    let listed = label.classes.and_then(|classes| builder.labels_in(classes));
+    let class = label.apart_from(&builder.nodes, id);
+    let (meaning, labels) = match label.relation(builder, id) {
         Relation::Agrees => {
-            let labels = builder.labels.get(&id).cloned().or_else(|| builder.labels_in(label.classes?));
+            let labels = mapped.or(listed);
             match meaning::of(builder, id, labels.is_some()) {
-                Meaning::Values => (id, Meaning::Scores, labels),
-                meaning => (id, meaning, labels),
+                Meaning::Values => (Meaning::Scores, labels),
+                meaning => (meaning, labels),
             }
         }
-        Relation::Garbled if !is_named => beside_label(builder, label.scores, label, true),
-        // It may be a second head.
-        Relation::Unknown if is_named || builder.labels.contains_key(&id) => alone(builder, id),
-        _ => (id, Meaning::Values, None),
-    }
+        Relation::Garbled if !is_named => return beside_label(builder, label.scores, label, true),
+        // It may be a second head, with classes of its own.
+        Relation::Unknown if is_named => return alone(builder, id),
+        Relation::Unknown if mapped.is_some() => (meaning::of(builder, id, true), listed.or(mapped)),
+        _ => (Meaning::Values, listed),
+    };
+    Chosen { id, meaning, labels, class }
 }
 
 fn checked(builder: &Builder, (name, value): &(&str, Value)) -> Result<usize> {
