@@ -410,6 +410,8 @@ def test_what_could_change_a_prediction_is_refused_by_name(local):
 
 def test_double_forest_keeps_its_digits(local):
     x = np.arange(20.0).reshape(-1, 1)
-    forest = tree.DecisionTreeRegressor().fit(x, 1e8 + x.ravel() / 8)
+    # The exporter rounds the mean and the leaves to f32, which holds each, but not their sum.
+    forest = ensemble.GradientBoostingRegressor(n_estimators=5).fit(x, 1e8 + x.ravel() - 9.5)
     file = save(skl2onnx.to_onnx(forest, x[:1], target_opset={"": 17, ML: 3}))
-    assert select(local, "predict_value", file, {"x": x}) == forest.predict(x).tolist()
+    values = np.array(select(local, "predict_value", file, {"x": x}))
+    assert_close(values[:, None] - 1e8, forest.predict(x) - 1e8)

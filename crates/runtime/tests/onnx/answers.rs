@@ -38,6 +38,7 @@ fn the_class_is_the_models_own_label() {
             match signature.labels.as_ref().expect(name) {
                 Labels::Integers(labels) => json!(labels[best]),
                 Labels::Text(labels) => json!(labels[best]),
+                Labels::Unrecorded => panic!("{name} has no labels"),
             }
         };
         assert_eq!(
