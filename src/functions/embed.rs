@@ -23,7 +23,7 @@ pub(super) static DOCUMENTATION: LazyLock<Documentation> = LazyLock::new(|| {
 });
 
 pub(super) fn result_type(model: &str, signature: &Signature) -> Result<DataType, Problem> {
-    if signature.meaning != Meaning::Embedding {
+    if !matches!(signature.meaning, Meaning::Embedding | Meaning::HeadlessEmbedding) {
         refuse!("{model} is not a sentence-transformers model; use predict");
     }
     Ok(predict::result_type(signature))

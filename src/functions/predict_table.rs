@@ -64,6 +64,7 @@ impl RelationPlanner for PredictTable {
 fn columns(engine: &Engine, model: Option<Expr>, input: &DFSchema) -> Result<Vec<Expr>, Problem> {
     let spec = model_argument(model.as_ref().and_then(Expr::as_literal))?;
     let signature = engine.cache().current_signature(&spec)?;
+    Reading::Outputs.result_type(spec.name(), &signature)?;
     let mut columns: Vec<Expr> = input.columns().into_iter().map(Expr::Column).collect();
     let names: Vec<&str> = input.fields().iter().map(|field| field.name().as_str()).collect();
     let bound = boundary::bind(spec.name(), &signature, "the table", &names)?;

@@ -5,10 +5,10 @@ use std::fmt;
 use datafusion::arrow::array::{ArrayRef, FixedSizeListArray};
 use datafusion::arrow::datatypes::DataType;
 use datafusion::logical_expr::Documentation;
-use datafusion_predict_runtime::Signature;
+use datafusion_predict_runtime::{Meaning, Signature};
 
 use super::{embed, predict, predict_label, predict_value};
-use crate::error::Problem;
+use crate::error::{Problem, refuse};
 
 /// Which of the model functions a call is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -45,6 +45,12 @@ impl Reading {
 
     /// The type of the result, if this reading makes sense for the model.
     pub fn result_type(self, model: &str, signature: &Signature) -> Result<DataType, Problem> {
+        if signature.meaning == Meaning::HeadlessEmbedding && self != Self::Embedding {
+            refuse!(
+                "{model} has a head for a task, as a text classifier or a cross-encoder does, and running \
+                 such a head is not supported; embed gives a text's vector from the layers before it"
+            );
+        }
         match self {
             Self::Outputs => Ok(predict::result_type(signature)),
             Self::Value => predict_value::result_type(model, signature),

@@ -123,6 +123,8 @@ pub enum Meaning {
     Probabilities,
     /// The coordinates of a text's vector.
     Embedding,
+    /// The same, from a model whose own answer comes from a head that is not run, such as a text classifier's.
+    HeadlessEmbedding,
 }
 
 /// The names of a classifier's classes, in the order of its outputs.

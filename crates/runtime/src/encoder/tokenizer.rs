@@ -94,14 +94,15 @@ impl Tokenizer {
         self.before.len() + self.room.min(self.prompt.len() + text_bytes) + self.after.len()
     }
 
-    /// The leading tokens that sentence-transformers takes to be the prompt's.
-    pub fn prompt_tokens(&self) -> Result<usize> {
+    /// The leading tokens that sentence-transformers takes to be the prompt's: those of the prompt alone, less the
+    /// last if it is among `special_ids`.
+    pub fn prompt_tokens(&self, special_ids: &[u32]) -> Result<usize> {
         if self.prompt.is_empty() {
             return Ok(0);
         }
         let mut ids = Vec::new();
         self.encode("", &mut ids)?;
-        Ok(ids.len() - usize::from(!self.after.is_empty()))
+        Ok(ids.len() - usize::from(ids.last().is_some_and(|last| special_ids.contains(last))))
     }
 
     /// An estimate.

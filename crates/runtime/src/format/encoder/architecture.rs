@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+use serde_json::Map;
+
+use super::ignored;
 use super::settings::Settings;
 use crate::Result;
 use crate::encoder::Positions;
@@ -11,6 +14,9 @@ use crate::limits::{MAX_HEAD_WIDTH, MAX_HEADS, MAX_LAYERS, MAX_OUTPUTS, MAX_WIDT
 
 /// The linear and normalisation layers in one layer of an encoder.
 const LAYERS_IN_EACH: usize = 6;
+
+/// The classes of distance in MPNet's bias: half for keys before the query, and half for keys after it.
+pub(super) const BUCKETS: usize = 32;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Family {
@@ -33,7 +39,14 @@ const MODEL_TYPES: [(&str, Family, &str); 6] = [
 pub(super) struct Architecture {
     name: &'static str,
     pub family: Family,
-    pub tokenizer_class: String,
+    /// The tokenizer's class, unless a file names another.
+    pub tokenizer_class: &'static str,
+    /// Whether it was saved with a head for a task, as a `BertForSequenceClassification` is.
+    pub has_task_head: bool,
+    /// Whether it was saved as a language model that continues a text.
+    pub predicts_next_token: bool,
+    /// The rows in the tables of embeddings for words, positions and token types, where `config.json` says.
+    pub table_rows: [Option<usize>; 3],
     pub width: usize,
     pub inner_width: usize,
     pub layers: usize,
@@ -52,18 +65,27 @@ impl Architecture {
             bail!(Format, "the architecture '{model_type}' is not supported; the supported ones are {known}");
         };
         config.only("position_embedding_type", "absolute")?;
-        config.only("is_decoder", false)?;
+        for key in ["is_decoder", "is_causal", "add_cross_attention"] {
+            config.only(key, false)?;
+        }
+        config.only("pruned_heads", Map::new())?;
+        config.only("relative_attention_num_buckets", BUCKETS)?;
         for key in ["auto_map", "quantization_config"] {
             if config.get(key).is_some() {
                 return Err(config.unsupported(key, "use a model with the standard layers and float weights"));
             }
         }
 
-        let [width, inner_width, layers, heads, activation] = match family {
-            Family::DistilBert => ["dim", "hidden_dim", "n_layers", "n_heads", "activation"],
-            _ => {
-                ["hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "hidden_act"]
-            }
+        // DistilBERT has names of its own for three sizes, but BERT's names win where both are given.
+        let sizes =
+            [("hidden_size", "dim"), ("num_hidden_layers", "n_layers"), ("num_attention_heads", "n_heads")];
+        let [width, layers, heads] = sizes.map(|(usual, own)| {
+            config.mark_read(own);
+            if family == Family::DistilBert && !config.has(usual) { own } else { usual }
+        });
+        let (inner_width, activation, harmless) = match family {
+            Family::DistilBert => ("hidden_dim", "activation", ignored::DISTILBERT),
+            _ => ("intermediate_size", "hidden_act", &[][..]),
         };
         let (width, heads) = (config.size(width, MAX_OUTPUTS)?, config.size(heads, MAX_HEADS)?);
         if !width.is_multiple_of(heads) {
@@ -86,11 +108,20 @@ impl Architecture {
             }
             Family::MpNet => Positions::AfterPadding(1),
         };
-        let epsilon = config.number("layer_norm_eps")?.filter(|_| family != Family::DistilBert);
-        Ok(Self {
+        let epsilon = if family == Family::DistilBert { None } else { config.number("layer_norm_eps")? };
+        let class = config.texts("architectures")?.and_then(|classes| classes.first().copied()).unwrap_or("");
+        let architecture = Self {
             name,
             family,
-            tokenizer_class: config.text("tokenizer_class")?.unwrap_or(tokenizer_class).to_owned(),
+            tokenizer_class,
+            has_task_head: class.contains("For") || class.ends_with("HeadModel"),
+            predicts_next_token: class.ends_with("ForCausalLM") && config.switch("is_causal", true)?,
+            table_rows: [
+                config.count("vocab_size")?,
+                config.count("max_position_embeddings")?,
+                // A model without token types may say 0.
+                config.number("type_vocab_size")?.map(|types| (types as usize).max(1)),
+            ],
             width,
             inner_width: config.size(inner_width, MAX_WIDTH)?,
             layers: config.size(layers, MAX_LAYERS / LAYERS_IN_EACH)?,
@@ -98,7 +129,21 @@ impl Architecture {
             activation,
             epsilon: epsilon.unwrap_or(1e-12) as f32,
             positions,
-        })
+        };
+        config.refuse_unread(&[ignored::ARCHITECTURE, harmless].concat())?;
+        Ok(architecture)
+    }
+}
+
+impl Family {
+    /// What a model that was saved with a task's head puts before the name of each of the transformer's tensors.
+    pub fn prefix(self) -> &'static str {
+        match self {
+            Self::Bert => "bert.",
+            Self::DistilBert => "distilbert.",
+            Self::Roberta => "roberta.",
+            Self::MpNet => "mpnet.",
+        }
     }
 }
 

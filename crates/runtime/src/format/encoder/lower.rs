@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::architecture::{Architecture, Family};
+use super::architecture::{Architecture, BUCKETS, Family};
 use super::folder::Folder;
 use super::modules::Module;
 use super::weights::Weights;
@@ -10,9 +10,6 @@ use crate::cpu::Cpu;
 use crate::encoder::{Embeddings, Finish};
 use crate::graph::{Activation, Affine, Attention, BinaryOp, Graph, Linear, Op, RelativeBias, ValueId};
 use crate::{Backend, Result};
-
-/// The classes of distance in MPNet's bias: half for keys before the query, and half for keys after it.
-const BUCKETS: usize = 32;
 
 /// What a family calls the parts of a layer.
 struct Names {
@@ -45,10 +42,11 @@ const DISTILBERT: Names = Names {
 
 pub(super) fn embeddings(architecture: &Architecture, weights: &mut Weights) -> Result<Embeddings> {
     let &Architecture { family, width, positions, .. } = architecture;
-    let words = weights.table("embeddings.word_embeddings.weight", width)?;
-    let mut places = weights.table("embeddings.position_embeddings.weight", width)?;
+    let [word_rows, position_rows, type_rows] = architecture.table_rows;
+    let words = weights.table("embeddings.word_embeddings.weight", word_rows, width)?;
+    let mut places = weights.table("embeddings.position_embeddings.weight", position_rows, width)?;
     if matches!(family, Family::Bert | Family::Roberta) {
-        let types = weights.table("embeddings.token_type_embeddings.weight", width)?;
+        let types = weights.table("embeddings.token_type_embeddings.weight", type_rows, width)?;
         places.iter_mut().zip(types[..width].iter().cycle()).for_each(|(place, first)| *place += first);
     }
     Ok(Embeddings { width, words, places, positions })
@@ -62,6 +60,7 @@ pub(super) fn layers(architecture: &Architecture, weights: &mut Weights, longest
         Family::DistilBert => (DISTILBERT, None),
         Family::MpNet => (MPNET, Some(Arc::new(relative_bias(weights, heads, longest.saturating_sub(1))?))),
     };
+    weights.skip_layers(names.layers, architecture.layers);
     let mut builder = Builder { graph: Graph::new(width), weights };
     let mut state = builder.normalise("embeddings.LayerNorm", epsilon)?;
     for layer in 0..architecture.layers {
@@ -107,7 +106,7 @@ pub(super) fn finish(
     parameters: &mut usize,
 ) -> Result<Finish> {
     let Some(path) = module.weights_path() else { return Ok(Finish::Normalize) };
-    let mut weights = Weights::take(folder, path)?;
+    let mut weights = Weights::take(folder, path, "")?;
     let mut builder = Builder { graph: Graph::new(*dimension), weights: &mut weights };
     if let &Module::Dense { outputs, has_bias, activation, is_residual, .. } = module {
         let mut linear = builder.product("linear", outputs, *dimension)?;
@@ -128,7 +127,7 @@ pub(super) fn finish(
     }
     let graph = Arc::new(builder.graph);
     *dimension = graph.output_width();
-    *parameters += weights.into_count();
+    *parameters += weights.finish()?.parameters;
     Ok(Finish::Network { executable: Cpu::detect().prepare(&graph)?, graph })
 }
 

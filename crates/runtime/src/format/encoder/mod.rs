@@ -2,8 +2,10 @@
 //!
 //! [`gather`] and [`import`] read the settings with the same code, so the first fetches just what the second uses.
 
+mod added_tokens;
 mod architecture;
 mod folder;
+mod ignored;
 mod lower;
 mod modules;
 mod recipe;
@@ -11,6 +13,7 @@ mod settings;
 #[cfg(test)]
 mod tests;
 mod tokenizer;
+mod tokenizer_settings;
 mod vocabulary;
 mod weights;
 
@@ -19,14 +22,14 @@ use std::sync::Arc;
 
 use self::folder::Folder;
 use self::recipe::Recipe;
-use self::weights::Weights;
+use self::weights::{Summary, Weights};
 pub(crate) use self::weights::{check_header, header_end};
 use super::{Body, Imported};
 use crate::cpu::Cpu;
 use crate::encoder::{Encoder, Finish, Pooling};
 use crate::error::bail;
 use crate::limits::{MAX_OUTPUTS, MAX_TEXT_TOKENS};
-use crate::{Assumption, InputSpec, Layout, Meaning, Options, Result, Signature, ValueType};
+use crate::{InputSpec, Layout, Meaning, Options, Result, Signature, ValueType};
 
 /// Gives the file with a relative, `/`-separated name, or `None` if there is none.
 type Reader<'a> = &'a mut dyn FnMut(&str) -> Result<Option<Vec<u8>>>;
@@ -37,7 +40,7 @@ pub(crate) fn gather(read: Reader) -> Result<BTreeMap<String, Vec<u8>>> {
     let mut folder = Folder::new(BTreeMap::new(), read);
     let recipe = Recipe::read(&mut folder)?;
     vocabulary::find(&mut folder, &recipe)?;
-    for path in recipe.head.iter().filter_map(modules::Module::weights_path).chain([&*recipe.path]) {
+    for path in recipe.later.iter().filter_map(modules::Module::weights_path).chain([&*recipe.path]) {
         weights::find(&mut folder, path)?;
     }
     Ok(folder.into_files())
@@ -50,25 +53,22 @@ pub(crate) fn import(files: BTreeMap<String, Vec<u8>>, options: &Options) -> Res
     let mut folder = Folder::new(files, &mut nothing_more);
     let mut recipe = Recipe::read(&mut folder)?;
 
-    let mut weights = Weights::take(&mut folder, &recipe.path)?;
+    let mut weights = Weights::take(&mut folder, &recipe.path, recipe.architecture.family.prefix())?;
     let embeddings = lower::embeddings(&recipe.architecture, &mut weights)?;
     let positions = (embeddings.places.len() / embeddings.width).saturating_sub(embeddings.positions.first());
+    // sentence-transformers fails on a text with more tokens than the model has positions.
     let longest = recipe.longest.unwrap_or(usize::MAX).min(positions);
     if longest > MAX_TEXT_TOKENS {
         bail!(Limit, "the model reads {longest} tokens of a text; the limit is {MAX_TEXT_TOKENS}");
     }
-    if recipe.longest != Some(longest) {
-        let cut = format!("that a text is cut at {longest} tokens, as many as the model has positions for");
-        recipe.assumptions.push(Assumption::Default(cut));
-    }
-    let tokenizer = tokenizer::build(&mut folder, &recipe, longest)?;
+    let (tokenizer, prompt_tokens) = tokenizer::build(&mut folder, &mut recipe, longest)?;
     let graph = lower::layers(&recipe.architecture, &mut weights, longest)?.optimize();
-    let mut parameters = weights.into_count();
+    let Summary { mut parameters, has_task_head } = weights.finish()?;
 
-    let skipped = if recipe.pools_prompt { 0 } else { tokenizer.prompt_tokens()? };
+    let skipped = if recipe.pools_prompt { 0 } else { prompt_tokens };
     let mut dimension = recipe.modes.len().saturating_mul(embeddings.width);
     let mut finish = Vec::new();
-    for module in &recipe.head {
+    for module in &recipe.later {
         check_dimension(dimension)?;
         finish.push(lower::finish(module, &mut folder, &mut dimension, &mut parameters)?);
     }
@@ -93,10 +93,14 @@ pub(crate) fn import(files: BTreeMap<String, Vec<u8>>, options: &Options) -> Res
         feature_names: Vec::new(),
         inputs: vec![InputSpec { name, value_type, width: 1, layout: Layout::Rows, accepts_missing: false }],
         outputs: dimension,
-        meaning: Meaning::Embedding,
+        meaning: if has_task_head || recipe.has_task_head {
+            Meaning::HeadlessEmbedding
+        } else {
+            Meaning::Embedding
+        },
         labels: None,
         gives_class: false,
-        assumptions: recipe.assumptions,
+        assumptions: Vec::new(),
     };
     Ok(Imported {
         format: "sentence-transformers",

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::folder::{Folder, join};
+use super::ignored;
 use super::settings::Settings;
 use crate::Result;
 use crate::encoder::PoolingMode;
@@ -30,7 +31,7 @@ pub(super) struct Listing {
     pub transformer: String,
     pub pooling: String,
     /// The class and the path of each later one.
-    pub head: Vec<(String, String)>,
+    pub later: Vec<(String, String)>,
 }
 
 /// A module after pooling.
@@ -40,23 +41,32 @@ pub(super) enum Module {
     Normalize,
 }
 
-pub(super) fn list(folder: &mut Folder) -> Result<Option<Listing>> {
-    let entries = match folder.json("modules.json")? {
-        None => return Ok(None),
-        Some(Value::Array(entries)) if entries.len() <= MAX_MODULES => entries,
-        Some(_) => bail!(Format, "modules.json must be a list of at most {MAX_MODULES} modules"),
+/// Reads the content of `modules.json`.
+pub(super) fn list(entries: Value) -> Result<Listing> {
+    let entries = match entries {
+        Value::Array(entries) if entries.len() <= MAX_MODULES => entries,
+        _ => bail!(Format, "modules.json must be a list of at most {MAX_MODULES} modules"),
     };
-    let mut modules = Vec::new();
+    let (mut modules, mut names) = (Vec::new(), Vec::new());
     for (index, entry) in entries.into_iter().enumerate() {
         let entry = Settings::new("modules.json", entry)?;
         let name = entry.text("type")?.ok_or_else(|| entry.lacks("type for one of its modules"))?;
+        let path = entry.text("path")?.unwrap_or("");
+        if let Some(own_name) = entry.get("name") {
+            // sentence-transformers would run only the last module of that name.
+            if names.contains(own_name) {
+                return Err(entry.unsupported("name", "give each module a name of its own"));
+            }
+            names.push(own_name.clone());
+        }
+        entry.refuse_unread(ignored::LISTING)?;
         // The package has moved its classes about, but has kept their names.
         let class = name.strip_prefix("sentence_transformers.").and_then(|rest| rest.rsplit('.').next());
         match (index, class) {
             (0, Some(class @ "Transformer"))
             | (1, Some(class @ "Pooling"))
             | (2.., Some(class @ ("Dense" | "LayerNorm" | "Normalize"))) => {
-                modules.push((class.to_owned(), inner_path(entry.text("path")?.unwrap_or(""))?));
+                modules.push((class.to_owned(), inner_path(path)?));
             }
             (2.., Some("Dropout")) => {}
             _ => bail!(Format, "the module '{name}' is not supported as module {index}; {SUPPORTED}"),
@@ -66,7 +76,7 @@ pub(super) fn list(folder: &mut Folder) -> Result<Option<Listing>> {
     let (Some((_, transformer)), Some((_, pooling))) = (modules.next(), modules.next()) else {
         bail!(Format, "modules.json has no Pooling module; {SUPPORTED}");
     };
-    Ok(Some(Listing { transformer, pooling, head: modules.collect() }))
+    Ok(Listing { transformer, pooling, later: modules.collect() })
 }
 
 /// The file chooses these paths, so none may lead out of the model's folder, on any system or in a URL.
@@ -110,21 +120,31 @@ pub(super) fn pooling(folder: &mut Folder, path: &str) -> Result<(Vec<PoolingMod
     if modes.is_empty() {
         modes.push(PoolingMode::Mean);
     }
-    Ok((modes, config.flag("include_prompt")?.unwrap_or(true)))
+    let pools_prompt = config.switch("include_prompt", true)?;
+    // Beside `pooling_mode`, the flags are overruled.
+    POOLING_FLAGS.iter().for_each(|flag| config.mark_read(flag));
+    config.refuse_unread(ignored::MODULE)?;
+    Ok((modes, pools_prompt))
 }
 
 impl Module {
     pub fn read(folder: &mut Folder, class: &str, path: String) -> Result<Self> {
         let config = match class {
-            "LayerNorm" => return Ok(Self::LayerNorm { path }),
             "Dense" => required_config(folder, &path)?,
             _ => folder.settings_or_none(&join(&path, "config.json"))?,
         };
         config.only("module_input_name", "sentence_embedding")?;
         config.only("module_output_name", "sentence_embedding")?;
-        if class == "Normalize" {
-            return Ok(Self::Normalize);
-        }
+        let module = match class {
+            "Dense" => Self::dense(&config, path)?,
+            "LayerNorm" => Self::LayerNorm { path },
+            _ => Self::Normalize,
+        };
+        config.refuse_unread(ignored::MODULE)?;
+        Ok(module)
+    }
+
+    fn dense(config: &Settings, path: String) -> Result<Self> {
         let function = config.text("activation_function")?.unwrap_or("torch.nn.Tanh");
         let activation = match function.strip_prefix("torch.").and_then(|rest| rest.rsplit('.').next()) {
             Some("Identity") => Activation::Identity,
@@ -141,9 +161,9 @@ impl Module {
         Ok(Self::Dense {
             path,
             outputs: config.size("out_features", MAX_OUTPUTS)?,
-            has_bias: config.flag("bias")?.unwrap_or(true),
+            has_bias: config.switch("bias", true)?,
             activation,
-            is_residual: config.flag("use_residual")?.unwrap_or(false),
+            is_residual: config.switch("use_residual", false)?,
         })
     }
 

@@ -1,16 +1,26 @@
-//! A JSON object of settings, whose errors name the file and the key. A null is the same as an absent key.
+//! A JSON object of settings, whose errors name the file and the key.
+//!
+//! It remembers which keys have been read, so that the others can be refused. A null is the same as an absent key,
+//! except to [`Settings::has`] and [`Settings::switch`].
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 
 use serde_json::{Map, Value};
 
+use super::ignored;
 use crate::error::{bail, error};
 use crate::{Error, Result};
 
 /// The most characters of a value that an error quotes.
 const QUOTED: usize = 80;
+/// The most unknown fields that an error names after the first.
+const NAMED: usize = 10;
 
 pub(super) struct Settings {
     file: String,
     values: Map<String, Value>,
+    read: RefCell<BTreeSet<String>>,
 }
 
 impl Settings {
@@ -20,11 +30,51 @@ impl Settings {
             Value::Null => Map::new(),
             other => bail!(Format, "{file} has {:.QUOTED$} where an object should be", other.to_string()),
         };
-        Ok(Self { file: file.to_owned(), values })
+        Ok(Self { file: file.to_owned(), values, read: RefCell::default() })
+    }
+
+    /// Stands for a file that does not apply.
+    pub fn none() -> Self {
+        Self { file: String::new(), values: Map::new(), read: RefCell::default() }
     }
 
     pub fn get(&self, key: &str) -> Option<&Value> {
+        self.mark_read(key);
         self.values.get(key).filter(|value| !value.is_null())
+    }
+
+    /// Whether `key` is there, even as a null.
+    pub fn has(&self, key: &str) -> bool {
+        self.values.contains_key(key)
+    }
+
+    /// Accounts for a key whose value is taken in another way, or which another key overrules.
+    pub fn mark_read(&self, key: &str) {
+        self.read.borrow_mut().insert(key.to_owned());
+    }
+
+    /// Refuses the keys that have not been read and are not in `harmless`, which is a list from [`ignored`].
+    pub fn refuse_unread(&self, harmless: &[&str]) -> Result<()> {
+        let read = self.read.borrow();
+        let mut unknown =
+            self.entries().filter(|(key, _)| !read.contains(*key) && !ignored::contains(harmless, key));
+        let Some((first, _)) = unknown.next() else { return Ok(()) };
+        let others: Vec<String> = unknown.take(NAMED).map(|(key, _)| format!("'{key:.QUOTED$}'")).collect();
+        let others = if others.is_empty() { String::new() } else { format!(" (nor {})", others.join(", ")) };
+        bail!(
+            Format,
+            "{}: the field '{first:.QUOTED$}' is not known{others}, and may change the vectors; \
+             if it is only a note, rename it to '_{first:.QUOTED$}' in your copy of the model",
+            self.file
+        )
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.values.is_empty()
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &String> {
+        self.values.keys()
     }
 
     pub fn entries(&self) -> impl Iterator<Item = (&String, &Value)> {
@@ -36,8 +86,32 @@ impl Settings {
         self.values.extend(others.values);
     }
 
+    pub fn remove(&mut self, key: &str) {
+        self.values.remove(key);
+    }
+
+    /// A copy with only `keys`, which count as read.
+    pub fn select(&self, keys: &[&str]) -> Self {
+        keys.iter().for_each(|key| self.mark_read(key));
+        let present = keys.iter().filter_map(|&key| Some((key.to_owned(), self.values.get(key)?.clone())));
+        Self { file: self.file.clone(), values: present.collect(), read: RefCell::default() }
+    }
+
     pub fn section(&self, key: &str) -> Result<Self> {
-        Self::new(&self.file, self.get(key).cloned().unwrap_or_default())
+        self.nested(key, self.get(key).cloned().unwrap_or_default())
+    }
+
+    /// The settings in `value`, which was found under `key`.
+    pub fn nested(&self, key: &str, value: Value) -> Result<Self> {
+        Self::new(&format!("{}: {key:.QUOTED$}", self.file), value)
+    }
+
+    pub fn list(&self, key: &str) -> Result<Option<&[Value]>> {
+        self.read(key, "a list", |value| value.as_array().map(Vec::as_slice))
+    }
+
+    pub fn texts(&self, key: &str) -> Result<Option<Vec<&str>>> {
+        self.read(key, "a list of texts", |value| value.as_array()?.iter().map(Value::as_str).collect())
     }
 
     pub fn text(&self, key: &str) -> Result<Option<&str>> {
@@ -46,6 +120,11 @@ impl Settings {
 
     pub fn flag(&self, key: &str) -> Result<Option<bool>> {
         self.read(key, "true or false", Value::as_bool)
+    }
+
+    /// A flag as Python tests it: `default` if it is absent, but false if it is null.
+    pub fn switch(&self, key: &str, default: bool) -> Result<bool> {
+        Ok(self.flag(key)?.unwrap_or(default && !self.has(key)))
     }
 
     pub fn number(&self, key: &str) -> Result<Option<f64>> {

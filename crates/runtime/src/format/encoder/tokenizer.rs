@@ -1,95 +1,100 @@
 //! Builds the tokenizer that transformers would.
 //!
-//! For the classes that it knows, transformers takes the vocabulary from `tokenizer.json`, but normalises and
-//! splits as the class and `tokenizer_config.json` say. The two files do disagree in real models.
+//! For the classes that it knows, transformers takes only the vocabulary from `tokenizer.json`. The class and
+//! `tokenizer_config.json` say how a text is normalised and split, and which tokens surround it. The two files do
+//! disagree in real models.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokenizers::normalizers::Precompiled;
+use tokenizers::processors::bert::BertProcessing;
 use tokenizers::{NormalizerWrapper, PreTokenizerWrapper};
 
 use super::folder::Folder;
 use super::recipe::Recipe;
-use super::settings::Settings;
-use super::vocabulary;
+use super::tokenizer_settings::{Class, TokenizerSettings};
+use super::vocabulary::Source;
 use crate::Result;
-use crate::encoder::{Tokenizer, contained};
+use crate::encoder::{Positions, Tokenizer, contained};
 use crate::error::{bail, error};
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Class {
-    Bert,
-    MpNet,
-    Roberta,
-    XlmRoberta,
-    /// `tokenizer.json` says everything.
-    AsSaved,
-}
-
-impl Class {
-    pub fn of(recipe: &Recipe) -> Result<Self> {
-        let name = recipe.tokenizer.text("tokenizer_class")?.unwrap_or(&recipe.architecture.tokenizer_class);
-        Ok(match name.strip_suffix("Fast").unwrap_or(name) {
-            "BertTokenizer" | "DistilBertTokenizer" | "ElectraTokenizer" => Self::Bert,
-            "MPNetTokenizer" => Self::MpNet,
-            "RobertaTokenizer" => Self::Roberta,
-            "XLMRobertaTokenizer" | "CamembertTokenizer" => Self::XlmRoberta,
-            "PreTrainedTokenizer" | "TokenizersBackend" => Self::AsSaved,
-            _ => bail!(
-                Format,
-                "the tokenizer class '{name}' is not supported; those of BERT, CamemBERT, DistilBERT, MPNet, \
-                 RoBERTa and XLM-RoBERTa are, and PreTrainedTokenizerFast"
-            ),
-        })
-    }
-}
 
 /// The small parts of `tokenizer.json`.
 #[derive(Deserialize, Default)]
 #[serde(default)]
 struct Outline {
+    added_tokens: Vec<Value>,
     normalizer: Value,
     pre_tokenizer: Value,
     post_processor: Value,
     truncation: Value,
+    padding: Value,
     model: ModelOutline,
 }
 
 #[derive(Deserialize, Default)]
 #[serde(default)]
 struct ModelOutline {
+    r#type: Option<String>,
     dropout: Option<f32>,
 }
 
-pub(super) fn build(folder: &mut Folder, recipe: &Recipe, longest: usize) -> Result<Tokenizer> {
-    let text = vocabulary::find(folder, recipe)?.take(folder, recipe)?;
-    let (class, config) = (Class::of(recipe)?, &recipe.tokenizer);
-    let outline: Outline = serde_json::from_str(&text)
-        .map_err(|cause| error!(Format, "tokenizer.json is not valid: {cause}; save or download it again"))?;
-    outline.check(class)?;
-    let keeps_end = match config.text("truncation_side")? {
-        Some(side) => side == "left",
-        None => outline.truncation["direction"] == "Left",
-    };
-    let (mut normalizers, splitters) = steps(class, config, &outline)?;
+/// Returns the tokenizer, and the number of leading tokens that are the prompt's.
+pub(super) fn build(folder: &mut Folder, recipe: &mut Recipe, longest: usize) -> Result<(Tokenizer, usize)> {
+    let source = Source::take(folder, recipe)?;
+    let outline: Outline = source.parts()?.unwrap_or_default();
+    let settings = &mut recipe.tokenizer;
+    outline.check(settings.class)?;
+    settings.tokens.include_saved(&outline.added_tokens, outline.padding["pad_token"].as_str())?;
+    let keeps_end = settings.truncates_left.unwrap_or(outline.truncation["direction"] == "Left");
+    if settings.pads_left.unwrap_or(outline.padding["direction"] == "Left")
+        && matches!(recipe.architecture.positions, Positions::FromZero)
+    {
+        bail!(
+            Format,
+            "the tokenizer pads on the left, so a text's vector depends on the other texts of its batch; \
+             put \"padding_side\": \"right\" in tokenizer_config.json"
+        );
+    }
+    let (mut normalizers, splitters) = steps(settings, &outline);
     if recipe.lowers_case && !normalizers.iter().any(|step| step["type"] == "Lowercase") {
         normalizers.insert(0, json!({"type": "Lowercase"}));
     }
     let is_local = normalizers.iter().chain(&splitters).all(is_local);
     let normalizer = json!({"type": "Sequence", "normalizers": normalizers}).to_string();
     let splitter = json!({"type": "Sequence", "pretokenizers": splitters}).to_string();
-    let splits_special = config.flag("split_special_tokens")?.unwrap_or(false);
-    let added = vocabulary::configured_tokens(config)?;
 
-    let inner = contained(|| {
-        let mut inner: tokenizers::Tokenizer = text.parse()?;
+    let mut inner = match settings.class {
+        Class::AsSaved => contained(|| source.text.parse())?,
+        _ => tokenizers::Tokenizer::new(source.model(settings, outline.model.r#type.as_deref())?),
+    };
+    contained(|| {
         inner.with_normalizer(Some(serde_json::from_str::<NormalizerWrapper>(&normalizer)?))?;
         inner.with_pre_tokenizer(Some(serde_json::from_str::<PreTokenizerWrapper>(&splitter)?));
-        inner.add_tokens(added)?;
-        inner.set_encode_special_tokens(splits_special);
-        Ok(inner)
+        Ok(())
     })?;
-    Tokenizer::new(inner, longest, recipe.prompt.clone(), keeps_end, is_local)
+    let special_ids = settings.tokens.add_to(&mut inner)?;
+    inner.set_encode_special_tokens(settings.splits_special);
+    surround(&mut inner, settings)?;
+    let tokenizer = Tokenizer::new(inner, longest, recipe.prompt.clone(), keeps_end, is_local)?;
+    let prompt_tokens = tokenizer.prompt_tokens(&special_ids)?;
+    Ok((tokenizer, prompt_tokens))
+}
+
+/// Sets the two tokens that the class puts around a text, whatever the post-processor in `tokenizer.json` is.
+fn surround(tokenizer: &mut tokenizers::Tokenizer, settings: &TokenizerSettings) -> Result<()> {
+    let (first, last) = match settings.class {
+        Class::Bert | Class::MpNet | Class::Roberta => ("cls_token", "sep_token"),
+        Class::XlmRoberta | Class::Camembert => ("bos_token", "eos_token"),
+        Class::AsSaved => return Ok(()),
+    };
+    let with_id = |role: &str| -> Result<(String, u32)> {
+        let token = settings.tokens.required(role)?;
+        let id = tokenizer.token_to_id(token).ok_or_else(|| error!(Internal, "the {role} was not added"))?;
+        Ok((token.to_owned(), id))
+    };
+    let processor = BertProcessing::new(with_id(last)?, with_id(first)?);
+    tokenizer.with_post_processor(Some(processor));
+    Ok(())
 }
 
 impl Outline {
@@ -97,6 +102,9 @@ impl Outline {
     fn check(&self, class: Class) -> Result<()> {
         for step in flatten(&self.normalizer).iter().filter(|step| step["type"] == "Precompiled") {
             contained(|| Ok(serde_json::from_str::<Precompiled>(&step.to_string())?))?;
+        }
+        if class != Class::AsSaved {
+            return Ok(());
         }
         for template in flatten(&self.post_processor) {
             for piece in template["single"].as_array().into_iter().flatten() {
@@ -111,12 +119,6 @@ impl Outline {
                 }
             }
         }
-        if self.post_processor.is_null() && class != Class::AsSaved {
-            bail!(
-                Format,
-                "tokenizer.json has no post_processor; SentenceTransformer(name).save(folder) adds it"
-            );
-        }
         if self.model.dropout.is_some_and(|dropout| dropout > 0.0) {
             bail!(Format, "tokenizer.json has a dropout, which makes its tokens random; set it to null");
         }
@@ -125,34 +127,31 @@ impl Outline {
 }
 
 /// The normalisers, and the steps that split a text into words.
-fn steps(class: Class, config: &Settings, saved: &Outline) -> Result<(Vec<Value>, Vec<Value>)> {
-    let adds_space = config.flag("add_prefix_space")?;
-    Ok(match class {
+fn steps(settings: &TokenizerSettings, saved: &Outline) -> (Vec<Value>, Vec<Value>) {
+    let adds_space = settings.adds_prefix_space;
+    match settings.class {
         Class::Bert | Class::MpNet => {
             let normalizer = json!({
                 "type": "BertNormalizer",
                 "clean_text": true,
-                "handle_chinese_chars": config.flag("tokenize_chinese_chars")?.unwrap_or(true),
-                "strip_accents": config.flag("strip_accents")?,
-                "lowercase": config.flag("do_lower_case")?.unwrap_or(true),
+                "handle_chinese_chars": settings.splits_chinese,
+                "strip_accents": settings.strips_accents,
+                "lowercase": settings.lowers_case,
             });
             (vec![normalizer], vec![json!({"type": "BertPreTokenizer"})])
         }
-        Class::Roberta => {
-            let adds_space = adds_space.unwrap_or(false);
-            (
-                Vec::new(),
-                vec![json!({"type": "ByteLevel", "add_prefix_space": adds_space, "trim_offsets": true})],
-            )
-        }
-        Class::XlmRoberta => {
+        Class::Roberta => (
+            Vec::new(),
+            vec![json!({"type": "ByteLevel", "add_prefix_space": adds_space, "trim_offsets": true})],
+        ),
+        Class::XlmRoberta | Class::Camembert => {
             let table = flatten(&saved.normalizer).into_iter().find(|step| step["type"] == "Precompiled");
-            let scheme = if adds_space.unwrap_or(true) { "always" } else { "never" };
+            let scheme = if adds_space { "always" } else { "never" };
             let marker = json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme});
             (Vec::from_iter(table), vec![json!({"type": "WhitespaceSplit"}), marker])
         }
         Class::AsSaved => (flatten(&saved.normalizer), flatten(&saved.pre_tokenizer)),
-    })
+    }
 }
 
 /// The steps of something that may be absent, one step, or a sequence.

@@ -1,121 +1,138 @@
 //! Finds a model's vocabulary: in `tokenizer.json`, or else in the `vocab.txt` of an early WordPiece model.
+//!
+//! A tokenizer class takes only the tokens and the merges from there. The class decides the model's other settings.
 
-use serde_json::{Map, Value, json};
-use tokenizers::AddedToken;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use tokenizers::ModelWrapper;
+use tokenizers::models::bpe::{BPE, Vocab};
+use tokenizers::models::unigram::Unigram;
+use tokenizers::models::wordpiece::WordPiece;
 
 use super::folder::{Folder, join};
 use super::recipe::Recipe;
-use super::settings::Settings;
-use super::tokenizer::Class;
+use super::tokenizer_settings::{Class, TokenizerSettings};
 use crate::Result;
+use crate::encoder::contained;
 use crate::error::{bail, error};
 
-pub(super) enum Source {
-    /// The name of a whole `tokenizer.json`.
-    Whole(String),
-    List {
-        name: String,
-        special: Settings,
-        added: Settings,
-    },
+const WHOLE: &str = "tokenizer.json";
+/// Where XLM-RoBERTa has its unknown token, whatever the files say.
+const XLM_ROBERTA_UNKNOWN_ID: usize = 3;
+
+/// The file that holds the vocabulary.
+pub(super) struct Source {
+    name: String,
+    pub text: String,
 }
 
-/// Fetches the files that hold the vocabulary.
-pub(super) fn find(folder: &mut Folder, recipe: &Recipe) -> Result<Source> {
-    let [whole, name, special, added] =
-        ["tokenizer.json", "vocab.txt", "special_tokens_map.json", "added_tokens.json"]
-            .map(|file| join(&recipe.path, file));
-    let class = Class::of(recipe)?;
+#[derive(Deserialize)]
+struct Saved<V> {
+    model: SavedModel<V>,
+}
+
+#[derive(Deserialize)]
+struct SavedModel<V> {
+    vocab: V,
+    #[serde(default)]
+    merges: Vec<Merge>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Merge {
+    /// The two tokens with a space between them.
+    Joined(String),
+    Pair(String, String),
+}
+
+/// Fetches the file that holds the vocabulary, and returns its name.
+pub(super) fn find(folder: &mut Folder, recipe: &Recipe) -> Result<String> {
+    let [whole, list] = [WHOLE, "vocab.txt"].map(|file| join(&recipe.path, file));
     if folder.get(&whole)?.is_some() {
-        return Ok(Source::Whole(whole));
+        return Ok(whole);
     }
-    if !matches!(class, Class::Bert | Class::MpNet) || folder.get(&name)?.is_none() {
+    if !matches!(recipe.tokenizer.class, Class::Bert | Class::MpNet) || folder.get(&list)?.is_none() {
         bail!(Format, "there is no {whole}; SentenceTransformer(name).save(folder) writes one");
     }
-    Ok(Source::List {
-        name,
-        special: folder.settings_or_none(&special)?,
-        added: folder.settings_or_none(&added)?,
-    })
+    Ok(list)
 }
 
 impl Source {
-    /// The text of the `tokenizer.json` that the files are, or amount to.
-    pub fn take(self, folder: &mut Folder, recipe: &Recipe) -> Result<String> {
-        let (Self::Whole(name) | Self::List { name, .. }) = &self;
-        let text = String::from_utf8(folder.take(name))
+    pub fn take(folder: &mut Folder, recipe: &Recipe) -> Result<Self> {
+        let name = find(folder, recipe)?;
+        let text = String::from_utf8(folder.take(&name))
             .map_err(|_| error!(Format, "{name} is not UTF-8 text; save or download it again"))?;
-        let Self::List { name, special, added } = &self else { return Ok(text) };
+        Ok(Self { name, text })
+    }
 
-        let ids: Map<String, Value> =
-            text.lines().zip(0u32..).map(|(line, id)| (line.trim_end().to_owned(), id.into())).collect();
-        let defaults = match Class::of(recipe)? {
-            Class::MpNet => ["[UNK]", "<s>", "</s>", "<pad>", "<mask>"],
-            _ => ["[UNK]", "[CLS]", "[SEP]", "[PAD]", "[MASK]"],
+    /// Reads some parts of `tokenizer.json`. Gives `None` for `vocab.txt`.
+    pub fn parts<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        self.name.ends_with(WHOLE).then(|| self.parse()).transpose()
+    }
+
+    fn parse<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_str(&self.text)
+            .map_err(|cause| error!(Format, "{} is not valid: {cause}; save or download it again", self.name))
+    }
+
+    /// The model that the tokenizer's class builds. `saved_type` is that of the model in `tokenizer.json`.
+    pub fn model(&self, settings: &TokenizerSettings, saved_type: Option<&str>) -> Result<ModelWrapper> {
+        let expect = |wanted: &str| match saved_type {
+            Some(saved) if saved != wanted => bail!(
+                Format,
+                "{} holds a {saved} model, but the tokenizer's class is for {wanted}; \
+                 put \"tokenizer_class\": \"PreTrainedTokenizerFast\" in tokenizer_config.json",
+                self.name
+            ),
+            _ => Ok(()),
         };
-        let mut named = Vec::new();
-        for (key, default) in
-            ["unk_token", "cls_token", "sep_token", "pad_token", "mask_token"].into_iter().zip(defaults)
-        {
-            let given = special.get(key).or(recipe.tokenizer.get(key));
-            named.push(
-                given.and_then(|token| token.get("content").unwrap_or(token).as_str()).unwrap_or(default),
+        match settings.class {
+            Class::Bert | Class::MpNet => {
+                expect("WordPiece")?;
+                self.word_piece(settings.tokens.required("unk_token")?)
+            }
+            Class::Roberta => expect("BPE").and_then(|()| self.byte_pairs()),
+            _ => expect("Unigram").and_then(|()| self.unigram(settings)),
+        }
+    }
+
+    fn word_piece(&self, unknown: &str) -> Result<ModelWrapper> {
+        let vocabulary: Vocab = match self.parts::<Saved<Vocab>>()? {
+            Some(saved) => saved.model.vocab,
+            None => self.text.lines().map(|line| line.trim_end().to_owned()).zip(0..).collect(),
+        };
+        if !vocabulary.contains_key(unknown) {
+            bail!(
+                Format,
+                "{} lacks the special token {unknown}, which is the tokenizer's unk_token",
+                self.name
             );
         }
-        let with_id = |token: &str| match ids.get(token) {
-            Some(id) => Ok(json!([token, id])),
-            None => bail!(Format, "{name} lacks the special token {token}"),
+        contained(|| Ok(WordPiece::builder().vocab(vocabulary).unk_token(unknown.to_owned()).build()?.into()))
+    }
+
+    fn byte_pairs(&self) -> Result<ModelWrapper> {
+        let SavedModel { vocab, merges } = self.parse::<Saved<Vocab>>()?.model;
+        let pair = |merge| match merge {
+            Merge::Pair(left, right) => Ok((left, right)),
+            Merge::Joined(both) => match both.split_once(' ') {
+                Some((left, right)) => Ok((left.to_owned(), right.to_owned())),
+                None => bail!(Format, "{}: the merge '{both}' is not of two tokens", self.name),
+            },
         };
-        with_id(named[0])?;
-
-        // Tokens that the list lacks get the next free ids, so they must be added in the order of theirs.
-        let mut tokens: Vec<Value> = Vec::new();
-        for (token, id) in added.entries() {
-            tokens.push(added_token(token, id, named.contains(&token.as_str())));
-        }
-        for token in &named {
-            tokens.extend(ids.get(*token).map(|id| added_token(token, id, true)));
-        }
-        tokens.sort_by_key(|token| token["id"].as_u64());
-        let post_processor =
-            json!({"type": "BertProcessing", "cls": with_id(named[1])?, "sep": with_id(named[2])?});
-        let model = json!({
-            "type": "WordPiece",
-            "unk_token": named[0],
-            "continuing_subword_prefix": "##",
-            "max_input_chars_per_word": 100,
-            "vocab": ids,
-        });
-        Ok(json!({"added_tokens": tokens, "post_processor": post_processor, "model": model}).to_string())
+        let merges = merges.into_iter().map(pair).collect::<Result<_>>()?;
+        contained(|| Ok(BPE::builder().vocab_and_merges(vocab, merges).build()?.into()))
     }
-}
 
-/// The added tokens that `tokenizer_config.json` lists, in the order of their ids. They overrule the other files.
-pub(super) fn configured_tokens(config: &Settings) -> Result<Vec<AddedToken>> {
-    let (listed, mut tokens) = (config.section("added_tokens_decoder")?, Vec::new());
-    for (id, _) in listed.entries() {
-        let entry = listed.section(id)?;
-        let content = entry.text("content")?.ok_or_else(|| entry.lacks("content for an added token"))?;
-        let is_special = entry.flag("special")?.unwrap_or(false);
-        let token = AddedToken::from(content, is_special)
-            .normalized(entry.flag("normalized")?.unwrap_or(!is_special))
-            .single_word(entry.flag("single_word")?.unwrap_or(false))
-            .lstrip(entry.flag("lstrip")?.unwrap_or(false))
-            .rstrip(entry.flag("rstrip")?.unwrap_or(false));
-        tokens.push((id.parse::<u64>().ok(), token));
+    fn unigram(&self, settings: &TokenizerSettings) -> Result<ModelWrapper> {
+        let scored = self.parse::<Saved<Vec<(String, f64)>>>()?.model.vocab;
+        let unknown_id = if settings.class == Class::Camembert {
+            let unknown = settings.tokens.required("unk_token")?;
+            scored.iter().position(|(token, _)| token == unknown).unwrap_or(0)
+        } else {
+            XLM_ROBERTA_UNKNOWN_ID
+        };
+        contained(|| Ok(Unigram::from(scored, Some(unknown_id), false)?.into()))
     }
-    tokens.sort_by_key(|&(id, _)| id);
-    Ok(tokens.into_iter().map(|(_, token)| token).collect())
-}
-
-fn added_token(content: &str, id: &Value, is_special: bool) -> Value {
-    json!({
-        "id": id,
-        "content": content,
-        "special": is_special,
-        "normalized": !is_special,
-        "single_word": false,
-        "lstrip": false,
-        "rstrip": false,
-    })
 }

@@ -1,0 +1,127 @@
+"""Writes tiny random text encoders, and compares `embed` with sentence-transformers on them."""
+
+import json
+import string
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import tokenizers
+import torch
+import transformers
+from sentence_transformers import SentenceTransformer
+
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+WIDTH, POSITIONS = 8, 40
+# More than any of the vocabularies has, which leaves rows for added tokens.
+TABLE_ROWS = 400
+STORY = "The parcel came late, so we asked for a refund; the shop said that it's their policy. "
+WORDS = sorted({word.strip(",.;").lower() for word in STORY.split()})
+LETTERS = string.ascii_letters + string.digits + "éï退款.,;'<>[]/:"
+TEXTS = [
+    "refund policy",
+    "The PARCEL came late.",
+    "",
+    "  Café  naïve\n退款 ☃",
+    "[CLS] a [MASK] b <s> c <mask> d </s>",
+    "a <new> b [Q] c",
+    STORY * 3,
+]
+# The vocabulary that each architecture's own tokenizer class reads.
+VOCABULARIES = {
+    "bert": "WordPiece",
+    "distilbert": "WordPiece",
+    "mpnet": "WordPiece",
+    "roberta": "BPE",
+    "xlm-roberta": "Unigram",
+    "camembert": "Unigram",
+}
+ANGLED = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+SQUARE = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+
+
+@cache
+def self_trained(kind):
+    """The text of a `tokenizer.json` as the tokenizers package writes it, without transformers."""
+    if kind == "BPE":
+        tokenizer = tokenizers.ByteLevelBPETokenizer()
+        tokenizer.train_from_iterator([STORY] * 2, 320, special_tokens=ANGLED, show_progress=False)
+    elif kind == "WordPiece":
+        pieces = [*ANGLED, *SQUARE, *LETTERS, *(f"##{letter}" for letter in LETTERS), *WORDS]
+        numbered = {piece: index for index, piece in enumerate(dict.fromkeys(pieces))}
+        tokenizer = tokenizers.BertWordPieceTokenizer(numbered)
+    else:
+        pieces = [*ANGLED, "▁", *LETTERS, *(f"▁{word}" for word in WORDS)]
+        scored = [(piece, -2 - index / 16) for index, piece in enumerate(pieces)]
+        tokenizer = tokenizers.Tokenizer(tokenizers.models.Unigram(scored, 3))
+        tokenizer.normalizer = tokenizers.normalizers.NFKC()
+        tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+        tokenizer.add_special_tokens(ANGLED)
+    return tokenizer.to_str()
+
+
+def randomise(module):
+    """Fresh models have no biases and nearly uniform attention, which would hide mistakes."""
+    for name, values in module.named_parameters():
+        is_scale = "norm" in name.lower() and name.endswith("weight")
+        torch.nn.init.normal_(values, float(is_scale), 0.45 if values.dim() == 2 else 0.2)
+    return module
+
+
+def save_transformer(folder, kind="bert", task="", seed=0, **settings):
+    """A plain transformers folder. `task` ends the name of an auto class, as `ForMaskedLM` does."""
+    torch.manual_seed(seed)
+    inner = "hidden_dim" if kind == "distilbert" else "intermediate_size"
+    sizes = {"hidden_size": WIDTH, "num_attention_heads": 2, "num_hidden_layers": 2, inner: 12}
+    sizes |= {"vocab_size": TABLE_ROWS, "max_position_embeddings": POSITIONS}
+    config = transformers.AutoConfig.for_model(kind, **sizes | settings)
+    randomise(getattr(transformers, f"AutoModel{task}").from_config(config)).save_pretrained(folder)
+    Path(folder, "tokenizer.json").write_text(self_trained(VOCABULARIES[kind]), encoding="utf-8")
+    edit(folder, "tokenizer_config.json", model_max_length=POSITIONS - 2)
+    return Path(folder)
+
+
+def add_modules(folder, *later):
+    """Makes a transformers folder a sentence-transformers one, with mean pooling and then `later`."""
+    entries = [("Transformer", ""), ("Pooling", "1_Pooling")]
+    edit(folder, "1_Pooling/config.json", word_embedding_dimension=WIDTH)
+    for module in later:
+        name = type(module).__name__
+        entries.append((name, f"{len(entries)}_{name}"))
+        (folder / entries[-1][1]).mkdir()
+        randomise(module).save(str(folder / entries[-1][1]))
+    listing = [
+        {"idx": at, "name": str(at), "path": path, "type": f"sentence_transformers.models.{name}"}
+        for at, (name, path) in enumerate(entries)
+    ]
+    (folder / "modules.json").write_text(json.dumps(listing))
+    return folder
+
+
+def read(folder, name):
+    file = Path(folder, name)
+    return json.loads(file.read_bytes()) if file.exists() else {}
+
+
+def edit(folder, name, /, **fields):
+    """Sets fields of a JSON file, which need not exist. `...` removes a field."""
+    merged = {key: value for key, value in (read(folder, name) | fields).items() if value != ...}
+    Path(folder, name).parent.mkdir(exist_ok=True)
+    Path(folder, name).write_text(json.dumps(merged))
+
+
+def embed(db, folder, texts=TEXTS):
+    pq.write_table(pa.table({"id": range(len(texts)), "text": texts}), f"{folder}-texts.parquet")
+    query = f"SELECT embed('{folder}', text) AS v FROM '{folder}-texts.parquet' ORDER BY id"
+    db.rows(f"COPY ({query}) TO '{folder}-vectors.parquet'")
+    return np.array(pq.read_table(f"{folder}-vectors.parquet")["v"].to_pylist())
+
+
+def assert_agrees(db, folder, texts=TEXTS):
+    expected = SentenceTransformer(str(folder), device="cpu", local_files_only=True).encode(texts)
+    for text, ours, theirs in zip(texts, embed(db, folder, texts), expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, 2e-4, 2e-4, err_msg=f"{folder}: {text!r}")
