@@ -14,6 +14,7 @@ use crate::Engine;
 use crate::error::Problem;
 use crate::functions::{DistanceUdf, ModelUdf, Reading, metric_name};
 use crate::upstream::grouped_extremes::FloatExtreme;
+use crate::upstream::sliding_sums::SlidingSum;
 
 /// Says whether the function is one of ours. A distance is never left to be found by its name, which might find
 /// DataFusion's own.
@@ -60,7 +61,7 @@ pub(super) fn decode(
 
 /// Says whether the aggregate is ours. By its name alone, it would come back as DataFusion's.
 pub(super) fn encode_aggregate(function: &AggregateUDF, buffer: &mut Vec<u8>) -> bool {
-    let is_ours = function.inner().is::<FloatExtreme>();
+    let is_ours = function.inner().is::<FloatExtreme>() || function.inner().is::<SlidingSum>();
     if is_ours {
         messages::write(&messages::Function::default(), buffer);
     }
@@ -68,7 +69,10 @@ pub(super) fn encode_aggregate(function: &AggregateUDF, buffer: &mut Vec<u8>) ->
 }
 
 pub(super) fn decode_aggregate(name: &str, bytes: &[u8]) -> Result<Option<Arc<AggregateUDF>>> {
-    Ok(messages::read::<messages::Function>(bytes)?.map(|_| FloatExtreme::function(name == "max")))
+    Ok(messages::read::<messages::Function>(bytes)?.map(|_| match SlidingSum::named(name) {
+        Some(function) => Arc::new(function.into()),
+        None => FloatExtreme::function(name == "max"),
+    }))
 }
 
 /// Also refuses an element that the model lacks, which planning never asks for.

@@ -9,6 +9,7 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
 
 use super::Session;
+use super::external::ExternalTables;
 use super::write::{WritePlanner, Writes};
 use crate::Engine;
 use crate::upstream::spaceship::Spaceship;
@@ -55,6 +56,9 @@ impl SessionBuilder {
             .with_runtime_env(environment.build_arc()?)
             .with_query_planner(Arc::new(WritePlanner(writes.clone())));
         state.expr_planners().get_or_insert_default().insert(0, Arc::new(Spaceship));
+        for factory in state.table_factories().iter_mut().flat_map(|factories| factories.values_mut()) {
+            *factory = Arc::new(ExternalTables(Arc::clone(factory)));
+        }
         upstream::install(&mut state, Scope::EveryQuery);
         let context = SessionContext::new_with_state(engine.install(state).build());
         Ok(Session { context, prepared: Arc::default(), writes })

@@ -7,13 +7,15 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::catalog::{DynamicFileCatalog, TableProvider, UrlTableFactory};
-use datafusion::common::plan_datafusion_err;
+use datafusion::common::{plan_datafusion_err, plan_err};
 use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig, ListingTableUrl};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use futures::TryStreamExt;
 use object_store::ObjectMeta;
+use object_store::path::Path;
 
+use crate::upstream::csv_headers;
 use crate::upstream::list_types::common_schema;
 
 /// Makes each of `names` that is not a table already, and that names files, a table of this copy of the state.
@@ -48,21 +50,66 @@ impl UrlTableFactory for Opened {
     }
 }
 
-/// The table of the files at `location`, or `None` if there are none. The first file of a known format decides which.
-pub(super) async fn open(location: &str, state: &SessionState) -> Result<Option<ListingTable>> {
+/// The table of the files at `location`, or `None` if there are none. Their names give the format.
+async fn open(location: &str, state: &SessionState) -> Result<Option<ListingTable>> {
     let url = ListingTableUrl::parse(location)?;
-    let store = state.runtime_env().object_store(&url)?;
+    let files = list(&url, state).await?;
+    let Some(first) = files.first() else { return Ok(None) };
+    let visible = files.iter().filter(|file| !is_left_out(file, &url));
+    let mut formats = visible.filter_map(|file| options_for(file, state));
+    let unknown =
+        || plan_datafusion_err!("{} is not a Parquet, CSV, JSON or Arrow file by its name", first.location);
+    let options = formats.next().ok_or_else(unknown)??;
+    for other in formats {
+        let (one, other) = (&options.file_extension, other?.file_extension);
+        if *one != other {
+            return plan_err!(
+                "it has both .{one} and .{other} files; choose with a pattern such as *.{one}, \
+                 or with CREATE EXTERNAL TABLE ... STORED AS"
+            );
+        }
+    }
+    ListingTable::try_new(
+        configure(url, options, files, state).await?.infer_partitions_from_path(state).await?,
+    )
+    .map(Some)
+}
+
+/// Every file at `url`, in the order of their paths.
+pub(super) async fn list(url: &ListingTableUrl, state: &SessionState) -> Result<Vec<ObjectMeta>> {
+    let store = state.runtime_env().object_store(url)?;
     let mut files: Vec<ObjectMeta> =
         url.list_all_files(state, store.as_ref(), "").await?.try_collect().await?;
     files.sort_by(|a, b| a.location.cmp(&b.location));
-    let Some(first) = files.first() else { return Ok(None) };
-    let unknown =
-        || plan_datafusion_err!("{} is not a Parquet, CSV, JSON or Arrow file by its name", first.location);
-    let options = files.iter().find_map(|file| options_for(file, state)).ok_or_else(unknown)??;
+    Ok(files)
+}
+
+/// Sets up the table of those `files`, listed at `url`, that have the extension of `options`.
+pub(super) async fn configure(
+    mut url: ListingTableUrl,
+    options: ListingOptions,
+    mut files: Vec<ObjectMeta>,
+    state: &SessionState,
+) -> Result<ListingTableConfig> {
     files.retain(|file| file.size > 0 && file.location.as_ref().ends_with(&options.file_extension));
-    let schema = common_schema(options.format.as_ref(), state, &store, &files).await?;
-    let config = ListingTableConfig::new(url).with_listing_options(options).with_schema(schema);
-    ListingTable::try_new(config.infer_partitions_from_path(state).await?).map(Some)
+    if files.iter().any(|file| is_left_out(file, &url)) {
+        files.retain(|file| !is_hidden(&file.location));
+        url = url.with_glob(&format!("[!._]*{}", options.file_extension))?;
+    }
+    let (format, store) = (options.format.as_ref(), state.runtime_env().object_store(&url)?);
+    csv_headers::check(format, state, &store, &files).await?;
+    let schema = common_schema(format, state, &store, &files).await?;
+    Ok(ListingTableConfig::new(url).with_listing_options(options).with_schema(schema))
+}
+
+/// A hidden file is read only if the location names it, or is a pattern.
+fn is_left_out(file: &ObjectMeta, url: &ListingTableUrl) -> bool {
+    is_hidden(&file.location) && file.location != *url.prefix() && url.get_glob().is_none()
+}
+
+/// Whether a file is no part of its folder's table, as pandas and Spark decide it.
+pub(super) fn is_hidden(file: &Path) -> bool {
+    file.filename().is_some_and(|name| name.starts_with(['.', '_']))
 }
 
 /// How to read files such as `file`, if its name has the extension of a known format.

@@ -1,27 +1,32 @@
 //! A session that runs every statement from its text on.
 
 mod builder;
+mod external;
 mod files;
 mod models;
+mod parameters;
 mod replace;
 mod syntax;
 mod write;
 
-use std::collections::HashMap;
 use std::fmt;
 use std::io::ErrorKind;
 use std::sync::Arc;
 
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, Statement as Command};
 use datafusion::prelude::{DataFrame, SessionContext};
 use datafusion::sql::parser::Statement;
 
 pub use self::builder::SessionBuilder;
+use self::parameters::Parameters;
 use self::write::Writes;
 use crate::Engine;
-use crate::upstream::prepared::{Prepared, bind};
+use crate::upstream::bare_from::EveryColumn;
+use crate::upstream::prepared::Prepared;
+use crate::upstream::{counted_sets, row_changes};
 
 /// Runs SQL as the `dfpredict` shell does. Clones share one session.
 ///
@@ -87,7 +92,7 @@ impl Session {
             if let Some(earlier) = result {
                 earlier.collect().await?;
             }
-            result = Some(Box::pin(self.run(statement, &parameters)).await?);
+            result = Some(Box::pin(self.run(statement, &parameters, self.context.state())).await?);
         }
         result.map_or_else(|| self.no_result(), Ok)
     }
@@ -111,35 +116,44 @@ impl Session {
 
     async fn run(
         &self,
-        statement: Statement,
-        parameters: &HashMap<String, ScalarValue>,
+        mut statement: Statement,
+        parameters: &Parameters,
+        mut state: SessionState,
     ) -> Result<DataFrame> {
-        let (mut state, names) = (self.context.state(), syntax::Names::in_statement(&statement));
-        let declares_types = syntax::declares_parameter_types(&statement);
+        syntax::change(&mut statement, &mut EveryColumn);
+        let to_prepare = syntax::prepared_by(&statement);
+        if to_prepare.is_none() {
+            parameters::bind(&mut statement, parameters, &mut state)?;
+        }
+        let names = syntax::Names::in_statement(&statement);
         // Held, so that planning finds them even if the cache has no room.
         let _models = models::load(&names.models, &state).await?;
         files::add_to_catalog(names.quoted_tables, &mut state).await;
         let plan = state.statement_to_plan(statement).await;
-        let plan = match plan.map_err(|error| models::explain_missing_label(error, &names.models, &state))? {
-            LogicalPlan::Statement(Command::Prepare(statement)) => {
-                return self.prepared.prepare(statement, declares_types).and_then(|()| self.no_result());
+        let plan = plan.map_err(|error| models::explain_missing_label(error, &names.models, &state))?;
+        match (counted_sets::numbering_copies(plan)?, to_prepare) {
+            (LogicalPlan::Statement(Command::Prepare(planned)), Some((body, has_types))) => {
+                self.prepared.prepare(planned, body, has_types, &state).and_then(|()| self.no_result())
             }
-            LogicalPlan::Statement(Command::Deallocate(statement)) => {
-                return self.prepared.deallocate(&statement.name).and_then(|()| self.no_result());
+            (LogicalPlan::Statement(Command::Deallocate(statement)), _) => {
+                self.prepared.deallocate(&statement.name).and_then(|()| self.no_result())
             }
-            plan if parameters.is_empty() => plan,
-            plan => bind(plan, parameters.clone())?,
-        };
-        let plan = match plan {
-            LogicalPlan::Statement(Command::Execute(statement)) => {
-                self.prepared.execute(statement, &state)?
+            (LogicalPlan::Statement(Command::Execute(statement)), _) => {
+                let (body, arguments) = self.prepared.execute(statement, &mut state)?;
+                Box::pin(self.run(body, &arguments, state)).await
             }
-            other => other,
-        };
+            (plan, _) => self.execute(plan).await,
+        }
+    }
+
+    async fn execute(&self, plan: LogicalPlan) -> Result<DataFrame> {
         match plan {
             LogicalPlan::Ddl(
                 statement @ (DdlStatement::CreateMemoryTable(_) | DdlStatement::CreateExternalTable(_)),
             ) => replace::create_table(&self.context, statement).await.and_then(|()| self.no_result()),
+            _ if row_changes::is_in(&plan) => {
+                self.context.read_batches(row_changes::run(plan, self.context.state()).await?)
+            }
             LogicalPlan::Copy(_) | LogicalPlan::Dml(_) => {
                 let count = self.context.execute_logical_plan(plan).await?.collect().await?;
                 self.context.read_batches(count)

@@ -4,15 +4,12 @@ use std::sync::Arc;
 
 use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList,
-    MemorySchemaProvider, TableProvider,
+    MemorySchemaProvider,
 };
-use datafusion::common::{DFSchema, TableReference, internal_err};
+use datafusion::common::{TableReference, internal_err};
 use datafusion::error::Result;
-use datafusion::logical_expr::{CreateExternalTable, DdlStatement, LogicalPlan};
+use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::prelude::SessionContext;
-
-use super::files;
-use crate::upstream::list_types::is_conflict;
 
 /// Runs `CREATE TABLE` or `CREATE EXTERNAL TABLE`.
 pub(super) async fn create_table(context: &SessionContext, statement: DdlStatement) -> Result<()> {
@@ -48,29 +45,5 @@ fn with_empty_catalog(context: &SessionContext, name: &TableReference) -> Result
 }
 
 async fn create(context: &SessionContext, statement: DdlStatement) -> Result<()> {
-    let outcome = context.execute_logical_plan(LogicalPlan::Ddl(statement.clone())).await.map(drop);
-    match (outcome, statement) {
-        (Err(error), DdlStatement::CreateExternalTable(mut table)) if is_conflict(&error) => {
-            if !declare_common_schema(context, &mut table).await? {
-                return Err(error);
-            }
-            context
-                .execute_logical_plan(LogicalPlan::Ddl(DdlStatement::CreateExternalTable(table)))
-                .await
-                .map(drop)
-        }
-        (outcome, _) => outcome,
-    }
-}
-
-/// Gives a table of Parquet files whose schemas differ the columns that its quoted path would have, if it can.
-async fn declare_common_schema(context: &SessionContext, table: &mut CreateExternalTable) -> Result<bool> {
-    let ([location], true) = (&table.locations[..], table.file_type.eq_ignore_ascii_case("parquet")) else {
-        return Ok(false);
-    };
-    let Some(files) = files::open(location, &context.state()).await? else { return Ok(false) };
-    table.schema = Arc::new(DFSchema::try_from(files.schema())?);
-    table.table_partition_cols =
-        files.options().table_partition_cols.iter().map(|(name, _)| name.clone()).collect();
-    Ok(true)
+    context.execute_logical_plan(LogicalPlan::Ddl(statement)).await.map(drop)
 }

@@ -7,10 +7,10 @@ use std::ops::ControlFlow;
 use datafusion::common::{ScalarValue, plan_datafusion_err};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
-use datafusion::sql::parser::{CopyToSource, DFParserBuilder, Statement};
+use datafusion::sql::parser::{CopyToSource, CopyToStatement, DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast::{
     self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, ObjectName, TableFactor, Value, Visit,
-    Visitor,
+    VisitMut, Visitor, VisitorMut,
 };
 use datafusion::sql::sqlparser::dialect::dialect_from_str;
 use datafusion::sql::sqlparser::parser::ParserError;
@@ -41,9 +41,23 @@ pub(super) fn parse(
     parser.with_recursion_limit(options.sql_parser.recursion_limit.get()).build()?.parse_statements()
 }
 
-pub(super) fn declares_parameter_types(statement: &Statement) -> bool {
-    matches!(statement, Statement::Statement(inner)
-        if matches!(&**inner, ast::Statement::Prepare { data_types, .. } if !data_types.is_empty()))
+/// Lets `visitor` change the statement, or the query within it.
+pub(super) fn change(statement: &mut Statement, visitor: &mut impl VisitorMut<Break = Infallible>) {
+    let ControlFlow::Continue(()) = match statement {
+        Statement::Statement(statement) => VisitMut::visit(statement, visitor),
+        Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => {
+            VisitMut::visit(query, visitor)
+        }
+        Statement::Explain(explain) => return change(&mut explain.statement, visitor),
+        _ => return,
+    };
+}
+
+/// If `statement` is a `PREPARE`: the statement that it prepares, and whether it declares its parameters' types.
+pub(super) fn prepared_by(statement: &Statement) -> Option<(Statement, bool)> {
+    let Statement::Statement(inner) = statement else { return None };
+    let ast::Statement::Prepare { statement, data_types, .. } = &**inner else { return None };
+    Some((Statement::Statement(statement.clone()), !data_types.is_empty()))
 }
 
 /// What a statement names.

@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::ArrowNativeTypeOp;
 use datafusion::arrow::datatypes::{ArrowPrimitiveType, DataType, Float16Type, Float32Type, Float64Type};
-use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
-use datafusion::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
 use datafusion::functions_aggregate::min_max::{Max, Min, max_udaf, min_udaf};
 use datafusion::logical_expr::function::AccumulatorArgs;
@@ -15,45 +14,23 @@ use datafusion::logical_expr::{
     Accumulator, AggregateUDF, AggregateUDFImpl, Expr, ExprSchemable, GroupsAccumulator, LogicalPlan,
     ReversedUDAF, Signature,
 };
-use datafusion::optimizer::AnalyzerRule;
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_op::PrimitiveGroupsAccumulator;
 
-use super::Scope;
-
-/// Puts [`FloatExtreme`] in the place of DataFusion's functions.
-#[derive(Debug)]
-pub(super) struct GroupedExtremes(pub Scope);
-
-impl GroupedExtremes {
-    pub const NAME: &str = "grouped_extremes";
-}
-
-impl AnalyzerRule for GroupedExtremes {
-    fn name(&self) -> &str {
-        Self::NAME
-    }
-
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        if !self.0.covers_logical(&plan)? {
-            return Ok(plan);
+/// Puts [`FloatExtreme`] in the place of DataFusion's functions. It does so without `GROUP BY` too, because a
+/// correlated subquery gets its keys later.
+pub(super) fn in_total_order(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Aggregate(aggregate) = &node else { return Ok(Transformed::no(node)) };
+    let input = Arc::clone(aggregate.input.schema());
+    let replace = |mut part: Expr| {
+        let is_extreme = matches!(&part, Expr::AggregateFunction(call)
+            if call.func.inner().is::<Max>() || call.func.inner().is::<Min>());
+        let is_replaced = is_extreme && part.get_type(&input)?.is_floating();
+        if let (Expr::AggregateFunction(call), true) = (&mut part, is_replaced) {
+            call.func = FloatExtreme::function(call.func.inner().is::<Max>());
         }
-        // Also without `GROUP BY`, because a correlated subquery gets its keys later.
-        plan.transform_up_with_subqueries(|node| {
-            let LogicalPlan::Aggregate(aggregate) = &node else { return Ok(Transformed::no(node)) };
-            let input = Arc::clone(aggregate.input.schema());
-            let replace = |mut part: Expr| {
-                let is_extreme = matches!(&part, Expr::AggregateFunction(call)
-                    if call.func.inner().is::<Max>() || call.func.inner().is::<Min>());
-                let is_replaced = is_extreme && part.get_type(&input)?.is_floating();
-                if let (Expr::AggregateFunction(call), true) = (&mut part, is_replaced) {
-                    call.func = FloatExtreme::function(call.func.inner().is::<Max>());
-                }
-                Ok(Transformed::new_transformed(part, is_replaced))
-            };
-            node.map_expressions(|expr| expr.transform_down(replace))
-        })
-        .data()
-    }
+        Ok(Transformed::new_transformed(part, is_replaced))
+    };
+    node.map_expressions(|expr| expr.transform_down(replace))
 }
 
 /// `max` or `min` of a float column, with the same result for a group as for a whole table.

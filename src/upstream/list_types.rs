@@ -1,5 +1,5 @@
 //! Writers save a vector as a `List`, a `LargeList` or a `FixedSizeList`, and DataFusion cannot make one table of
-//! files that differ in that. It also joins batches from several files under dictionary keys that may be too narrow.
+//! files that differ in that, or in their kind of text. It also joins batches from several files under dictionary keys that may be too narrow.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,16 +7,21 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::datasource::file_format::FileFormat;
+use datafusion::datasource::file_format::parquet::ParquetFormat;
 use datafusion::error::{DataFusionError, Result};
 use object_store::{ObjectMeta, ObjectStore};
 
-/// The schema of a table of `files`. A column whose kind of list differs between files is a `List`.
+/// The schema of a table of `files`. In Parquet, a column whose kind of list differs between files is a `List`.
 pub(crate) async fn common_schema(
     format: &dyn FileFormat,
     session: &dyn Session,
     store: &Arc<dyn ObjectStore>,
     files: &[ObjectMeta],
 ) -> Result<SchemaRef> {
+    // Only this reader converts a file's columns to the table's types.
+    if !format.is::<ParquetFormat>() {
+        return format.infer_schema(session, store, files).await;
+    }
     let schema = match format.infer_schema(session, store, files).await {
         Err(error) if is_conflict(&error) => {
             let mut schemas = Vec::new();
@@ -31,7 +36,7 @@ pub(crate) async fn common_schema(
 }
 
 /// Whether the files were read, and their schemas could not be merged.
-pub(crate) fn is_conflict(error: &DataFusionError) -> bool {
+fn is_conflict(error: &DataFusionError) -> bool {
     use datafusion::arrow::error::ArrowError::SchemaError;
     matches!(error.find_root(), DataFusionError::ArrowError(cause, _) if matches!(**cause, SchemaError(_)))
 }
@@ -48,6 +53,8 @@ fn merge_lists(schemas: &[SchemaRef]) -> Result<Schema> {
         {
             DataType::new_list(element.data_type().clone(), true)
         }
+        text if differ[field.name()] && text.is_string() => DataType::LargeUtf8,
+        DataType::Binary | DataType::BinaryView if differ[field.name()] => DataType::LargeBinary,
         _ => wide_keys(field),
     };
     Ok(Schema::try_merge(schemas.iter().map(|schema| with_types(schema, common)))?)

@@ -3,28 +3,36 @@
 //! `tests/cpu/upstream.rs` shows each fault on stock DataFusion. When one of those tests fails because DataFusion has
 //! become right, delete the remedy.
 
+pub(crate) mod bare_from;
 mod boolean_dictionaries;
+pub(crate) mod counted_sets;
+pub(crate) mod csv_headers;
 mod filter_names;
 mod float_statistics;
 pub(crate) mod grouped_extremes;
 pub(crate) mod list_types;
+mod null_members;
 mod offset_sorts;
 mod padded_constants;
 pub(crate) mod prepared;
+pub(crate) mod row_changes;
 mod shadowed_columns;
+pub(crate) mod sliding_sums;
 pub(crate) mod spaceship;
 mod total_rows;
 pub(crate) mod window_keys;
+mod zoned_timestamps;
 
 use std::sync::Arc;
 
+use datafusion::common::tree_node::{Transformed, TransformedResult};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::AnalyzerRule;
 use datafusion::physical_optimizer::{PhysicalOptimizerContext, PhysicalOptimizerRule};
 
-use self::grouped_extremes::GroupedExtremes;
 use self::shadowed_columns::UnlessShadowed;
 use self::total_rows::AboveTotals;
 use crate::optimizer::{has_logical_calls, has_physical_calls};
@@ -66,10 +74,10 @@ const PHYSICAL_REMEDIES: [(&str, Remedy); 7] = [
 /// Adds the remedies, unless they are there already.
 pub(crate) fn install(builder: &mut SessionStateBuilder, scope: Scope) {
     let rules = &mut builder.analyzer().get_or_insert_default().rules;
-    if rules.iter().any(|rule| rule.name() == GroupedExtremes::NAME) {
+    if rules.iter().any(|rule| rule.name() == NodeRemedies::NAME) {
         return;
     }
-    rules.push(Arc::new(GroupedExtremes(scope)));
+    rules.push(Arc::new(NodeRemedies(scope)));
 
     for rule in &mut builder.optimizer().get_or_insert_default().rules {
         if UnlessShadowed::RULES.contains(&rule.name()) {
@@ -83,6 +91,36 @@ pub(crate) fn install(builder: &mut SessionStateBuilder, scope: Scope) {
         for rule in rules.iter_mut().filter(|rule| rule.name() == name) {
             *rule = Arc::new(Remedied { rule: Arc::clone(rule), remedy, scope });
         }
+    }
+}
+
+/// The remedies that change one node of a logical plan, once its types are coerced.
+#[derive(Debug)]
+struct NodeRemedies(Scope);
+
+impl NodeRemedies {
+    const NAME: &str = "upstream_remedies";
+}
+
+impl AnalyzerRule for NodeRemedies {
+    fn name(&self) -> &str {
+        Self::NAME
+    }
+
+    fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
+        if !self.0.covers_logical(&plan)? {
+            return Ok(plan);
+        }
+        plan.transform_up_with_subqueries(|node| {
+            grouped_extremes::in_total_order(node)?
+                .transform_data(sliding_sums::restarting)?
+                .transform_data(null_members::spelled_out)?
+                .transform_data(|node| match config.execution.time_zone {
+                    Some(_) => zoned_timestamps::as_casts(node),
+                    None => Ok(Transformed::no(node)),
+                })
+        })
+        .data()
     }
 }
 

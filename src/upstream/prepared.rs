@@ -5,32 +5,51 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::FieldRef;
 use datafusion::common::{DFSchema, ScalarValue, exec_datafusion_err, exec_err, plan_err};
 use datafusion::error::Result;
-use datafusion::execution::SessionState;
+use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Execute, Expr, LogicalPlan, Prepare};
+use datafusion::logical_expr::{Execute, Expr, Prepare, ScalarUDF};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
+use datafusion::sql::parser::Statement;
 use parking_lot::Mutex;
 
-/// A session's prepared statements, kept as they were planned. Each is analysed and optimised when it runs.
+/// A session's prepared statements. Each is planned when it runs, with its arguments as constants.
 #[derive(Default)]
-pub(crate) struct Prepared(Mutex<HashMap<String, Prepare>>);
+pub(crate) struct Prepared(Mutex<HashMap<String, Kept>>);
+
+#[derive(Clone)]
+struct Kept {
+    body: Statement,
+    /// Empty unless the statement declares them.
+    types: Vec<FieldRef>,
+    parameters: usize,
+    /// As they were when it was prepared.
+    functions: Vec<Arc<ScalarUDF>>,
+}
 
 impl Prepared {
-    /// `has_types` says whether the statement declares the types of its parameters.
-    pub fn prepare(&self, mut statement: Prepare, has_types: bool) -> Result<()> {
-        if !has_types {
-            statement.fields.clear();
-        }
-        let (types, parameters) = (statement.fields.len(), statement.input.get_parameter_names()?.len());
-        if has_types && types != parameters {
+    /// Keeps `body`, which is the statement that `planned` prepares. `has_types` says whether it declares the types of
+    /// its parameters.
+    pub fn prepare(
+        &self,
+        planned: Prepare,
+        body: Statement,
+        has_types: bool,
+        state: &SessionState,
+    ) -> Result<()> {
+        let types = if has_types { planned.fields } else { Vec::new() };
+        let parameters = planned.input.get_parameter_names()?.len();
+        if has_types && types.len() != parameters {
+            let types = types.len();
             return plan_err!("PREPARE declares {types} types, but the query has {parameters} parameters");
         }
-        match self.0.lock().entry(statement.name.clone()) {
-            Entry::Occupied(_) => exec_err!("Prepared statement '{}' already exists", statement.name),
+        match self.0.lock().entry(planned.name.clone()) {
+            Entry::Occupied(_) => exec_err!("Prepared statement '{}' already exists", planned.name),
             Entry::Vacant(free) => {
-                free.insert(statement);
+                let functions = state.scalar_functions().values().cloned().collect();
+                free.insert(Kept { body, types, parameters, functions });
                 Ok(())
             }
         }
@@ -40,14 +59,14 @@ impl Prepared {
         self.0.lock().remove(name).map(drop).ok_or_else(|| missing(name))
     }
 
-    /// The statement's plan, with the arguments in the place of its parameters.
+    /// The statement to run, and the value of each of its parameters. `state` gets the functions that it knew.
     pub fn execute(
         &self,
         Execute { name, parameters }: Execute,
-        state: &SessionState,
-    ) -> Result<LogicalPlan> {
+        state: &mut SessionState,
+    ) -> Result<(Statement, HashMap<String, ScalarValue>)> {
         let statement = self.0.lock().get(&name).cloned().ok_or_else(|| missing(&name))?;
-        let (expected, given) = (statement.input.get_parameter_names()?.len(), parameters.len());
+        let (expected, given) = (statement.parameters, parameters.len());
         if expected != given {
             return exec_err!(
                 "Prepared statement '{name}' expects {expected} parameters, but {given} provided"
@@ -62,28 +81,12 @@ impl Prepared {
                 Expr::Literal(value, _) => value,
                 other => return plan_err!("an argument of EXECUTE must be a constant, not {other}"),
             };
-            let declared = statement.fields.get(position).map(|field| value.cast_to(field.data_type()));
+            let declared = statement.types.get(position).map(|field| value.cast_to(field.data_type()));
             values.insert((position + 1).to_string(), declared.transpose()?.unwrap_or(value));
         }
-        bind(Arc::unwrap_or_clone(statement.input), values)
+        statement.functions.into_iter().try_for_each(|function| state.register_udf(function).map(drop))?;
+        Ok((statement.body, values))
     }
-}
-
-/// `plan` with `values` in the place of its parameters, which are named without their `$`.
-///
-/// A value takes the type that DataFusion has inferred for its parameter only if it loses nothing by that: `age > $1`
-/// must not round 30.5.
-pub(crate) fn bind(plan: LogicalPlan, mut values: HashMap<String, ScalarValue>) -> Result<LogicalPlan> {
-    for (name, inferred) in plan.get_parameter_types()? {
-        let Some((value, inferred)) = values.get_mut(name.trim_start_matches('$')).zip(inferred) else {
-            continue;
-        };
-        let is_exact = |cast: &ScalarValue| cast.cast_to(&value.data_type()).is_ok_and(|back| back == *value);
-        if let Some(cast) = value.cast_to(&inferred).ok().filter(|cast| value.is_null() || is_exact(cast)) {
-            *value = cast;
-        }
-    }
-    plan.replace_params_with_values(&values.into())
 }
 
 fn missing(name: &str) -> datafusion::error::DataFusionError {

@@ -115,3 +115,50 @@ async fn spaceship() {
 async fn prepared() {
     assert_remedied(&[], "PREPARE p(FLOAT[]) AS SELECT $1[1]; EXECUTE p([1.5, 2])", &["1.5"]).await;
 }
+
+#[tokio::test]
+async fn bare_from() {
+    assert_remedied(&[], "FROM range(2)", &["0", "1"]).await;
+}
+
+#[tokio::test]
+async fn counted_sets() {
+    let sql = "SELECT * FROM (VALUES (1), (1), (1)) a(x) EXCEPT ALL SELECT 1";
+    assert_remedied(&[], sql, &["1", "1"]).await;
+}
+
+#[tokio::test]
+async fn null_members() {
+    let sql =
+        "SELECT value FROM range(3) WHERE value = 0 OR value NOT IN (SELECT nullif(value, 1) FROM range(2))";
+    assert_remedied(&[], sql, &["0"]).await;
+}
+
+#[tokio::test]
+async fn row_changes() {
+    assert_remedied(
+        &[],
+        "CREATE TABLE t AS SELECT 1 AS x; DELETE FROM t WHERE false; SELECT x FROM t",
+        &["1"],
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn sliding_sums() {
+    let sql = "SELECT sum(x::DOUBLE) OVER (ORDER BY id ROWS 1 PRECEDING)
+               FROM (VALUES (1, 'NaN'), (2, '1'), (3, '2')) t(id, x) ORDER BY id";
+    assert_remedied(&[], sql, &["NaN", "NaN", "3.0"]).await;
+}
+
+#[tokio::test]
+async fn zoned_timestamps() {
+    let sql =
+        "SET datafusion.execution.time_zone = '+02:00'; SELECT date_part('hour', to_timestamp(text)) FROM t";
+    assert_remedied(
+        &[("t", "SELECT unnest(['2026-01-01T05:00', '2026-01-01T06:00']) || ':00' AS text")],
+        sql,
+        &["5", "6"],
+    )
+    .await;
+}

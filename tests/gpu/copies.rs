@@ -32,11 +32,10 @@ fn only_what_a_kernel_reads_is_copied() {
         let session = session().await;
         let outcome = session.run("SELECT id, note, predict_value('$TMP/sum', a, a, a) FROM t").await;
         assert_eq!(outcome.rows()[2], format!("2 {} 222.5", "x".repeat(100)));
-        let one_float_column = 3000 * size_of::<f32>();
-        for direction in ["bytes_uploaded", "bytes_downloaded"] {
-            let bytes = outcome.metric(direction);
-            assert!((one_float_column..one_float_column * 5 / 4).contains(&bytes), "{direction}: {bytes}");
-        }
+        let (one_float_column, uploaded) = (3000 * size_of::<f32>(), outcome.metric("bytes_uploaded"));
+        assert!((one_float_column..one_float_column * 5 / 4).contains(&uploaded), "{uploaded}");
+        // Any result may be NaN, so each has a byte that says whether it is NULL.
+        assert_eq!(outcome.metric("bytes_downloaded"), one_float_column + 3000);
     });
 }
 

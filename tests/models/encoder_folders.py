@@ -86,7 +86,7 @@ def save_transformer(folder, kind="bert", task="", seed=0, **settings):
 
 
 def add_modules(folder, *later):
-    """Makes a transformers folder a sentence-transformers one, with mean pooling and then `later`."""
+    """Makes `folder` a sentence-transformers model, with mean pooling and then `later`."""
     entries = [("Transformer", ""), ("Pooling", "1_Pooling")]
     edit(folder, "1_Pooling/config.json", word_embedding_dimension=WIDTH)
     for module in later:
@@ -118,10 +118,13 @@ def embed(db, folder, texts=TEXTS):
     pq.write_table(pa.table({"id": range(len(texts)), "text": texts}), f"{folder}-texts.parquet")
     query = f"SELECT embed('{folder}', text) AS v FROM '{folder}-texts.parquet' ORDER BY id"
     db.rows(f"COPY ({query}) TO '{folder}-vectors.parquet'")
-    return np.array(pq.read_table(f"{folder}-vectors.parquet")["v"].to_pylist())
+    vectors = pq.read_table(f"{folder}-vectors.parquet")["v"]
+    undefined = [np.nan] * vectors.type.list_size
+    return np.array([vector or undefined for vector in vectors.to_pylist()])
 
 
 def assert_agrees(db, folder, texts=TEXTS):
     expected = SentenceTransformer(str(folder), device="cpu", local_files_only=True).encode(texts)
+    expected[np.isnan(expected).any(axis=1)] = np.nan
     for text, ours, theirs in zip(texts, embed(db, folder, texts), expected, strict=True):
         np.testing.assert_allclose(ours, theirs, 2e-4, 2e-4, err_msg=f"{folder}: {text!r}")

@@ -146,7 +146,7 @@ def draw_tokenizer(draw, folder, vocabulary):
         0.25,
         truncation=[cut | {"direction": side} for side in ["Left", "Right"]],
         normalizer=[None, {"type": "Lowercase"}, {"type": "NFD"}],
-        # Without a template, an empty text has no tokens, and the library fails on a batch of those.
+        # Without a template, an empty text has no tokens, and the library fails on it.
         post_processor=[template] if is_as_saved else [template, None],
     )
     odd_models = {

@@ -151,7 +151,7 @@ def test_scikit_learn_pipeline(python, seed, family):
         initial_types=[*inputs, ("plan", StringTensorType([None, 1]))],
         target_opset={"": pick(random, 13, 15, 18, 21), "ai.onnx.ml": pick(random, 2, 3)},
         options={id(estimator): {"zipmap": False}}
-        if hasattr(estimator, "predict_log_proba") and random.random() < 0.5
+        if hasattr(estimator, "predict_proba") and random.random() < 0.5
         else None,
     )
     # HistGradientBoosting's thresholds are doubles, which the exporter rounds.

@@ -106,6 +106,11 @@ impl QueryPlanner for Router {
                 self.local.create_physical_plan(plan, state).await
             }
             _ if is_write(plan) => {
+                // The job's rows become a table, which cannot have two columns of one name.
+                if plan.inputs()[0].schema().as_ref().clone().strip_qualifiers().check_names().is_err() {
+                    warn_of("two of its columns have the same name");
+                    return self.local.create_physical_plan(plan, state).await;
+                }
                 let Some((_, job)) = self.job(plan.inputs()[0], state).await? else {
                     return self.local.create_physical_plan(plan, state).await;
                 };

@@ -20,12 +20,13 @@ use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::object_store::ObjectStoreRegistry;
 use datafusion_predict::Engine;
-use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
+use datafusion_proto::protobuf::LogicalPlanNode;
 use sysinfo::System;
 use tempfile::TempDir;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
+use crate::configured::ConfiguredMessage;
 use crate::control::Running;
 use crate::network::{MESSAGE_BYTES, SchedulerClient, advertised, listen};
 use crate::session::{blank_config, environment, from_ballista, physical_codec};
@@ -108,7 +109,7 @@ impl Executor {
             ..ExecutorProcessConfig::default()
         };
         let registration = structure_executor_metadata(&Arc::new(ports), threads.get() as u32);
-        let codec = BallistaCodec::<LogicalPlanNode, PhysicalPlanNode>::new(
+        let codec = BallistaCodec::<LogicalPlanNode, ConfiguredMessage>::new(
             Arc::new(BallistaLogicalExtensionCodec::default()),
             physical_codec(&self.engine),
         );

@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod client;
+mod configured;
 mod control;
 mod distribute;
 mod executor;

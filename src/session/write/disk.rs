@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path as FilePath, PathBuf};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::FutureExt;
@@ -17,10 +18,13 @@ use super::{Layout, Target};
 
 /// pandas and Spark skip a name that starts with a dot. The files within have no extension, so no pattern finds them.
 const PREFIX: &str = ".dfpredict-staging-";
+/// The longest chain of symbolic links that Linux follows.
+const MOST_LINKS: usize = 40;
 
 #[derive(Debug)]
 pub(super) struct DiskStage {
     root: Path,
+    layout: Layout,
     /// `None` once it is discarded.
     staged: Mutex<Option<Staged>>,
 }
@@ -32,6 +36,8 @@ struct Staged {
     paths: Vec<Path>,
     /// Tells other processes that the folder is in use. Absent where folders cannot be locked.
     _lock: Option<File>,
+    /// The lock on the target's folder, while the files are published.
+    turn: Option<File>,
 }
 
 impl DiskStage {
@@ -53,8 +59,12 @@ impl DiskStage {
         builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
         let folder =
             builder.prefix(PREFIX).tempdir_in(nearest).map_err(|cause| failed(cause.kind().into()))?;
-        let _lock = File::open(folder.path()).ok().filter(|opened| opened.lock().is_ok());
-        Ok(Self { root, staged: Mutex::new(Some(Staged { folder, paths: Vec::new(), _lock })) })
+        let _lock = locked(folder.path());
+        Ok(Self {
+            root,
+            layout: target.layout,
+            staged: Mutex::new(Some(Staged { folder, paths: Vec::new(), _lock, turn: None })),
+        })
     }
 
     fn with_staged<T>(&self, work: impl FnOnce(&mut Staged) -> Result<T>) -> Result<T> {
@@ -95,6 +105,19 @@ impl Stage for DiskStage {
 
     fn paths(&self) -> Vec<Path> {
         self.staged.lock().iter().flat_map(|staged| staged.paths.clone()).collect()
+    }
+
+    async fn lock(&self) -> Result<()> {
+        if self.layout == Layout::File || self.paths().is_empty() {
+            return Ok(());
+        }
+        let root = destination(&self.root)?;
+        fs::create_dir_all(&root).map_err(failed)?;
+        let turn = tokio::task::spawn_blocking(move || locked(&root)).await?;
+        self.with_staged(|staged| {
+            staged.turn = turn;
+            Ok(())
+        })
     }
 
     async fn publish(&self, replaced: Vec<Path>) -> Result<()> {
@@ -147,6 +170,11 @@ fn rename_all(moves: &[(PathBuf, PathBuf)], replaced: Option<&PathBuf>) -> io::R
     Ok(())
 }
 
+/// Waits for the lock on `folder`. `None` where folders cannot be locked.
+fn locked(folder: &FilePath) -> Option<File> {
+    File::open(folder).ok().filter(|opened| opened.lock().is_ok())
+}
+
 /// Removes the staging folders that killed processes have left in `folder`.
 fn remove_abandoned(folder: &FilePath) {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
@@ -154,8 +182,10 @@ fn remove_abandoned(folder: &FilePath) {
         .filter(|entry| entry.file_name().to_string_lossy().starts_with(PREFIX))
         .map(|entry| entry.path())
     {
-        // A folder is locked before it gets its first file.
-        if path.join("0").exists() && File::open(&path).is_ok_and(|opened| opened.try_lock().is_ok()) {
+        // A folder is locked just after it is made, and before it gets its first file.
+        let age = fs::metadata(&path).ok().and_then(|found| found.modified().ok()?.elapsed().ok());
+        let has_been_locked = path.join("0").exists() || age > Some(Duration::from_secs(60));
+        if has_been_locked && File::open(&path).is_ok_and(|opened| opened.try_lock().is_ok()) {
             let _ = fs::remove_dir_all(path);
         }
     }
@@ -167,7 +197,15 @@ fn on_disk(path: &Path) -> Result<PathBuf> {
 
 /// Where a file is written: a symbolic link is written through, and not replaced.
 fn destination(path: &Path) -> Result<PathBuf> {
-    on_disk(path).map(|path| fs::canonicalize(&path).unwrap_or(path))
+    // `canonicalize` would fail on a link to a file that does not exist yet.
+    let follow = |link: &PathBuf| Some(link.parent()?.join(fs::read_link(link).ok()?));
+    let links: Vec<PathBuf> =
+        std::iter::successors(Some(on_disk(path)?), follow).take(MOST_LINKS + 1).collect();
+    links
+        .last()
+        .filter(|_| links.len() <= MOST_LINKS)
+        .cloned()
+        .ok_or_else(|| failed(io::Error::other("its symbolic links form a loop")))
 }
 
 fn failed(cause: io::Error) -> Error {

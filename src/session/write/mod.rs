@@ -12,9 +12,9 @@ mod uploads;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::catalog::Session;
-use datafusion::common::plan_err;
+use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{GetExt, plan_err};
 use datafusion::datasource::listing::{ListingTable, ListingTableUrl};
 use datafusion::datasource::sink::DataSinkExec;
 use datafusion::datasource::source_as_provider;
@@ -36,6 +36,21 @@ struct Target {
     url: ListingTableUrl,
     layout: Layout,
     existing: Existing,
+    partition_columns: Vec<String>,
+    /// For `INSERT`, the table that must show the new files.
+    table: Option<Arc<dyn TableProvider>>,
+}
+
+impl Target {
+    fn table(&self) -> Option<&ListingTable> {
+        self.table.as_ref()?.downcast_ref()
+    }
+
+    /// The extension of the table's compression, which DataFusion's `INSERT` leaves out of its files' names.
+    fn missing_extension(&self) -> String {
+        let compression = self.table().and_then(|table| table.options().format.compression_type());
+        compression.map(|compression| compression.get_ext()).unwrap_or_default()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -99,12 +114,15 @@ fn take_target(mut plan: LogicalPlan, target: &mut Option<Target>) -> Result<Log
         LogicalPlan::Copy(copy) => *target = Some(target_of_copy(copy)?),
         LogicalPlan::Dml(insert) => {
             let table = source_as_provider(&insert.target)?;
-            let url = table.downcast_ref::<ListingTable>().and_then(|files| files.table_paths().first());
-            *target = url.map(|url| Target {
+            let Some(files) = table.downcast_ref::<ListingTable>() else { return Ok(plan) };
+            let partitions = &files.options().table_partition_cols;
+            *target = files.table_paths().first().map(|url| Target {
                 name: url.to_string(),
                 url: url.clone(),
                 layout: Layout::Folder,
                 existing: Existing::Append,
+                partition_columns: partitions.iter().map(|(name, _)| name.clone()).collect(),
+                table: Some(Arc::clone(&table)),
             });
         }
         _ => {}
@@ -117,6 +135,9 @@ fn target_of_copy(copy: &mut CopyTo) -> Result<Target> {
     // DataFusion would write into the folder that holds the pattern.
     if url.get_glob().is_some() {
         return plan_err!("COPY: '{name}' has *, ? or [ in it, which a table's path would read as a pattern");
+    }
+    if copy.input.schema().fields().is_empty() {
+        return plan_err!("COPY: the query has no columns to write");
     }
     let is_file = match copy.options.get("single_file_output") {
         Some(value) => value.trim() == "true",
@@ -145,5 +166,5 @@ fn target_of_copy(copy: &mut CopyTo) -> Result<Target> {
         (_, true) => Existing::Append,
         _ => Existing::Refuse,
     };
-    Ok(Target { name, url, layout, existing })
+    Ok(Target { name, url, layout, existing, partition_columns: copy.partition_by.clone(), table: None })
 }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::{exec_datafusion_err, exec_err};
 use datafusion::datasource::sink::{DataSink, DataSinkExec};
@@ -17,7 +18,7 @@ use futures::StreamExt;
 use tokio::sync::oneshot;
 
 use super::disk::DiskStage;
-use super::folder::replaced_files;
+use super::folder::{check_fit, replaced_files};
 use super::staging::{Stage, Staging, describe};
 use super::uploads::UploadStage;
 use super::{Target, Writes};
@@ -50,12 +51,20 @@ impl DataSink for StagedSink {
             "file" => Arc::new(DiskStage::new(target).map_err(|error| self.explain(error.into()))?),
             _ => Arc::new(UploadStage::new(Arc::clone(&store))),
         };
-        let staging = Staging { stage: Arc::clone(&stage), failure: Arc::default() };
+        let staging = Staging {
+            stage: Arc::clone(&stage),
+            failure: Arc::default(),
+            extension: target.missing_extension(),
+        };
         let staged_context = with_store(context, staging.clone());
 
         // The writers would learn of a failure only when their buffers are full.
         let (schema, failure) = (rows.schema(), Arc::clone(&staging.failure));
-        let rows = rows.map(move |batch| failure.get().map_or(batch, |cause| exec_err!("{cause}")));
+        let partition_columns = target.partition_columns.clone();
+        let rows = rows.map(move |batch| match failure.get() {
+            Some(cause) => exec_err!("{cause}"),
+            None => without_null_keys(batch?, &partition_columns),
+        });
         let rows = Box::pin(RecordBatchStreamAdapter::new(schema, rows));
 
         // A task of its own publishes or discards, so that dropping the statement interrupts neither.
@@ -72,7 +81,9 @@ impl DataSink for StagedSink {
         let written = async {
             let count = self.stock.sink().write_all(rows, &staged_context).await?;
             let paths = staging.stage.paths();
+            staging.stage.lock().await.map_err(|error| self.explain(error.into()))?;
             let replaced = replaced_files(target, &paths, &store).await?;
+            check_fit(target, &paths, &replaced, &store).await?;
             let _ = publish.send(replaced);
             Ok((count, paths))
         };
@@ -99,6 +110,20 @@ impl StagedSink {
 
     fn cannot_write(&self, cause: &str) -> DataFusionError {
         exec_datafusion_err!("cannot write {}: {cause}", self.target.name)
+    }
+}
+
+/// DataFusion would put a row whose partition column is NULL into the partition of 0, or of the empty string.
+fn without_null_keys(batch: RecordBatch, partition_columns: &[String]) -> Result<RecordBatch> {
+    let has_null =
+        |name: &&String| batch.column_by_name(name).is_some_and(|keys| keys.logical_null_count() > 0);
+    match partition_columns.iter().find(has_null) {
+        Some(name) => {
+            exec_err!(
+                "the partition column {name} has a NULL; give those rows a value with coalesce({name}, ...)"
+            )
+        }
+        None => Ok(batch),
     }
 }
 

@@ -29,6 +29,12 @@ pub(super) trait Stage: fmt::Debug + Send + Sync {
     /// Where its files will be.
     fn paths(&self) -> Vec<Path>;
 
+    /// Waits until no other statement is publishing in the folder, and keeps them out until this stage is discarded.
+    /// An object store cannot do that.
+    async fn lock(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Makes each file appear whole, and then deletes `replaced`.
     async fn publish(&self, replaced: Vec<Path>) -> Result<()>;
 
@@ -41,9 +47,15 @@ pub(super) struct Staging {
     pub stage: Arc<dyn Stage>,
     /// The first failure, which DataFusion would report as a bug of its own.
     pub failure: Arc<OnceLock<String>>,
+    /// Is added to each file's name.
+    pub extension: String,
 }
 
 impl Staging {
+    fn place(&self, path: &Path) -> Result<Path> {
+        Ok(Path::parse(format!("{path}{}", self.extension))?)
+    }
+
     fn remember(&self) -> impl Fn(&Error) + Send + use<> {
         let failure = Arc::clone(&self.failure);
         move |error| drop(failure.set(describe(error)))
@@ -82,7 +94,7 @@ fn write_only<T>() -> Result<T> {
 #[async_trait]
 impl ObjectStore for Staging {
     async fn put_opts(&self, path: &Path, contents: PutPayload, _: PutOptions) -> Result<PutResult> {
-        self.stage.put(path, contents).await.inspect_err(self.remember()).map(|()| STAGED)
+        self.stage.put(&self.place(path)?, contents).await.inspect_err(self.remember()).map(|()| STAGED)
     }
 
     async fn put_multipart_opts(
@@ -90,7 +102,7 @@ impl ObjectStore for Staging {
         path: &Path,
         _: PutMultipartOptions,
     ) -> Result<Box<dyn MultipartUpload>> {
-        let file = self.stage.begin(path).await.inspect_err(self.remember())?;
+        let file = self.stage.begin(&self.place(path)?).await.inspect_err(self.remember())?;
         Ok(Box::new(LargeFile(self.clone(), file)))
     }
 

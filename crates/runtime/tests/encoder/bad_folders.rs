@@ -87,7 +87,7 @@ fn weights_and_tokenizers_that_do_not_fit_are_refused() {
         (json!({"1_Pooling/config.json": {"pooling_mode": ["cls", "max"]}}), "call for [20, 24]"),
         (json!({"tokenizer_config.json": {"model_max_length": 2}}), "leaves no room"),
         (json!({"tokenizer.json": "{\"model\": "}), "tokenizer.json is not valid"),
-        (json!({"tokenizer.json": {"model": {"type": "WordPiece"}}}), "the tokenizer cannot be used"),
+        (json!({"tokenizer.json": {"model": {"type": "WordPiece"}}}), "missing field `vocab`"),
         (json!({"tokenizer.json": {"normalizer": table}}), "the tokenizer cannot be used"),
         (template(json!({"SpecialToken": {"id": "[X]", "type_id": 0}})), "[X]"),
         (template(json!({"Sequence": {"id": "A", "type_id": 1}})), "with type 0"),

@@ -58,8 +58,7 @@ fn an_encoder_lists_its_steps_and_counts_the_weights_that_it_uses() {
 #[test]
 fn a_plain_transformers_folder_states_its_pooling() {
     let encoder = Folder::of("encoders/masked_lm").load().unwrap();
-    let assumed = &encoder.0.signature().assumptions;
-    assert!(assumed[0].to_string().starts_with("assumed mean pooling"), "{assumed:?}");
+    assert!(encoder.0.whole().to_string().ends_with("pooling(mean)"));
 }
 
 /// sentence-transformers fails on such a text.
@@ -67,7 +66,7 @@ fn a_plain_transformers_folder_states_its_pooling() {
 fn a_maximum_length_past_the_positions_is_cut_to_them() {
     let generous = json!({"sentence_bert_config.json": {"max_seq_length": 4000}});
     let encoder = Folder::of("encoders/roberta").changed(&generous).load().unwrap();
-    assert!(encoder.0.signature().assumptions[0].to_string().contains("cut at 48 tokens"));
+    assert!(encoder.0.whole().to_string().starts_with("tokenize(up to 48)"));
     let (text, exact) = ("so many words ".repeat(100), Folder::of("encoders/roberta").load().unwrap());
     assert_eq!(encoder.embed(&[&text]).unwrap(), exact.embed(&[&text]).unwrap());
 }

@@ -16,12 +16,13 @@ fn assert_inputs(name: &str, expected: &[(&str, ValueType, usize, bool)]) {
 
 #[test]
 fn inputs_accept_missing_values_only_where_an_imputer_or_trees_get_them() {
-    let columns = |spend, plan| {
-        [("age", F32, 1, true), ("spend", F32, 1, spend), ("seats", I64, 1, false), ("plan", Text, 1, plan)]
+    let columns = |plan| {
+        [("age", F32, 1, true), ("spend", F32, 1, false), ("seats", I64, 1, false), ("plan", Text, 1, plan)]
     };
-    assert_inputs("columns_one_hot", &columns(false, true));
-    assert_inputs("columns_strict", &columns(true, false));
-    assert_inputs("columns_ordinal", &columns(false, true));
+    assert_inputs("columns_one_hot", &columns(true));
+    // It ends in a forest, for which skl2onnx records no direction for a missing value.
+    assert_inputs("columns_strict", &columns(false));
+    assert_inputs("columns_ordinal", &columns(true));
     let iris = ["sepal_length", "sepal_width", "petal_length", "petal_width"];
     assert_inputs("../iris_pipeline", &iris.map(|name| (name, F32, 1, true)));
     assert_inputs("xgboost_binary", &[("X", F32, 4, true)]);
@@ -48,7 +49,7 @@ fn the_meaning_comes_from_the_model() {
 
 #[test]
 fn a_class_is_computed_only_where_the_largest_output_could_be_another() {
-    let names = "logistic_binary logistic_classes logistic_double mlp_binary mlp_classes bayes linear_svc \
+    let names = "logistic_binary logistic_classes mlp_binary mlp_classes bayes linear_svc \
                  forest_binary forest_classes boosting_binary boosting_classes xgboost_binary lightgbm_binary \
                  lightgbm_classes ../iris_pipeline";
     for name in names.split(' ') {

@@ -121,7 +121,8 @@ impl Weights {
         for (tensor, _) in self.tensors.iter().zip(&self.is_used).filter(|(_, is_used)| !**is_used) {
             let starts = |name: &str, starts: &[&str]| starts.iter().any(|start| name.starts_with(start));
             match tensor.name.strip_prefix(self.prefix) {
-                _ if tensor.len() == 1 => {}
+                // A training loop's counter, or its temperature.
+                _ if tensor.len() == 1 && (tensor.is_integer() || !tensor.name.contains('.')) => {}
                 Some(name) if starts(name, &UNUSED) => {}
                 Some(name) if !starts(name, &HEADS) => bail!(
                     Format,

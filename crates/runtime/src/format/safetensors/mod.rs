@@ -89,7 +89,18 @@ fn architecture(Contents { layers, buffers, declared }: &Contents) -> Result<(Se
     };
     let labels = labels(declared, meaning, outputs)?;
     let feature_names = feature_names(declared, width)?;
-    Ok((sequence, Signature { inputs: vec![input], feature_names, outputs, meaning, labels, gives_class: false, assumptions }))
+    Ok((
+        sequence,
+        Signature {
+            inputs: vec![input],
+            feature_names,
+            outputs,
+            meaning,
+            labels,
+            gives_class: false,
+            assumptions,
+        },
+    ))
 }
 
 fn feature_names(declared: &Declared, width: usize) -> Result<Vec<String>> {

@@ -111,7 +111,7 @@ impl Tensor {
         split_name(&self.name).1
     }
 
-    pub(super) fn is_integer(&self) -> bool {
+    pub fn is_integer(&self) -> bool {
         use Dtype::{BOOL, I8, I16, I32, I64, U8, U16, U32, U64};
         matches!(self.dtype, BOOL | I8 | I16 | I32 | I64 | U8 | U16 | U32 | U64)
     }
