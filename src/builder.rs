@@ -5,12 +5,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
+use datafusion_predict_runtime::ModelCache;
 use datafusion_predict_runtime::placement::Store;
 
 #[cfg(feature = "stores")]
 use crate::Stores;
-use crate::remote::{Io, Observer, Policy, Reach};
+use crate::remote::{Io, Locator, Observer, Reach, Reader};
+use crate::settings::{DEFAULT_MODEL_CACHE_BYTES, FixedSizes};
 use crate::{Download, Engine};
 
 const STORE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -34,6 +36,8 @@ pub struct EngineBuilder {
     stores: Option<Stores>,
     store_timeout: Option<Duration>,
     observer: Option<Observer>,
+    sizes: FixedSizes,
+    check_interval: Duration,
 }
 
 impl EngineBuilder {
@@ -70,21 +74,39 @@ impl EngineBuilder {
         Self { observer: Some(Box::new(observer)), ..self }
     }
 
-    /// The engine, with nothing loaded. It fails if a prefix is neither a URL nor a folder.
-    pub fn build(self) -> Result<Engine> {
-        let policy = self.prefixes.as_deref().map(Policy::confined_to).transpose();
-        let policy = policy
-            .map_err(|cause| DataFusionError::Configuration(format!("cannot confine models: {cause}")))?;
-        Ok(self.with_policy(policy.unwrap_or_default()))
+    /// Asks whether a model in a store or on the hub has changed at most once in each `interval`, and not for each query.
+    /// A query may then get a version that was replaced up to that long ago.
+    pub fn check_interval(self, interval: Duration) -> Self {
+        Self { check_interval: interval, ..self }
     }
 
-    pub(crate) fn with_policy(self, policy: Policy) -> Engine {
-        let io = Io::new(self.store_timeout.unwrap_or(STORE_TIMEOUT), self.observer);
-        let profiles = self.profile_path.map_or_else(Store::in_user_cache, Store::at);
-        let reach = Reach::new(policy, io);
+    /// Fixes `predict.model_cache_size`, so that no context can change it.
+    pub fn model_cache_size(self, bytes: usize) -> Self {
+        Self { sizes: FixedSizes { model_cache: Some(bytes), ..self.sizes }, ..self }
+    }
+
+    /// Fixes `predict.gpu_memory_limit`, so that no context can change it.
+    pub fn gpu_memory_limit(self, bytes: usize) -> Self {
+        Self { sizes: FixedSizes { gpu_memory: Some(bytes), ..self.sizes }, ..self }
+    }
+
+    /// The engine, with nothing loaded. It fails if a prefix is neither a URL nor a folder.
+    pub fn build(mut self) -> Result<Engine> {
+        let (prefixes, engine) = (self.prefixes.take(), self.unconfined());
+        match prefixes {
+            Some(prefixes) => engine.confined_to(prefixes),
+            None => Ok(engine),
+        }
+    }
+
+    pub(crate) fn unconfined(self) -> Engine {
+        let reach = Reach::new(Io::new(self.store_timeout.unwrap_or(STORE_TIMEOUT), self.observer));
         #[cfg(feature = "stores")]
         let reach = reach.with_stores(self.stores);
-        Engine::from_parts(Arc::new(reach), profiles)
+        let locator = Locator { reach: Arc::new(reach), policy: Arc::default(), reader: Reader::Program };
+        let cache = ModelCache::new(self.sizes.model_cache.unwrap_or(DEFAULT_MODEL_CACHE_BYTES));
+        let profiles = self.profile_path.map_or_else(Store::in_user_cache, Store::at);
+        Engine::from_parts(cache.with_check_interval(self.check_interval), locator, profiles, self.sizes)
     }
 }
 

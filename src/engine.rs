@@ -3,29 +3,34 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::SessionState;
 use datafusion::execution::object_store::ObjectStoreRegistry;
+use datafusion::prelude::SessionContext;
 use datafusion_predict_runtime::cuda::Gpu;
 use datafusion_predict_runtime::placement::{Obtained, Store};
-use datafusion_predict_runtime::{ModelCache, ModelSpec};
+use datafusion_predict_runtime::{ErrorKind, ModelCache, ModelSpec};
 
-use crate::EngineBuilder;
 use crate::devices::Devices;
-use crate::error::InFunction;
-use crate::remote::{Policy, Reach};
-use crate::settings::{DEFAULT_MODEL_CACHE_BYTES, PredictOptions};
+use crate::error::{InFunction, Problem, refuse};
+use crate::optimizer::engine_in;
+use crate::remote::{Locator, REGISTERED_SCHEME, Reader};
+use crate::settings::{FixedSizes, PredictOptions};
 use crate::threads::off_thread;
+use crate::{EngineBuilder, Model};
 
 /// Owns the loaded models and the memory held on GPUs.
 ///
-/// Clones share one state, so contexts that are registered with the same engine load each model once. The state
-/// is freed when the last clone, and the last context and plan that use it, are dropped.
+/// Clones share one state, so contexts that are registered with the same engine load each model once. A context is
+/// served only the models that it could read itself. The state is freed when the last clone, and the last context and
+/// plan that use it, are dropped.
 #[derive(Clone)]
 pub struct Engine {
-    /// The models are shared. The stores that find them may be those of one context.
+    /// The models are shared. It finds them by `locator`, which may be that of one context.
     cache: ModelCache,
-    reach: Arc<Reach>,
+    locator: Arc<Locator>,
     devices: Arc<Devices>,
+    sizes: FixedSizes,
 }
 
 impl Engine {
@@ -33,7 +38,7 @@ impl Engine {
     ///
     /// It reads models from any path, and from the object stores that are registered with a context.
     pub fn new() -> Self {
-        Self::builder().with_policy(Policy::default())
+        Self::builder().unconfined()
     }
 
     /// Sets up an engine that reads models from more places, or from fewer.
@@ -41,9 +46,67 @@ impl Engine {
         EngineBuilder::default()
     }
 
-    pub(crate) fn from_parts(reach: Arc<Reach>, profiles: Store) -> Self {
-        let cache = ModelCache::new(DEFAULT_MODEL_CACHE_BYTES).through(reach.locator(None));
-        Self { cache, reach, devices: Arc::new(Devices::new(profiles)) }
+    pub(crate) fn from_parts(
+        cache: ModelCache,
+        locator: Locator,
+        profiles: Store,
+        sizes: FixedSizes,
+    ) -> Self {
+        let (locator, devices) = (Arc::new(locator), Arc::new(Devices::new(profiles)));
+        Self { cache: cache.through(Arc::clone(&locator) as _), locator, devices, sizes }
+    }
+
+    /// The same engine, which reads only those of its models that are under these folders and URL prefixes.
+    ///
+    /// [Register](Self::register) it with a context to confine that context alone.
+    pub fn confined_to(&self, prefixes: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
+        let policy = self.locator.policy.confined_to(&Vec::from_iter(prefixes.into_iter().map(Into::into)));
+        let policy = policy
+            .map_err(|cause| DataFusionError::Configuration(format!("cannot confine models: {cause}")))?;
+        Ok(self.through(Locator { policy: Arc::new(policy), ..Locator::clone(&self.locator) }))
+    }
+
+    /// The engine as `ctx` has it: with that context's stores, confinement and registered models.
+    pub fn for_context(&self, ctx: &SessionContext) -> Result<Self> {
+        let own = self.in_state(&ctx.state_ref().read());
+        own.ok_or_else(|| Problem::new(ErrorKind::Options, "this engine is not registered with the context"))
+            .in_function("for_context")
+    }
+
+    /// The current version of a model, which scores batches with no planning. `model` is written as in SQL.
+    pub async fn model(&self, model: &str) -> Result<Model> {
+        let (spec, cache) = (ModelSpec::parse(model).in_function(Model::NAME)?, self.cache.clone());
+        let load = move || cache.current(&spec).map(|model| Model::new(&spec, model));
+        off_thread(load).await.in_function(Model::NAME)?.in_function(Model::NAME)
+    }
+
+    /// Makes the content of a model file the model `registered://name`, in place of any other.
+    ///
+    /// Every context sees it, unless this engine is from [`for_context`](Self::for_context). This blocks while the model
+    /// is loaded, and changes nothing if that fails.
+    pub fn register_model(&self, name: &str, bytes: impl Into<Vec<u8>>) -> Result<()> {
+        let register = || {
+            let (spec, registered) = (registered_spec(name)?, self.locator.registered());
+            let model = registered.prepare(&spec.location, bytes.into().into())?;
+            match self.cache.through(Arc::new(model.clone())).current(&spec) {
+                // A query may give the options that it lacks.
+                Err(error) if error.kind() != ErrorKind::Options => return Err(Problem::from(error)),
+                _ => registered.insert(model),
+            }
+            Ok(())
+        };
+        register().in_function("register_model")
+    }
+
+    /// Forgets a model from [`register_model`](Self::register_model), and says whether it was there.
+    pub fn unregister_model(&self, name: &str) -> Result<bool> {
+        let forget = || {
+            let spec = registered_spec(name)?;
+            let Some(model) = self.locator.registered().remove(&spec.location)? else { return Ok(false) };
+            self.cache.through(Arc::new(model)).unload(&spec)?;
+            Ok::<_, Problem>(true)
+        };
+        forget().in_function("unregister_model")
     }
 
     /// Loads a model now, so that the first query does not wait for it. `model` is written as in SQL.
@@ -52,20 +115,20 @@ impl Engine {
     /// This blocks while the file is read.
     pub fn preload(&self, model: &str) -> Result<String> {
         let model = ModelSpec::parse(model).and_then(|spec| self.cache.current(&spec));
-        Ok(model.executing("preload")?.version().to_owned())
+        Ok(model.in_function("preload")?.version().to_owned())
     }
 
     /// As [`preload`](Self::preload), without blocking the runtime, which a registered store may depend on.
     pub async fn preload_async(&self, model: &str) -> Result<String> {
         let (spec, cache) = (ModelSpec::parse(model), self.cache.clone());
         let model = off_thread(move || cache.current(&spec?)).await;
-        Ok(model.executing("preload")?.version().to_owned())
+        Ok(model.in_function("preload")?.version().to_owned())
     }
 
     /// Drops a model from the cache, and says whether it was there. A path without options drops the file under
     /// any options. Queries that are using it keep it until they end.
     pub fn unload(&self, model: &str) -> Result<bool> {
-        ModelSpec::parse(model).and_then(|spec| self.cache().unload(&spec)).executing("unload")
+        ModelSpec::parse(model).and_then(|spec| self.cache().unload(&spec)).in_function("unload")
     }
 
     /// Returns the GPU memory that no query is using to the driver: idle buffers and cached weights.
@@ -78,8 +141,8 @@ impl Engine {
     /// `predict.device = 'auto'` does this by itself when there is a GPU and no profile that fits the machine.
     /// This blocks for up to two seconds.
     pub fn calibrate(&self) -> Result<String> {
-        self.devices().store().check_replaceable().executing("calibrate")?;
-        let Obtained { profile, saved, .. } = self.devices().calibrate().executing("calibrate")?;
+        self.devices().store().check_replaceable().in_function("calibrate")?;
+        let Obtained { profile, saved, .. } = self.devices().calibrate().in_function("calibrate")?;
         let mut report = profile.to_string().trim_end().to_owned();
         if let Err(reason) = self.devices().usable(None) {
             report += &format!("\nNo GPU was measured: {reason}");
@@ -90,14 +153,47 @@ impl Engine {
         Ok(report)
     }
 
-    /// The same engine, which also finds models in these stores.
-    pub(crate) fn with_stores(&self, stores: Arc<dyn ObjectStoreRegistry>) -> Self {
-        Self { cache: self.cache.through(self.reach.locator(Some(stores))), ..self.clone() }
+    /// The engine for a new context that has these stores.
+    pub(crate) fn in_new_context(&self, stores: Arc<dyn ObjectStoreRegistry>) -> Self {
+        self.through(self.locator.in_context(stores))
+    }
+
+    /// The engine for a bare function, which must not reach the stores of a context that it was not given.
+    pub(crate) fn in_bare_function(&self) -> Self {
+        match self.locator.reader {
+            Reader::Program => {
+                self.through(Locator { reader: Reader::Function, ..Locator::clone(&self.locator) })
+            }
+            _ => self.clone(),
+        }
+    }
+
+    /// The engine of `state`, if it is a clone of this one.
+    pub(crate) fn in_state(&self, state: &SessionState) -> Option<Self> {
+        engine_in(state).filter(|own| own.shares_with(self)).cloned()
+    }
+
+    pub(crate) fn shares_with(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.devices, &other.devices)
+    }
+
+    fn through(&self, locator: Locator) -> Self {
+        let locator = Arc::new(locator);
+        Self { cache: self.cache.through(Arc::clone(&locator) as _), locator, ..self.clone() }
+    }
+
+    pub(crate) fn sizes(&self) -> FixedSizes {
+        self.sizes
+    }
+
+    /// The most memory to take on each GPU.
+    pub(crate) fn gpu_memory_limit(&self, options: &PredictOptions) -> Option<usize> {
+        self.sizes.gpu_memory.or(options.gpu_memory_limit.0)
     }
 
     /// The stores that the program has switched on, for a session to read its tables from.
     pub(crate) fn table_stores(&self) -> Option<Arc<dyn ObjectStoreRegistry>> {
-        self.reach.table_stores()
+        self.locator.reach.table_stores()
     }
 
     pub(crate) fn cache(&self) -> &ModelCache {
@@ -115,7 +211,7 @@ impl Engine {
         partition: usize,
         options: &PredictOptions,
     ) -> datafusion_predict_runtime::Result<Gpu> {
-        let (slots, limit) = (self.devices().usable(wanted)?, options.gpu_memory_limit.0);
+        let (slots, limit) = (self.devices().usable(wanted)?, self.gpu_memory_limit(options));
         let slot = Arc::clone(&slots[partition % slots.len()]);
         match slot.if_open() {
             Some(gpu) => {
@@ -126,16 +222,28 @@ impl Engine {
         }
     }
 
-    /// Takes on the limits of the session that is about to use this engine.
+    /// Takes on the limits of the session that is about to use this engine, unless the program has fixed them.
     pub(crate) fn apply(&self, options: &PredictOptions) {
-        self.cache().set_capacity(options.model_cache_size.0.unwrap_or(usize::MAX));
-        self.devices().opened().iter().for_each(|gpu| gpu.set_memory_limit(options.gpu_memory_limit.0));
+        self.cache()
+            .set_capacity(self.sizes.model_cache.or(options.model_cache_size.0).unwrap_or(usize::MAX));
+        self.devices().opened().iter().for_each(|gpu| gpu.set_memory_limit(self.gpu_memory_limit(options)));
     }
 
-    /// The same for all clones of one engine.
+    /// The same for clones that find the same models.
     pub(crate) fn identity(&self) -> usize {
-        Arc::as_ptr(&self.devices).addr()
+        Arc::as_ptr(&self.locator).addr()
     }
+}
+
+fn registered_spec(name: &str) -> Result<ModelSpec, Problem> {
+    let is_plain = |letter: char| letter.is_alphanumeric() || "-_./".contains(letter);
+    if !name.split('/').all(|part| part.starts_with(char::is_alphanumeric)) || !name.chars().all(is_plain) {
+        refuse!(
+            Options,
+            "'{name}' is not a name; use letters, digits and - _ . /, with a letter or a digit first and after each /"
+        );
+    }
+    Ok(ModelSpec::parse(&format!("{REGISTERED_SCHEME}://{name}"))?)
 }
 
 impl Default for Engine {

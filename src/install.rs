@@ -1,52 +1,71 @@
 //! Adds the extension to a session.
 
+use std::any::Any;
 use std::sync::Arc;
 
-use datafusion::catalog::TableFunction;
+use datafusion::catalog::{TableFunction, TableFunctionImpl};
 use datafusion::error::Result;
-use datafusion::execution::SessionStateBuilder;
+use datafusion::execution::{SessionStateBuilder, SessionStateDefaults};
 use datafusion::logical_expr::ScalarUDF;
 use datafusion::prelude::SessionContext;
 use datafusion_predict_runtime::Metric;
 
+use crate::error::{InFunction, Problem};
 use crate::functions::{self, DistanceUdf, ModelFactory, ModelUdf, PredictTable, Reading};
+use crate::upstream::function_aliases::builder_from;
 use crate::upstream::{self, Scope};
-use crate::{Engine, PredictOptions, optimizer};
+use crate::{Engine, ErrorKind, PredictOptions, optimizer};
 
 impl Engine {
     /// Adds every function, setting and optimizer rule to `ctx`.
     ///
-    /// The context keeps its tables, functions, settings, planners and rules. Call this before `PREPARE`:
-    /// DataFusion forgets prepared statements when a rule is added.
+    /// The context keeps its tables, functions, settings, planners and rules. If it has a function of its own by one of
+    /// our names, this fails and changes nothing. Call this before `PREPARE`: DataFusion forgets prepared statements
+    /// when a rule is added.
     pub fn register(&self, ctx: &SessionContext) -> Result<()> {
         let shared = ctx.state_ref();
         let mut state = shared.write();
-        let builder = SessionStateBuilder::new_from_existing(state.clone());
-        *state = self.install(builder.with_session_id(state.session_id().to_owned())).build();
+        *state = self.try_install(builder_from(state.clone()))?.build();
         Ok(())
     }
 
-    /// Adds every function, setting and optimizer rule to `builder`.
+    /// Adds every function, setting and optimizer rule to `builder`, unless it has a function of its own by one of our
+    /// names.
     ///
-    /// Call this after `with_config`, `with_runtime_env`, `with_function_factory` and `with_default_features`,
-    /// which would replace some of them.
-    pub fn install(&self, mut builder: SessionStateBuilder) -> SessionStateBuilder {
-        let stores = Arc::clone(&builder.runtime_env().get_or_insert_default().object_store_registry);
-        let engine = self.with_stores(stores);
-        let is_installed =
-            builder.table_functions().iter().any(|known| known.contains_key(PredictTable::NAME));
-        let extensions = &mut builder.config().get_or_insert_default().options_mut().extensions;
-        if extensions.get::<PredictOptions>().is_none() {
-            extensions.insert(PredictOptions::default());
+    /// Call this last. `with_config`, `with_runtime_env`, `with_query_planner`, `with_function_factory` and
+    /// `with_default_features` would replace some of what it adds.
+    pub fn try_install(&self, mut builder: SessionStateBuilder) -> Result<SessionStateBuilder> {
+        match self.names_taken(&mut builder).join(", ") {
+            taken if taken.is_empty() => Ok(self.install(builder)),
+            taken => Err(Problem::new(
+                ErrorKind::Options,
+                format_args!("the context has its own {taken}; rename or remove that first"),
+            ))
+            .in_function("register"),
         }
-        let scalar_functions = Reading::ALL.map(|reading| ModelUdf::unbound(reading, engine.clone()));
-        builder
-            .scalar_functions()
-            .get_or_insert_default()
-            .extend(scalar_functions.into_iter().chain(distances()));
+    }
+
+    /// As [`try_install`](Self::try_install), except that a function of the builder's own stays in the place of ours,
+    /// with a warning.
+    pub fn install(&self, mut builder: SessionStateBuilder) -> SessionStateBuilder {
+        let taken = self.names_taken(&mut builder);
+        taken.iter().for_each(|name| log::warn!("the session has its own {name}, so ours is not installed"));
+        let is_taken = |name: &str| taken.iter().any(|other| other == name);
+        let stores = Arc::clone(&builder.runtime_env().get_or_insert_default().object_store_registry);
+        let (engine, is_installed) = (self.in_new_context(stores), optimizer::is_installed(&mut builder));
+        let config = builder.config().get_or_insert_default().options_mut();
+        config.extensions.insert(PredictOptions::of(config).with_fixed(self.sizes()));
+
+        let ours = Reading::ALL.map(|reading| ModelUdf::unbound(reading, engine.clone()));
+        let scalars = builder.scalar_functions().get_or_insert_default();
+        let hosts: Vec<_> =
+            scalars.iter().filter(|own| names(own).any(is_taken) && is_hosts(own)).cloned().collect();
+        scalars.extend(ours.into_iter().chain(distances()).filter(|own| !is_taken(own.name())).chain(hosts));
         for (name, function) in functions::table_functions(&engine) {
-            let function = Arc::new(TableFunction::new(name.to_owned(), function));
-            builder.table_functions().get_or_insert_default().insert(name.to_owned(), function);
+            if !is_taken(name) {
+                let function = Arc::new(TableFunction::new(name.to_owned(), function));
+                builder.table_functions().get_or_insert_default().insert(name.to_owned(), function);
+            }
         }
         optimizer::install(&mut builder, &engine);
         upstream::install(&mut builder, Scope::QueriesWithCalls);
@@ -54,22 +73,68 @@ impl Engine {
             return builder;
         }
         // These two cannot be taken out again, and serve whichever engine is the session's.
-        builder.relation_planners().get_or_insert_default().push(Arc::new(PredictTable));
+        if !is_taken(PredictTable::NAME) {
+            builder.relation_planners().get_or_insert_default().push(Arc::new(PredictTable));
+        }
         let host = builder.function_factory().take();
         builder.with_function_factory(Some(Arc::new(ModelFactory { host })))
     }
 
     /// The bare scalar functions, for a host that can take no optimizer rules.
     ///
-    /// They run on the CPU. Nothing tells them where a query begins, so each model keeps the version that was
-    /// first loaded until it is [unloaded](Self::unload).
+    /// They run on the CPU. A call takes the version that is current when it is planned, and fails once that is replaced.
     pub fn scalar_functions(&self) -> Vec<Arc<ScalarUDF>> {
+        let engine = self.in_bare_function();
         Reading::ALL
-            .map(|reading| ModelUdf::bare(reading, self.clone()))
+            .map(|reading| ModelUdf::bare(reading, engine.clone()))
             .into_iter()
             .chain(distances())
             .collect()
     }
+
+    /// Those of our names that belong to functions which are neither DataFusion's nor ours.
+    fn names_taken(&self, builder: &mut SessionStateBuilder) -> Vec<String> {
+        let ours = self.scalar_functions();
+        let is_our_name = |name: &str| ours.iter().flat_map(|own| names(own)).any(|own| own == name);
+        let mut taken: Vec<String> = Vec::new();
+        for function in builder.scalar_functions().iter().flatten() {
+            taken.extend(
+                names(function).filter(|name| is_our_name(name) && is_hosts(function)).map(str::to_owned),
+            );
+        }
+        let mut add = |name: &str, aliases: &[String]| {
+            let all = aliases.iter().map(String::as_str).chain([name]);
+            taken.extend(all.filter(|name| is_our_name(name)).map(str::to_owned));
+        };
+        builder.aggregate_functions().iter().flatten().for_each(|own| add(own.name(), own.aliases()));
+        builder.window_functions().iter().flatten().for_each(|own| add(own.name(), own.aliases()));
+        builder.higher_order_functions().iter().flatten().for_each(|own| add(own.name(), own.aliases()));
+
+        let tables = functions::table_functions(self);
+        for (name, function) in builder.table_functions().iter().flatten() {
+            let is_other = |(own_name, own): &(&str, Arc<dyn TableFunctionImpl>)| {
+                own_name == name
+                    && (&**own as &dyn Any).type_id() != (&**function.function() as &dyn Any).type_id()
+            };
+            if name == PredictTable::NAME || tables.iter().any(is_other) {
+                taken.push(name.clone());
+            }
+        }
+        taken.sort_unstable();
+        taken.dedup();
+        taken
+    }
+}
+
+fn names(function: &ScalarUDF) -> impl Iterator<Item = &str> {
+    function.aliases().iter().map(String::as_str).chain([function.name()])
+}
+
+fn is_hosts(function: &ScalarUDF) -> bool {
+    let kind = |function: &ScalarUDF| (&**function.inner() as &dyn Any).type_id();
+    let is_ours = function.inner().is::<ModelUdf>() || function.inner().is::<DistanceUdf>();
+    !is_ours
+        && SessionStateDefaults::default_scalar_functions().iter().all(|stock| kind(stock) != kind(function))
 }
 
 fn distances() -> [Arc<ScalarUDF>; 3] {

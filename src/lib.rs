@@ -26,6 +26,7 @@ mod error;
 pub mod expr_fn;
 mod functions;
 mod install;
+mod model;
 mod optimizer;
 mod parquet;
 mod physical_plan;
@@ -34,6 +35,8 @@ pub mod proto;
 mod remote;
 mod session;
 mod settings;
+#[cfg(feature = "testing")]
+pub mod testing;
 mod threads;
 mod upstream;
 
@@ -43,10 +46,13 @@ use datafusion::error::Result;
 use datafusion::logical_expr::ScalarUDF;
 use datafusion::prelude::SessionContext;
 use datafusion_predict_runtime::Metric;
+pub use datafusion_predict_runtime::{Error, ErrorKind};
 
 pub use builder::EngineBuilder;
 pub use engine::Engine;
+pub use error::error_message;
 use functions::{DistanceUdf, ModelUdf, Reading};
+pub use model::Model;
 pub use remote::Download;
 #[cfg(feature = "stores")]
 pub use remote::Stores;

@@ -33,6 +33,14 @@ pub struct PredictOptions {
     pub(crate) model_cache_size: Size,
     pub(crate) optimize: bool,
     pub(crate) assume_relu: bool,
+    fixed: FixedSizes,
+}
+
+/// The sizes that the program has set on the engine's builder.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct FixedSizes {
+    pub model_cache: Option<usize>,
+    pub gpu_memory: Option<usize>,
 }
 
 impl Default for PredictOptions {
@@ -44,6 +52,7 @@ impl Default for PredictOptions {
             model_cache_size: Size(Some(DEFAULT_MODEL_CACHE_BYTES)),
             optimize: true,
             assume_relu: false,
+            fixed: FixedSizes::default(),
         }
     }
 }
@@ -52,6 +61,17 @@ impl PredictOptions {
     /// The session's settings, or the defaults if it has none.
     pub(crate) fn of(config: &ConfigOptions) -> Self {
         config.extensions.get::<Self>().cloned().unwrap_or_default()
+    }
+
+    /// Makes `SHOW` give these sizes, and `SET` refuse others.
+    pub(crate) fn with_fixed(self, fixed: FixedSizes) -> Self {
+        let model_cache_size = Size(fixed.model_cache.or(self.model_cache_size.0));
+        Self {
+            model_cache_size,
+            gpu_memory_limit: Size(fixed.gpu_memory.or(self.gpu_memory_limit.0)),
+            fixed,
+            ..self
+        }
     }
 }
 
@@ -79,12 +99,21 @@ impl ExtensionOptions for PredictOptions {
             parsed.map_err(|_| config_datafusion_err!("predict.{key} must be {expected}, not '{value}'"))
         }
         let flag = || parse(key, value, "true or false");
-        let size = || parse(key, value, "a size such as '512M' or '4G', or 'unlimited'");
+        let size = |fixed: Option<usize>| match parse(
+            key,
+            value,
+            "a size such as '512M' or '4G', or 'unlimited'",
+        )? {
+            Size(size) if fixed.is_some() && size != fixed => {
+                config_err!("the program has fixed predict.{key} at {}", Size(fixed))
+            }
+            size => Ok(size),
+        };
         match key {
             "device" => self.device = parse(key, value, "auto, cpu, cuda or cuda:N")?,
             "gpu_fallback" => self.gpu_fallback = flag()?,
-            "gpu_memory_limit" => self.gpu_memory_limit = size()?,
-            "model_cache_size" => self.model_cache_size = size()?,
+            "gpu_memory_limit" => self.gpu_memory_limit = size(self.fixed.gpu_memory)?,
+            "model_cache_size" => self.model_cache_size = size(self.fixed.model_cache)?,
             "optimize" => self.optimize = flag()?,
             "assume_relu" => self.assume_relu = flag()?,
             _ => {

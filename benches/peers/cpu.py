@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from . import parquet_search, planning, rewrites, scoring, search, text, trees, wheel
+from . import parquet_search, planning, requests, rewrites, scoring, search, text, trees, wheel
 from .workloads import LARGE, MEDIUM, SMALL, Network
 
 
@@ -51,6 +51,8 @@ def cases(program: Path, folder: Path, threads: int, rounds: int) -> dict[str, C
         "planning-features": lambda: plan(planning.many_features),
         "planning-depth": lambda: plan(planning.deep_chain),
         "planning-constants": lambda: plan(planning.many_constants),
+        "request-trees": lambda: requests.of_trees(folder, rounds),
+        "request-network": lambda: requests.of_network(folder, rounds),
         "python-small": lambda: network_in_python(SMALL),
         "python-medium": lambda: network_in_python(MEDIUM),
         "python-large": lambda: network_in_python(LARGE),

@@ -21,6 +21,9 @@ pub(super) fn for_type(name: &str, data_type: &DataType, target: ValueType) -> S
             return "; a struct of features must be the only argument after the model".into();
         }
         _ if target == ValueType::Text => return String::new(),
+        DataType::Dictionary(_, values) if values.is_string() => {
+            return ". Give the codes that the model was trained on, or for LightGBM, name the column in #categories=".into();
+        }
         DataType::Dictionary(_, values) => return for_type(name, values, target),
         text if text.is_string() => {
             let cast =

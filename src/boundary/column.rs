@@ -81,7 +81,9 @@ impl Column {
             return Ok(buffer.clone().into());
         }
         let numbers = if missing { T::values_or_missing(&self.values)? } else { T::values(&self.values)? };
-        self.converted.replace(Some((wanted, numbers.inner().clone())));
+        if self.regular_width() != Some(1) {
+            self.converted.replace(Some((wanted, numbers.inner().clone())));
+        }
         Ok(numbers)
     }
 

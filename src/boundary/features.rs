@@ -1,18 +1,20 @@
 //! Turns a call's feature columns into the typed inputs that a model declares.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, LargeStringArray, StructArray};
 use datafusion::arrow::buffer::{NullBuffer, ScalarBuffer};
 use datafusion::arrow::compute::{cast, interleave};
 use datafusion::arrow::datatypes::DataType;
+use datafusion::logical_expr::ColumnarValue;
 use datafusion_predict_runtime::{InputSpec, Layout, Signature, ValueType, Values};
 
 use super::Argument;
 use super::column::{Column, any_null, valid_runs};
 use super::convert::Number;
 use super::gather::{self, Piece, RowSet};
-use super::types::{bind_struct, check_type, check_width, known_width, wrong_count};
+use super::types::{bind_fields, check_type, check_width, known_width, wrong_count};
 use crate::error::{Problem, refuse};
 
 /// A batch of features, ready for the runtime.
@@ -45,8 +47,10 @@ impl Features {
             arguments.iter().map(|a| a.value.to_array_of_size(rows)).collect::<Result<_, _>>()?;
         let as_struct = arrays.first().filter(|_| arrays.len() == 1).and_then(|only| only.as_struct_opt());
         let (arguments, columns) = match as_struct {
-            Some(record) => fields(model, signature, record)?,
-            None => (arguments.to_vec(), arrays.iter().map(Column::of_features).collect::<Result<_, _>>()?),
+            Some(record) => {
+                fields(model, signature, record).map(|(own, columns)| (Cow::Owned(own), columns))?
+            }
+            None => (arguments.into(), arrays.iter().map(Column::of_features).collect::<Result<_, _>>()?),
         };
         let arguments = &arguments[..];
         let Some(widths) = widths(model, signature, arguments, &columns)? else {
@@ -68,7 +72,7 @@ impl Features {
             false => RowSet { runs: valid_runs(nulls.as_ref(), rows), rows: rows - null_count },
         };
 
-        let mut buffers = Vec::new();
+        let mut buffers = Vec::with_capacity(columns.len());
         for (input, pieces) in &inputs {
             match input.layout {
                 Layout::Rows => buffers.push(Buffer::new(input, pieces, &rows)?),
@@ -109,7 +113,7 @@ fn fields<'a>(
 ) -> Result<(Vec<Argument<'a>>, Vec<Column>), Problem> {
     let (mut arguments, mut columns) = (Vec::new(), Vec::new());
     for (input, position) in
-        signature.named_inputs().iter().zip(bind_struct(model, signature, record.fields())?)
+        signature.named_inputs().iter().zip(bind_fields(model, signature, "the struct", record.fields())?)
     {
         let (name, array) = (record.fields()[position].name(), record.column(position));
         let mut column = Column::of_features(array)?;
@@ -123,6 +127,24 @@ fn fields<'a>(
     Ok((arguments, columns))
 }
 
+/// Fails unless each of the columns that were bound by name has its own input's width. Scoring checks only their sum.
+pub(crate) fn check_named_widths(
+    model: &str,
+    signature: &Signature,
+    columns: &[Argument],
+) -> Result<(), Problem> {
+    for (position, Argument { name, value }) in columns.iter().enumerate().filter(|_| columns.len() > 1) {
+        if let ColumnarValue::Array(lists) = value
+            && known_width(lists.data_type()).is_none()
+            && let Some((width, None)) =
+                Column::of_features(lists)?.lengths().filter(|_| !lists.data_type().is_null())
+        {
+            check_width(model, &signature.named_inputs()[position], name, width)?;
+        }
+    }
+    Ok(())
+}
+
 fn takes_missing(input: &InputSpec) -> bool {
     input.accepts_missing && input.value_type != ValueType::I64
 }
@@ -134,7 +156,7 @@ fn widths(
     arguments: &[Argument],
     columns: &[Column],
 ) -> Result<Option<Vec<usize>>, Problem> {
-    let mut widths = Vec::new();
+    let mut widths = Vec::with_capacity(columns.len());
     for (argument, column) in arguments.iter().zip(columns) {
         match column.lengths() {
             None => return Ok(None),
@@ -213,11 +235,13 @@ pub(super) fn numbers<T: Number>(
     rows: &RowSet,
     missing: bool,
 ) -> Result<ScalarBuffer<T>, Problem> {
-    let values: Vec<_> =
-        pieces.iter().map(|piece| piece.column.numbers(missing)).collect::<Result<_, _>>()?;
+    let values = |piece: &Piece| piece.column.numbers(missing);
     Ok(match gather::in_place(pieces, rows) {
-        Some(span) => values[0].slice(span.start, span.len()),
-        None => gather::copy(pieces, &values, rows).into(),
+        Some(span) => match values(&pieces[0])? {
+            all if all.len() == span.len() => all,
+            all => all.slice(span.start, span.len()),
+        },
+        None => gather::copy(pieces, &pieces.iter().map(values).collect::<Result<Vec<_>, _>>()?, rows).into(),
     })
 }
 

@@ -82,7 +82,7 @@ impl VectorColumn {
         match (&self.numbers, &other.0.numbers) {
             (Numbers::F32(left), Numbers::F32(right)) => measure(cpu, metric, [&left[a], &right[b]]),
             (Numbers::F64(left), Numbers::F64(right)) => measure(cpu, metric, [&left[a], &right[b]]),
-            _ => Err("the sides of a search have different precisions".into()),
+            _ => Err(format_args!("the sides of a search have different precisions").into()),
         }
     }
 

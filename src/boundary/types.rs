@@ -66,7 +66,7 @@ pub(crate) fn check_features(
     if let [only] = features
         && let DataType::Struct(fields) = only.data_type()
     {
-        return bind_struct(model, signature, fields).map(drop);
+        return bind_fields(model, signature, "the struct", fields).map(drop);
     }
     let names: Vec<&str> = features.iter().map(|feature| feature.name().as_str()).collect();
     let types: Vec<ValueType> = signature.inputs.iter().map(|input| input.value_type).collect();
@@ -96,13 +96,14 @@ pub(crate) fn check_features(
 }
 
 /// For each input, the position of its field, once that field's type and width have been checked.
-pub(super) fn bind_struct(
+pub(crate) fn bind_fields(
     model: &str,
     signature: &Signature,
+    owner: &str,
     fields: &Fields,
 ) -> Result<Vec<usize>, Problem> {
     let names: Vec<&str> = fields.iter().map(|field| field.name().as_str()).collect();
-    let bound = names::bind(model, signature, "the struct", &names)?;
+    let bound = names::bind(model, signature, owner, &names)?;
     for (input, field) in signature.named_inputs().iter().zip(bound.iter().map(|&position| &fields[position]))
     {
         check_type(model, field.name(), field.data_type(), input.value_type)?;

@@ -126,12 +126,12 @@ impl ScalarUDFImpl for DistanceUdf {
     }
 
     fn return_field_from_args(&self, arguments: ReturnFieldArgs) -> Result<FieldRef> {
-        boundary::check_vectors(arguments.arg_fields).planning(self.name())?;
+        boundary::check_vectors(arguments.arg_fields).in_function(self.name())?;
         Ok(Arc::new(Field::new(self.name(), DataType::Float64, true)))
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        self.evaluate(&call).executing(self.name())
+        self.evaluate(&call).in_function(self.name())
     }
 
     fn documentation(&self) -> Option<&Documentation> {

@@ -14,26 +14,36 @@ use datafusion::logical_expr::Expr;
 use datafusion::physical_plan::ExecutionPlan;
 
 use crate::PredictOptions;
+use crate::error::InFunction;
+use crate::threads::off_thread;
 
-type Rows = dyn Fn(&PredictOptions) -> Result<Vec<(&'static str, ArrayRef)>> + Send + Sync;
+pub(super) type Columns = Vec<(&'static str, ArrayRef)>;
+type Rows = dyn Fn(&PredictOptions) -> Result<Columns> + Send + Sync;
 
 pub(super) struct LiveTable {
     schema: SchemaRef,
-    columns: Box<Rows>,
+    columns: Arc<Rows>,
 }
 
 impl LiveTable {
     /// Calls `columns` once now, for the schema and for any error.
     pub fn provider(
         session: &dyn Session,
-        columns: impl Fn(&PredictOptions) -> Result<Vec<(&'static str, ArrayRef)>> + Send + Sync + 'static,
+        columns: impl Fn(&PredictOptions) -> Result<Columns> + Send + Sync + 'static,
     ) -> Result<Arc<dyn TableProvider>> {
-        Ok(Arc::new(Self { schema: batch(&columns, session)?.schema(), columns: Box::new(columns) }))
+        Self::like(columns(&PredictOptions::of(session.config_options()))?, columns)
+    }
+
+    /// Takes the schema from `example`.
+    pub fn like(
+        example: Columns,
+        columns: impl Fn(&PredictOptions) -> Result<Columns> + Send + Sync + 'static,
+    ) -> Result<Arc<dyn TableProvider>> {
+        Ok(Arc::new(Self { schema: batch(example)?.schema(), columns: Arc::new(columns) }))
     }
 }
 
-fn batch(columns: &Rows, session: &dyn Session) -> Result<RecordBatch> {
-    let columns = columns(&PredictOptions::of(session.config_options()))?;
+fn batch(columns: Columns) -> Result<RecordBatch> {
     Ok(RecordBatch::try_from_iter_with_nullable(
         columns.into_iter().map(|(name, values)| (name, values, true)),
     )?)
@@ -56,7 +66,9 @@ impl TableProvider for LiveTable {
         _filters: &[Expr],
         _limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let partitions = [vec![batch(&self.columns, session)?]];
+        let (columns, options) = (Arc::clone(&self.columns), PredictOptions::of(session.config_options()));
+        let columns = off_thread(move || Ok(columns(&options))).await.in_function("a table function")??;
+        let partitions = [vec![batch(columns)?]];
         Ok(MemorySourceConfig::try_new_exec(&partitions, self.schema(), projection.cloned())?)
     }
 }

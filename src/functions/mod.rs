@@ -16,19 +16,20 @@ mod predict_value;
 mod reading;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl};
 use datafusion::common::{ScalarValue, plan_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{DocSection, ScalarUDF};
-use datafusion_predict_runtime::{Assumption, Model, ModelSpec};
+use datafusion_predict_runtime::{Assumption, Model, ModelSpec, Outline};
 
 pub(crate) use self::constants::Constants;
 pub(crate) use self::distance::{DistanceUdf, metric_name};
 pub(crate) use self::model_udf::ModelUdf;
 pub(crate) use self::named_model::{ModelFactory, NamedModel};
 pub(crate) use self::predict_label::labels_of;
-pub(crate) use self::predict_table::PredictTable;
+pub(crate) use self::predict_table::{PredictTable, results_of};
 pub(crate) use self::reading::Reading;
 use crate::error::{Problem, refuse};
 use crate::{Engine, PredictOptions};
@@ -42,7 +43,6 @@ pub(crate) fn table_functions(engine: &Engine) -> Vec<(&'static str, Arc<dyn Tab
     vec![
         (model_info::NAME, Arc::new(model_info::ModelInfo(engine.clone()))),
         (predict_models::NAME, Arc::new(predict_models::PredictModels(engine.clone()))),
-        (predict_table::NAME, Arc::new(predict_table::FindTable)),
         (predict_devices::NAME, Arc::new(predict_devices::PredictDevices(engine.clone()))),
     ]
 }
@@ -79,6 +79,17 @@ pub(crate) fn model_argument(literal: Option<&ScalarValue>) -> Result<ModelSpec,
     }
 }
 
+/// Gives `check` the outline of a model. That of a remote model is the one last seen, which takes no request, unless
+/// `check` then fails: the model may have changed since.
+pub(crate) fn with_outline<T>(
+    engine: &Engine,
+    spec: &ModelSpec,
+    check: impl Fn(&Outline) -> Result<T, Problem>,
+) -> Result<T, Problem> {
+    check(&engine.cache().outline(spec, Duration::MAX)?)
+        .or_else(|_| check(&engine.cache().outline(spec, Duration::ZERO)?))
+}
+
 /// Refuses a network whose structure is not declared by its file, its options or `predict.assume_relu`.
 pub(crate) fn check_declared(
     spec: &ModelSpec,
@@ -90,7 +101,7 @@ pub(crate) fn check_declared(
         _ => false,
     };
     match model.signature().assumptions.iter().find(is_open) {
-        Some(undeclared) => refuse!("{}: {undeclared}", spec.location),
+        Some(undeclared) => refuse!(Options, "{}: {undeclared}", spec.location),
         None => Ok(()),
     }
 }

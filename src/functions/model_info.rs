@@ -6,9 +6,9 @@ use datafusion::arrow::array::StringArray;
 use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::common::plan_err;
 use datafusion::error::Result;
-use datafusion_predict_runtime::InputSpec;
+use datafusion_predict_runtime::{InputSpec, Model, ModelSpec};
 
-use super::live_table::{LiveTable, counts, text};
+use super::live_table::{Columns, LiveTable, counts, text};
 use super::model_argument;
 use crate::Engine;
 use crate::error::InFunction;
@@ -23,29 +23,36 @@ impl TableFunctionImpl for ModelInfo {
         let [argument] = call.exprs() else {
             return plan_err!("{NAME}: it takes one argument, the path of a model");
         };
-        let spec = model_argument(argument.as_literal()).planning(NAME)?;
-        let engine = self.0.clone();
-        LiveTable::provider(call.session(), move |options| {
+        let spec = model_argument(argument.as_literal()).in_function(NAME)?;
+        // The model is read when the table is scanned, which is asynchronous.
+        let (engine, example) = (self.0.clone(), columns(&spec, None));
+        LiveTable::like(example, move |options| {
             engine.apply(options);
-            let model = engine.cache().current(&spec).planning(NAME)?;
-            let signature = model.signature();
-            let assumed: Vec<String> = signature.assumptions.iter().map(ToString::to_string).collect();
-            let assumed = (!assumed.is_empty()).then(|| assumed.join("; "));
-            let features: Vec<String> = signature.named_inputs().iter().map(describe).collect();
-            Ok(vec![
-                ("model", text([spec.name()])),
-                ("version", text([model.version()])),
-                ("format", text([model.format()])),
-                ("inputs", counts([signature.features()])),
-                ("outputs", counts([signature.outputs])),
-                ("steps", text([model.whole().to_string()])),
-                ("parameters", counts([model.parameters()])),
-                ("arena_bytes", counts([model.arena_bytes()])),
-                ("assumed", Arc::new(StringArray::from(vec![assumed]))),
-                ("features", text([features.join(", ")])),
-            ])
+            Ok(columns(&spec, Some(&*engine.cache().current(&spec).in_function(NAME)?)))
         })
     }
+}
+
+/// They have one row, or none without a model.
+fn columns(spec: &ModelSpec, model: Option<&Model>) -> Columns {
+    let signature = model.map(|model| model.signature());
+    let assumed = signature.map(|signature| {
+        let assumed: Vec<String> = signature.assumptions.iter().map(ToString::to_string).collect();
+        (!assumed.is_empty()).then(|| assumed.join("; "))
+    });
+    let features = signature.map(|own| Vec::from_iter(own.named_inputs().iter().map(describe)).join(", "));
+    vec![
+        ("model", text(model.map(|_| spec.name()))),
+        ("version", text(model.map(Model::version))),
+        ("format", text(model.map(Model::format))),
+        ("inputs", counts(signature.map(|signature| signature.features()))),
+        ("outputs", counts(signature.map(|signature| signature.outputs))),
+        ("steps", text(model.map(|model| model.whole().to_string()))),
+        ("parameters", counts(model.map(Model::parameters))),
+        ("arena_bytes", counts(model.map(Model::arena_bytes))),
+        ("assumed", Arc::new(StringArray::from_iter(assumed))),
+        ("features", text(features)),
+    ]
 }
 
 /// As in `age f32` or `embedding f32[16]`.

@@ -1,9 +1,9 @@
 //! What `predict`, `predict_value`, `predict_label` and `embed` have in common: finding the model, and running it.
 
-use std::ffi::OsString;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
@@ -14,13 +14,20 @@ use datafusion::logical_expr::{
     ColumnarValue, Documentation, Expr, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
     Signature, Volatility,
 };
-use datafusion_predict_runtime::{Device, Model, ModelSpec};
+use datafusion_predict_runtime::{Device, Model, Outline};
 
-use super::{Constants, Reading, check_declared, model_argument};
+use super::{Constants, Reading, check_declared, model_argument, with_outline};
 use crate::boundary::{self, Argument};
 use crate::error::{InFunction, Problem, refuse};
 use crate::physical_plan::rows_per_batch;
 use crate::{Engine, PredictOptions};
+
+/// Starts the name of a result field that says which version was planned. DataFusion shows that name nowhere, and
+/// gives it back with each batch.
+const VERSION: &str = "version ";
+/// A bare call asks about its model many times while it is planned, and for each batch. So one look at a remote model
+/// serves it for this long.
+const LOOK_LASTS: Duration = Duration::from_secs(1);
 
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct ModelUdf {
@@ -35,7 +42,7 @@ pub(crate) struct ModelUdf {
 enum Source {
     /// The binding rule will choose the version.
     Unbound(Engine),
-    /// There may be no rule, so the version first loaded is kept.
+    /// There may be no rule, so the version is chosen with the call's result field, whose name it is.
     Bare(Engine),
     Bound(Binding),
 }
@@ -135,74 +142,79 @@ impl ModelUdf {
         self.reading
     }
 
-    /// What the spellings of the model's location have in common.
-    pub fn place(&self, spec: &ModelSpec) -> Result<OsString, Problem> {
-        Ok(self
-            .engine()
-            .map_or_else(|| Ok(spec.location.clone().into()), |engine| engine.cache().place(spec))?)
-    }
-
-    /// The version that a query planned now should use.
-    pub fn resolve(&self, spec: &ModelSpec, options: &PredictOptions) -> Result<Arc<Model>, Problem> {
-        Ok(match &self.source {
-            Source::Bound(Binding { model, .. }) => Arc::clone(model),
-            Source::Bare(engine) => steady_version(engine, spec)?,
-            Source::Unbound(engine) => {
-                engine.apply(options);
-                engine.cache().current(spec)?
-            }
-        })
-    }
-
-    fn result_type(&self, arguments: &ReturnFieldArgs) -> Result<DataType, Problem> {
+    /// The type of the result, and the version of the model if that was needed to tell.
+    fn result_type(&self, arguments: &ReturnFieldArgs) -> Result<(DataType, Option<Arc<str>>), Problem> {
         let Some((path, features)) = arguments.arg_fields.split_first() else {
             refuse!("it takes a model first: {}", self.reading.documentation().syntax_example);
         };
+        let checked = |name: &str, signature: &datafusion_predict_runtime::Signature| {
+            let result_type = self.reading.result_type(name, signature)?;
+            boundary::check_features(name, signature, features).map(|()| result_type)
+        };
         let literal = arguments.scalar_arguments.first().copied().flatten();
-        let (name, signature) = match &self.source {
-            Source::Bound(Binding { model, .. }) => (model.name().to_owned(), Arc::clone(model.signature())),
+        match &self.source {
+            Source::Bound(Binding { model, .. }) => Ok((checked(model.name(), model.signature())?, None)),
             _ if literal.is_none() && path.name().starts_with('$') => match self.reading {
-                Reading::Value => return Ok(DataType::Float64),
+                Reading::Value => Ok((DataType::Float64, None)),
                 _ => refuse!("the model cannot be a placeholder, because the result's type depends on it"),
             },
             Source::Unbound(engine) => {
                 let spec = model_argument(literal)?;
-                (spec.name().to_owned(), engine.cache().current_signature(&spec)?)
+                // A location that this engine cannot place may yet be a context's. Binding reports it if not.
+                if !spec.is_remote() || matches!(engine.cache().is_remote(&spec), Ok(false)) {
+                    let Outline { version, signature } = engine.cache().outline(&spec, Duration::ZERO)?;
+                    return Ok((checked(spec.name(), &signature)?, Some(version)));
+                }
+                // The rest is checked on the version that is bound.
+                let of = |outline: &Outline| self.reading.result_type(spec.name(), &outline.signature);
+                match self.reading {
+                    Reading::Value => Ok((DataType::Float64, None)),
+                    _ => Ok((with_outline(engine, &spec, of)?, None)),
+                }
             }
             Source::Bare(engine) => {
-                let model = steady_version(engine, &model_argument(literal)?)?;
-                (model.name().to_owned(), Arc::clone(model.signature()))
+                let spec = model_argument(literal)?;
+                let Outline { version, signature } = engine.cache().outline(&spec, LOOK_LASTS)?;
+                // The binding rule does this for the others, before a rewrite can rename a column.
+                let names: Vec<&str> = features.iter().map(|feature| feature.name().as_str()).collect();
+                boundary::check_order(spec.name(), &signature, &names)?;
+                let listed = Vec::from_iter(names.into_iter().flat_map(listed_columns));
+                boundary::check_order(spec.name(), &signature, &listed)?;
+                Ok((checked(spec.name(), &signature)?, Some(version)))
             }
-        };
-        if matches!(self.source, Source::Bare(_)) {
-            // The binding rule does this for the others, before a rewrite can rename a column.
-            let names: Vec<&str> = features.iter().map(|feature| feature.name().as_str()).collect();
-            boundary::check_order(&name, &signature, &names)?;
-            boundary::check_order(
-                &name,
-                &signature,
-                &Vec::from_iter(names.into_iter().flat_map(listed_columns)),
-            )?;
         }
-        let result_type = self.reading.result_type(&name, &signature)?;
-        boundary::check_features(&name, &signature, features).map(|()| result_type)
     }
 
     /// The model of a call that no rule has bound.
-    fn kept_model(&self, engine: &Engine, call: &ScalarFunctionArgs) -> Result<Arc<Model>, Problem> {
+    fn planned_model(&self, engine: &Engine, call: &ScalarFunctionArgs) -> Result<Arc<Model>, Problem> {
         let literal = match call.args.first() {
             Some(ColumnarValue::Scalar(literal)) => Some(literal),
             _ => None,
         };
-        let spec = model_argument(literal)?;
+        let mut spec = model_argument(literal)?;
         let options = PredictOptions::of(&call.config_options);
         if matches!(spec.device.unwrap_or(options.device), Device::Cuda(_)) && !options.gpu_fallback {
-            refuse!("the bare functions run only on the CPU, and predict.gpu_fallback is false");
+            refuse!(Device, "the bare functions run only on the CPU, and predict.gpu_fallback is false");
         }
-        let model = steady_version(engine, &spec)?;
+        let cache = engine.in_bare_function().cache().clone();
+        let model = if spec.version.is_some() {
+            cache.current(&spec)?
+        } else {
+            // A host may keep a planned call for ever, and nothing shows where one of its queries ends.
+            let now = cache.outline(&spec, LOOK_LASTS)?.version;
+            if call.return_field.name().strip_prefix(VERSION).is_some_and(|planned| planned != &*now) {
+                refuse!(Changed, "{} has changed since this call was planned; plan it again", spec.location);
+            }
+            spec.version = Some(now.to_string());
+            cache.kept(&spec)?
+        };
         check_declared(&spec, &model, &options)?;
         if self.reading.result_type(model.name(), model.signature())? != *call.return_type() {
-            refuse!("{} has changed shape since this statement was planned; plan it again", model.name());
+            refuse!(
+                Changed,
+                "{} has changed shape since this statement was planned; plan it again",
+                model.name()
+            );
         }
         Ok(model)
     }
@@ -210,7 +222,7 @@ impl ModelUdf {
     fn evaluate(&self, call: &ScalarFunctionArgs) -> Result<ColumnarValue, Problem> {
         let model = match &self.source {
             Source::Bound(Binding { model, .. }) => Arc::clone(model),
-            Source::Unbound(engine) | Source::Bare(engine) => self.kept_model(engine, call)?,
+            Source::Unbound(engine) | Source::Bare(engine) => self.planned_model(engine, call)?,
         };
         let features = Argument::all(call, 1);
         let constant = features.iter().all(Argument::is_constant);
@@ -219,6 +231,7 @@ impl ModelUdf {
             && !PredictOptions::of(&call.config_options).gpu_fallback
         {
             refuse!(
+                Device,
                 "a call in a CASE branch, a join condition, a window or a query with a lambda cannot run on the GPU, \
                  and predict.gpu_fallback is false; compute it in a subquery"
             );
@@ -252,11 +265,6 @@ fn listed_columns(name: &str) -> Vec<&str> {
     }
 }
 
-/// The same version each time that a call without a rule asks. One that names its version need keep none.
-fn steady_version(engine: &Engine, spec: &ModelSpec) -> Result<Arc<Model>, Problem> {
-    Ok(if spec.version.is_some() { engine.cache().current(spec) } else { engine.cache().kept(spec) }?)
-}
-
 impl ScalarUDFImpl for ModelUdf {
     fn name(&self) -> &str {
         &self.name
@@ -276,25 +284,23 @@ impl ScalarUDFImpl for ModelUdf {
     }
 
     fn return_field_from_args(&self, arguments: ReturnFieldArgs) -> Result<FieldRef> {
-        Ok(Arc::new(Field::new(
-            self.name(),
-            self.result_type(&arguments).planning(self.reading.name())?,
-            true,
-        )))
+        let (data_type, version) = self.result_type(&arguments).in_function(self.reading.name())?;
+        let name = version.map_or_else(|| self.name.clone(), |version| format!("{VERSION}{version}"));
+        Ok(Arc::new(Field::new(name, data_type, true)))
     }
 
-    /// Changes nothing. It is the only step of planning at which a bare function sees the session's settings.
+    /// Changes nothing. A bare function looks at its model's files here, and checks the model against the settings.
     fn simplify(&self, arguments: Vec<Expr>, context: &SimplifyContext) -> Result<ExprSimplifyResult> {
         if let (Source::Bare(engine), Some(Expr::Literal(model, _))) = (&self.source, arguments.first()) {
             let options = PredictOptions::of(context.config_options());
-            let check = |spec| check_declared(&spec, &*steady_version(engine, &spec)?, &options);
-            model_argument(Some(model)).and_then(check).planning(self.reading.name())?;
+            let check = |spec| check_declared(&spec, &*engine.cache().current(&spec)?, &options);
+            model_argument(Some(model)).and_then(check).in_function(self.reading.name())?;
         }
         Ok(ExprSimplifyResult::Original(arguments))
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        self.evaluate(&call).executing(self.reading.name())
+        self.evaluate(&call).in_function(self.reading.name())
     }
 
     fn documentation(&self) -> Option<&Documentation> {

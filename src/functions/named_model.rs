@@ -33,7 +33,7 @@ impl FunctionFactory for ModelFactory {
         let language = statement.params.language.as_ref();
         match (language.is_some_and(|language| language.value.eq_ignore_ascii_case(LANGUAGE)), &self.host) {
             (true, _) => {
-                let function = self.named_model(state, &statement).await.planning("CREATE FUNCTION")?;
+                let function = self.named_model(state, &statement).await.in_function("CREATE FUNCTION")?;
                 Ok(RegisterFunction::Scalar(Arc::new(ScalarUDF::new_from_impl(function))))
             }
             (false, Some(host)) => host.create(state, statement).await,

@@ -1,7 +1,8 @@
-//! `predict_models()`: the models in the engine's cache.
+//! `predict_models()`: the models in the engine's cache that this context may load.
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::Float64Array;
 use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::error::Result;
 
@@ -27,6 +28,13 @@ impl TableFunctionImpl for PredictModels {
                 ("bytes", counts(cached.iter().map(|entry| entry.model.bytes()))),
                 ("loads", counts(cached.iter().map(|entry| entry.loads))),
                 ("rows_scored", counts(cached.iter().map(|entry| entry.rows_scored))),
+                (
+                    "load_seconds",
+                    Arc::new(Float64Array::from_iter_values(
+                        cached.iter().map(|entry| entry.load_time.as_secs_f64()),
+                    )),
+                ),
+                ("evictions", counts(cached.iter().map(|entry| entry.evictions))),
             ])
         })
     }

@@ -1,21 +1,20 @@
 //! `FROM predict_table(model, input)`: the input's columns, and the model's results for its columns of the same
 //! names. It expands to ordinary calls, so a result that the query does not read costs nothing.
 
-use std::sync::Arc;
+use std::collections::HashMap;
 
-use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl, TableProvider};
-use datafusion::common::{DFSchema, TableReference, internal_err, plan_datafusion_err, plan_err};
+use datafusion::common::{DFSchema, plan_err};
 use datafusion::error::Result;
 use datafusion::functions::expr_fn::named_struct;
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::prelude::DataFrame;
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, Ident, ObjectName, TableFactor};
-use futures::FutureExt;
-use tokio::runtime::{Handle, RuntimeFlavor};
+use datafusion_predict_runtime::{Outline, Signature};
 
-use super::{ModelUdf, Reading, engine_of, model_argument};
+use super::{ModelUdf, Reading, engine_of, model_argument, with_outline};
 use crate::error::{InFunction, Problem, refuse};
 use crate::{Engine, boundary};
 
@@ -32,6 +31,50 @@ pub(crate) struct PredictTable;
 impl PredictTable {
     pub const NAME: &str = NAME;
     pub const LABEL: &str = "predicted_label";
+
+    /// The table that `argument` names, as it would stand after `FROM`.
+    pub fn named_table(argument: &ast::Expr) -> Option<TableFactor> {
+        let parts = match argument {
+            ast::Expr::Identifier(name) => vec![name.clone()],
+            ast::Expr::CompoundIdentifier(parts) => parts.clone(),
+            ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::SingleQuotedString(path), .. }) => {
+                vec![Ident::with_quote('\'', path)]
+            }
+            _ => return None,
+        };
+        Some(TableFactor::Table {
+            name: ObjectName::from(parts),
+            alias: None,
+            args: None,
+            with_hints: Vec::new(),
+            version: None,
+            with_ordinality: false,
+            partitions: Vec::new(),
+            json_path: None,
+            sample: None,
+            index_hints: Vec::new(),
+        })
+    }
+}
+
+impl Engine {
+    /// `predict_table(model, frame)`: the frame's columns, and the model's results for those that have its features'
+    /// names.
+    pub fn predict_table(&self, model: &str, frame: DataFrame) -> Result<DataFrame> {
+        let (state, input) = frame.into_parts();
+        let engine = self.in_state(&state).unwrap_or_else(|| self.clone());
+        let columns = columns(&engine, Some(lit(model)), input.schema()).in_function(NAME)?;
+        Ok(DataFrame::new(state, LogicalPlanBuilder::from(input).project(columns)?.build()?))
+    }
+}
+
+/// The results that a model has, and the names of their columns.
+pub(crate) fn results_of(
+    model: &str,
+    signature: &Signature,
+) -> Result<Vec<(Reading, &'static str)>, Problem> {
+    Reading::Outputs.result_type(model, signature)?;
+    Ok(RESULTS.into_iter().filter(|(reading, _)| reading.result_type(model, signature).is_ok()).collect())
 }
 
 impl RelationPlanner for PredictTable {
@@ -55,7 +98,7 @@ impl RelationPlanner for PredictTable {
         let model = context.sql_to_expr(model, &DFSchema::empty()).ok();
         let input = plan_input(input, context)?;
         let engine = engine_of(context.context_provider().get_function_meta(Reading::Outputs.name()));
-        let columns = engine.and_then(|engine| columns(&engine, model, input.schema())).planning(NAME)?;
+        let columns = engine.and_then(|engine| columns(&engine, model, input.schema())).in_function(NAME)?;
         let plan = LogicalPlanBuilder::from(input).project(columns)?.build()?;
         Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias))))
     }
@@ -63,17 +106,24 @@ impl RelationPlanner for PredictTable {
 
 fn columns(engine: &Engine, model: Option<Expr>, input: &DFSchema) -> Result<Vec<Expr>, Problem> {
     let spec = model_argument(model.as_ref().and_then(Expr::as_literal))?;
-    let signature = engine.cache().current_signature(&spec)?;
-    Reading::Outputs.result_type(spec.name(), &signature)?;
     let mut columns: Vec<Expr> = input.columns().into_iter().map(Expr::Column).collect();
     let names: Vec<&str> = input.fields().iter().map(|field| field.name().as_str()).collect();
-    let bound = boundary::bind(spec.name(), &signature, "the table", &names)?;
-    let features = named_struct(bound.iter().flat_map(|&at| [lit(names[at]), columns[at].clone()]).collect());
+    let (results, mut passed) = with_outline(engine, &spec, |Outline { signature, .. }| {
+        Ok((
+            results_of(spec.name(), signature)?,
+            boundary::bind(spec.name(), signature, "the table", &names)?,
+        ))
+    })?;
+    if spec.version.is_none() && engine.cache().is_remote(&spec)? {
+        // The version that is bound later may take other columns, and binding drops those that it does not take.
+        let positions: HashMap<&str, usize> = names.iter().copied().zip(0..).collect();
+        passed = positions.into_values().collect();
+        passed.sort_unstable();
+    }
+    let features =
+        named_struct(passed.iter().flat_map(|&at| [lit(names[at]), columns[at].clone()]).collect());
 
-    for (reading, name) in RESULTS {
-        if reading.result_type(spec.name(), &signature).is_err() {
-            continue;
-        }
+    for (reading, name) in results {
         if names.contains(&name) {
             refuse!("the table already has a column called {name}; rename it in a subquery");
         }
@@ -84,77 +134,19 @@ fn columns(engine: &Engine, model: Option<Expr>, input: &DFSchema) -> Result<Vec
 }
 
 fn plan_input(input: ast::Expr, context: &mut dyn RelationPlannerContext) -> Result<LogicalPlan> {
-    let parts = match input {
-        ast::Expr::Subquery(subquery) => {
-            return context.plan(TableFactor::Derived {
-                lateral: false,
-                subquery,
-                alias: None,
-                sample: None,
-            });
-        }
-        ast::Expr::Identifier(name) => vec![name],
-        ast::Expr::CompoundIdentifier(parts) => parts,
-        ast::Expr::Value(ast::ValueWithSpan { value: ast::Value::SingleQuotedString(path), .. }) => {
-            vec![Ident::with_quote('\'', path)]
-        }
-        other => {
-            return plan_err!(
-                "{NAME}: the second argument must be a table or a subquery in brackets, not {other}"
-            );
-        }
-    };
-    let name = ObjectName::from(parts);
-    let table = context.object_name_to_table_reference(name.clone())?;
-    let as_written = TableFactor::Table {
-        name,
-        alias: None,
-        args: None,
-        with_hints: Vec::new(),
-        version: None,
-        with_ordinality: false,
-        partitions: Vec::new(),
-        json_path: None,
-        sample: None,
-        index_hints: Vec::new(),
-    };
-    // That finds a common table expression, or a table that the statement also names elsewhere.
-    context.plan(as_written).or_else(|_| {
-        let source = context
-            .context_provider()
-            .get_table_function_source(NAME, vec![lit(table.to_quoted_string())])?;
-        LogicalPlanBuilder::scan(table, source, None)?.build()
-    })
-}
-
-/// Looks a table up by name, for [`PredictTable`] alone. DataFusion fetches a statement's tables before it plans,
-/// and does not count an argument as one; only a table function can reach the catalog after that.
-#[derive(Debug)]
-pub(super) struct FindTable;
-
-impl TableFunctionImpl for FindTable {
-    fn call_with_args(&self, call: TableFunctionArgs) -> Result<Arc<dyn TableProvider>> {
-        let Some(name) = call.exprs().first().and_then(|name| name.as_literal()?.try_as_str()?) else {
-            return internal_err!("{NAME} is planned by its relation planner");
-        };
-        let (session, defaults) = (call.session(), &call.session().config_options().catalog);
-        let table =
-            TableReference::parse_str(name).resolve(&defaults.default_catalog, &defaults.default_schema);
-        let not_found = || plan_datafusion_err!("{NAME}: table '{table}' not found");
-        let catalog = session.catalog_list().catalog(&table.catalog).ok_or_else(not_found)?;
-        let schema = catalog.schema(&table.schema).ok_or_else(not_found)?;
-
-        let mut lookup = schema.table(&table.table);
-        let found = match ((&mut lookup).now_or_never(), Handle::try_current()) {
-            (Some(found), _) => found,
-            (None, Ok(runtime)) if runtime.runtime_flavor() == RuntimeFlavor::MultiThread => {
-                tokio::task::block_in_place(|| runtime.block_on(lookup))
-            }
-            // Waiting would block the only thread that could do the work.
-            (None, _) => {
-                plan_err!("{NAME}: {name} cannot be opened by name here; write (SELECT * FROM {name})")
-            }
-        };
-        found?.ok_or_else(not_found)
+    if let ast::Expr::Subquery(subquery) = input {
+        return context.plan(TableFactor::Derived { lateral: false, subquery, alias: None, sample: None });
     }
+    let Some(table) = PredictTable::named_table(&input) else {
+        return plan_err!(
+            "{NAME}: the second argument must be a table or a subquery in brackets, not {input}"
+        );
+    };
+    // DataFusion lists a statement's tables before it plans, for the catalog and for the host's access checks, and does
+    // not count an argument as one. So this finds only a common table expression, or a table that is also named elsewhere.
+    context.plan(table).or_else(|_| {
+        plan_err!(
+            "{NAME}: a table cannot be given by its name alone in this context; write (SELECT * FROM {input})"
+        )
+    })
 }

@@ -2,52 +2,177 @@
 //!
 //! A function cannot tell which query it serves, so the version has to be in the plan. Views and prepared
 //! statements are stored unbound and pass through here each time they run.
+//!
+//! A rule must not wait for a request. So it leaves the calls of remote models to [`bind_remote_models`], which the
+//! planner awaits.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::ffi::OsString;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::tree_node::{Transformed, TransformedResult};
-use datafusion::error::Result;
+use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion};
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::SessionState;
 use datafusion::functions::core::named_struct::NamedStructFunc;
 use datafusion::functions::expr_fn::named_struct;
 use datafusion::functions_nested::extract::ArrayElement;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, ScalarUDFImpl, lit};
+use datafusion::logical_expr::{Explain, Expr, ExprSchemable, LogicalPlan, ScalarUDFImpl, lit};
 use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion_predict_runtime::{Model, ModelSpec, Options};
+use futures::{StreamExt, TryStreamExt, stream};
 
-use super::calls::{model_call, named_call, rewrite_calls};
+use super::calls::{model_call, named_call, plan_contains, rewrite_calls};
 use super::check_calls::check_arguments;
+use super::engine_in;
 use super::feature_order::check_order;
+use super::planner::Planner;
 use crate::error::{InFunction, Problem, refuse};
 use crate::functions::{Constants, ModelUdf, Reading, check_declared, model_argument};
-use crate::{PredictOptions, boundary};
+use crate::threads::{LOADS_AT_ONCE, off_thread};
+use crate::{Engine, PredictOptions, boundary};
 
 #[derive(Debug)]
-pub(super) struct BindModels;
+pub(super) struct BindModels {
+    /// As the context has it.
+    pub engine: Engine,
+    /// Without it, nothing would bind a call later.
+    pub planner: Weak<Planner>,
+}
+
+impl BindModels {
+    pub const NAME: &str = "bind_models";
+}
 
 impl AnalyzerRule for BindModels {
     fn name(&self) -> &str {
-        "bind_models"
+        Self::NAME
     }
 
     fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
-        let mut binder =
-            Binder { options: PredictOptions::of(config), models: HashMap::new(), versions: HashMap::new() };
+        let mut binder = Binder::new(&self.engine, config);
+        if self.planner.strong_count() > 0 {
+            binder.leaves_remote = !binder.needing_requests(&plan)?.is_empty();
+        }
+        binder.bind_all(plan)
+    }
+}
+
+/// Asks the stores for the current versions of the models that an optimised plan has left unbound, without blocking the
+/// runtime. Gives the plan with those versions, or `None` if it has no such call.
+///
+/// The extension's query planner does this itself. A planner around it that divides a plan should do it first.
+pub async fn bind_remote_models(plan: &LogicalPlan, state: &SessionState) -> Result<Option<LogicalPlan>> {
+    let is_unbound = |expr: &Expr| model_call(expr).is_some_and(|(udf, _)| udf.model().is_none());
+    let query = match plan {
+        LogicalPlan::Explain(explain) if !explain.logical_optimization_succeeded => return Ok(None),
+        LogicalPlan::Explain(explain) => &explain.plan,
+        _ => plan,
+    };
+    let (Some(engine), true) = (engine_in(state), plan_contains(query, is_unbound)?) else { return Ok(None) };
+    let mut binder = Binder::new(engine, state.config_options());
+    let load = |Request { key, spec, engine, function }| async move {
+        let model = off_thread(move || engine.cache().current(&spec)).await.in_function(function)?;
+        Ok::<_, DataFusionError>((key, (model, Constants::default())))
+    };
+    let loads = stream::iter(binder.needing_requests(query)?).map(load).buffered(LOADS_AT_ONCE);
+    binder.models.extend(loads.try_collect::<Vec<_>>().await?);
+    binder.adapts_types = true;
+
+    let bound = binder.bind_all(query.clone())?;
+    let bound = state.optimizer().optimize(
+        TypeCoercion::new().analyze(bound, state.config_options())?,
+        state,
+        |_, _| {},
+    )?;
+    Ok(Some(match plan {
+        LogicalPlan::Explain(explain) => {
+            LogicalPlan::Explain(Explain { plan: Arc::new(bound), ..explain.clone() })
+        }
+        _ => bound,
+    }))
+}
+
+/// A model's place, options and pinned version.
+type Key = (OsString, Options, Option<String>);
+
+/// A model that cannot be bound without a request.
+struct Request {
+    key: Key,
+    spec: ModelSpec,
+    engine: Engine,
+    function: &'static str,
+}
+
+struct Binder<'a> {
+    engine: &'a Engine,
+    options: PredictOptions,
+    /// So that all the calls of one query agree.
+    models: HashMap<Key, (Arc<Model>, Constants)>,
+    /// Of each place.
+    versions: HashMap<OsString, String>,
+    /// Whether to leave every remote model unbound.
+    leaves_remote: bool,
+    /// Whether the plan has the types of a version that was only the last one seen, and so has promised nothing.
+    adapts_types: bool,
+}
+
+impl<'a> Binder<'a> {
+    fn new(engine: &'a Engine, config: &ConfigOptions) -> Self {
+        let (options, (models, versions)) = (PredictOptions::of(config), Default::default());
+        Self { engine, options, models, versions, leaves_remote: false, adapts_types: false }
+    }
+
+    /// The engine that loads an unbound call's model. An expression may have been made for another context of this engine.
+    fn engine_of<'b>(&'b self, udf: &'b ModelUdf) -> Option<&'b Engine> {
+        udf.engine().map(|own| if own.shares_with(self.engine) { self.engine } else { own })
+    }
+
+    /// The plan's remote models, apart from those that are known to be current, which it notes.
+    fn needing_requests(&mut self, plan: &LogicalPlan) -> Result<Vec<Request>> {
+        let mut requests: Vec<Request> = Vec::new();
+        let mut note = |udf: &ModelUdf, model: Option<&ScalarValue>| {
+            let is_url = model.and_then(|model| model.try_as_str()?).is_some_and(|text| text.contains("://"));
+            let Some(engine) = self.engine_of(udf).filter(|_| is_url).cloned() else { return Ok(()) };
+            let spec = model_argument(model)?;
+            let key = key(&engine, &spec)?;
+            if !self.models.contains_key(&key) && requests.iter().all(|other| other.key != key) {
+                engine.apply(&self.options);
+                match engine.cache().without_request(&spec)? {
+                    Some(model) => drop(self.models.insert(key, (model, Constants::default()))),
+                    None => requests.push(Request { key, spec, engine, function: udf.reading().name() }),
+                }
+            }
+            Ok::<_, Problem>(())
+        };
+        let mut visit = |expr: &Expr| {
+            let expanded = named_call(expr).map(|(name, _)| name.expand(&[]));
+            if let Some((udf, arguments)) = model_call(expanded.as_ref().unwrap_or(expr)) {
+                note(udf, arguments.first().and_then(Expr::as_literal)).in_function(udf.name())?;
+            }
+            Ok(TreeNodeRecursion::Continue)
+        };
+        plan.apply_with_subqueries(|node| node.apply_expressions(|expr| expr.apply(&mut visit)))?;
+        Ok(requests)
+    }
+
+    fn bind_all(&mut self, plan: LogicalPlan) -> Result<LogicalPlan> {
         plan.transform_up_with_subqueries(|node| {
             let inputs: Vec<LogicalPlan> = node.inputs().into_iter().cloned().collect();
             let is_call = |expr: &Expr| model_call(expr).is_some() || named_call(expr).is_some();
-            let bound = rewrite_calls(node, is_call, |call| binder.bind(call, &inputs))?;
-            let bound = match binder.options.optimize {
-                true => bound.transform_data(|node| {
+            let mut bound = rewrite_calls(node, is_call, |call| self.bind(call, &inputs))?;
+            if self.options.optimize {
+                bound = bound.transform_data(|node| {
                     rewrite_calls(node, |expr| element(expr).is_some(), read_element)
-                })?,
-                false => bound,
-            };
-            if bound.transformed {
+                })?;
+            }
+            if self.adapts_types {
+                bound = bound.map_data(LogicalPlan::recompute_schema)?;
+            } else if bound.transformed {
                 check_result_types(&bound.data)?;
             }
             check_arguments(&bound.data)?;
@@ -55,54 +180,47 @@ impl AnalyzerRule for BindModels {
         })
         .data()
     }
-}
 
-type Key = (OsString, Options, Option<String>);
-
-struct Binder {
-    options: PredictOptions,
-    /// By place, options and pinned version, so that all the calls of one query agree.
-    models: HashMap<Key, (Arc<Model>, Constants)>,
-    /// Of each place.
-    versions: HashMap<OsString, String>,
-}
-
-impl Binder {
     fn bind(&mut self, expr: Expr, inputs: &[LogicalPlan]) -> Result<Transformed<Expr>> {
         let expr = named_call(&expr).map(|(name, features)| name.expand(features)).unwrap_or(expr);
-        let Some((udf, arguments)) = model_call(&expr).filter(|(udf, _)| udf.model().is_none()) else {
-            return Ok(Transformed::no(expr));
+        let Some((udf, arguments)) = model_call(&expr) else { return Ok(Transformed::no(expr)) };
+        let Some(engine) = self.engine_of(udf).cloned() else { return Ok(Transformed::no(expr)) };
+        let mut call = || {
+            let mut spec = model_argument(arguments.first().and_then(Expr::as_literal))?;
+            if self.leaves_remote && engine.cache().is_remote(&spec)? {
+                return Ok(ModelUdf::unbound(udf.reading(), engine.clone()).call(arguments.to_vec()));
+            }
+            let (model, constants) = self.resolve(&engine, &spec)?;
+            spec.version = Some(model.version().to_owned());
+            let arguments =
+                [lit(spec.to_string())].into_iter().chain(features(&model, &arguments[1..], inputs)?);
+            Ok::<_, Problem>(udf.bind(model, spec.device, constants).call(arguments.collect()))
         };
-        let (spec, model, constants) = self.resolve(udf, arguments).planning(udf.name())?;
-        let features = features(&model, &arguments[1..], inputs).planning(udf.name())?;
-        let arguments = [lit(spec.to_string())].into_iter().chain(features);
-        Ok(Transformed::yes(udf.bind(model, spec.device, constants).call(arguments.collect())))
+        call().map(Transformed::yes).in_function(udf.name())
     }
 
-    fn resolve(
-        &mut self,
-        udf: &ModelUdf,
-        arguments: &[Expr],
-    ) -> Result<(ModelSpec, Arc<Model>, Constants), Problem> {
-        let mut spec = model_argument(arguments.first().and_then(Expr::as_literal))?;
-        let (place, is_pinned) = (udf.place(&spec)?, spec.version.is_some());
-        let (model, constants) =
-            match self.models.entry((place.clone(), spec.options.clone(), spec.version.clone())) {
-                Entry::Occupied(known) => known.get().clone(),
-                Entry::Vacant(new) => {
-                    new.insert((udf.resolve(&spec, &self.options)?, Constants::default())).clone()
-                }
-            };
+    fn resolve(&mut self, engine: &Engine, spec: &ModelSpec) -> Result<(Arc<Model>, Constants), Problem> {
+        let key = key(engine, spec)?;
+        let (model, constants) = match self.models.entry(key.clone()) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => {
+                engine.apply(&self.options);
+                new.insert((engine.cache().current(spec)?, Constants::default())).clone()
+            }
+        };
         // With other options, the file is read again.
-        if !is_pinned
-            && self.versions.entry(place).or_insert_with(|| model.version().to_owned()) != model.version()
+        if spec.version.is_none()
+            && self.versions.entry(key.0).or_insert_with(|| model.version().to_owned()) != model.version()
         {
-            refuse!("{} changed while this query was being planned; run it again", spec.location);
+            refuse!(Changed, "{} changed while this query was being planned; run it again", spec.location);
         }
-        check_declared(&spec, &model, &self.options)?;
-        spec.version = Some(model.version().to_owned());
-        Ok((spec, model, constants))
+        check_declared(spec, &model, &self.options)?;
+        Ok((model, constants))
     }
+}
+
+fn key(engine: &Engine, spec: &ModelSpec) -> Result<Key, Problem> {
+    Ok((engine.cache().place(spec)?, spec.options.clone(), spec.version.clone()))
 }
 
 /// A struct that is written out keeps only the fields that the model takes, so that no other column is read. If
@@ -131,6 +249,13 @@ fn features(model: &Model, arguments: &[Expr], inputs: &[LogicalPlan]) -> Result
 fn element(expr: &Expr) -> Option<(&ModelUdf, &[Expr], usize)> {
     let Expr::ScalarFunction(access) = expr else { return None };
     let [list, Expr::Literal(ScalarValue::Int64(Some(position)), _)] = &access.args[..] else { return None };
+    // A remote model's call is bound after DataFusion has cast its list.
+    let list = match list {
+        Expr::Cast(cast) if boundary::element_type(cast.field.data_type()) == Some(&DataType::Float32) => {
+            &cast.expr
+        }
+        other => other,
+    };
     let (udf, arguments) = model_call(list).filter(|_| access.func.inner().is::<ArrayElement>())?;
     let outputs = udf.model().filter(|_| udf.reading() == Reading::Outputs)?.signature().outputs;
     let from_one = if *position < 0 { position + outputs as i64 + 1 } else { *position };
@@ -161,6 +286,7 @@ fn check_result_types(plan: &LogicalPlan) -> Result<()> {
         let check = || {
             if *planned != now {
                 refuse!(
+                    Changed,
                     "{} has changed shape since this statement was planned: it gave {planned} and now gives {now}; \
                      create the view or prepare the statement again",
                     model.name()
@@ -168,7 +294,7 @@ fn check_result_types(plan: &LogicalPlan) -> Result<()> {
             }
             Ok(())
         };
-        check().planning(udf.name())?;
+        check().in_function(udf.name())?;
     }
     Ok(())
 }

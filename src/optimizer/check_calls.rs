@@ -32,7 +32,7 @@ pub(super) fn check_arguments(node: &LogicalPlan) -> Result<()> {
             None if is_distance(expr) => fields(&call.args).map(|fields| boundary::check_vectors(&fields)),
             None => None,
         };
-        checked.transpose().planning(call.name()).map(|_| TreeNodeRecursion::Continue)
+        checked.transpose().in_function(call.name()).map(|_| TreeNodeRecursion::Continue)
     };
     node.apply_expressions(|expr| expr.apply(check)).map(drop)
 }

@@ -6,19 +6,29 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::catalog::Session;
+use datafusion::common::plan_err;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion_predict_runtime::Device;
 
+use super::bind_models::bind_remote_models;
 use super::calls::{is_distance, model_call};
 use super::place::PlaceOperators;
 use super::rewrite::rewrite;
+use super::search::has_physical_calls;
 use crate::physical_plan::Plan;
 use crate::threads::off_thread;
 use crate::{Engine, PredictOptions};
+
+tokio::task_local! {
+    /// Is set while [`Planner`] plans. A rule cannot see which planner runs it.
+    static IN_PLANNER: ();
+}
 
 #[derive(Debug)]
 pub(super) struct Planner {
@@ -28,7 +38,11 @@ pub(super) struct Planner {
 #[async_trait]
 impl QueryPlanner for Planner {
     async fn create_physical_plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
-        let options = PredictOptions::of(session.config_options());
+        let bound = match session.as_any().downcast_ref() {
+            Some(state) => bind_remote_models(plan, state).await?,
+            None => None,
+        };
+        let (plan, options) = (bound.as_ref().unwrap_or(plan), PredictOptions::of(session.config_options()));
         let calls = devices_of_calls(plan, options.device)?;
         if let LogicalPlan::Explain(explain) = plan
             && !explain.logical_optimization_succeeded
@@ -48,10 +62,39 @@ impl QueryPlanner for Planner {
             false => Some(rewrite(plan, session).await?),
         };
         let plan = rewritten.as_ref().unwrap_or(plan);
-        match &self.host {
-            Some(host) => host.create_physical_plan(plan, session).await,
-            None => DefaultPhysicalPlanner::default().create_physical_plan(plan, session).await,
+        let stock = DefaultPhysicalPlanner::default();
+        let planning = match &self.host {
+            Some(host) => host.create_physical_plan(plan, session),
+            None => stock.create_physical_plan(plan, session),
+        };
+        IN_PLANNER.scope((), planning).await
+    }
+}
+
+/// Refuses a call of a model once the host has replaced [`Planner`], without which the query would be slow in silence.
+#[derive(Debug)]
+pub(super) struct RequirePlanner {
+    /// Is kept here to be found, because an analyzer rule cannot be downcast.
+    pub engine: Engine,
+}
+
+impl PhysicalOptimizerRule for RequirePlanner {
+    fn name(&self) -> &str {
+        "require_planner"
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+
+    fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
+        if IN_PLANNER.try_get().is_err() && has_physical_calls(&plan)? {
+            return plan_err!(
+                "the query planner of datafusion-predict has been replaced; call with_query_planner before \
+                 Engine::install, which then uses that planner"
+            );
         }
+        Ok(plan)
     }
 }
 
@@ -66,7 +109,7 @@ async fn ready_devices(engine: &Engine, calls: &[Device], options: &PredictOptio
         devices.forget_failures();
     }
     if (pinned && devices.known().is_none()) || (by_cost && !devices.has_profile()) {
-        let (engine, limit) = (engine.clone(), options.gpu_memory_limit.0);
+        let (engine, limit) = (engine.clone(), engine.gpu_memory_limit(options));
         let ready = move || {
             if by_cost { engine.devices().profile(limit).map(drop) } else { engine.devices().all().map(drop) }
         };

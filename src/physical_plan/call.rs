@@ -72,7 +72,7 @@ impl Call {
     pub fn cpu_threads(&self, rows: usize, threads: usize) -> Result<usize> {
         Ok(match &self.function {
             Function::Model(_, part) => {
-                useful_threads(&part.cpu_needs().executing(self.name())?, rows, threads)
+                useful_threads(&part.cpu_needs().in_function(self.name())?, rows, threads)
             }
             Function::Distance(_) => 1,
         })
@@ -91,7 +91,7 @@ impl Call {
         let Function::Model(_, part) = &self.function else { return Ok(batch.num_rows() * size_of::<f64>()) };
         let arena = match (part.encoder(), &self.arguments[..]) {
             (Some(encoder), [text]) => encoder.working_bytes_for(longest_text(text, batch)?),
-            _ => part.cpu_needs().executing(self.name())?.arena_bytes,
+            _ => part.cpu_needs().in_function(self.name())?.arena_bytes,
         };
         Ok(threads * arena + batch.num_rows() * part.output_bytes())
     }
@@ -121,7 +121,7 @@ impl Call {
                 let outputs = slices.score(threads, pace).await?;
                 for (reading, _) in &self.outputs {
                     let column = pace.timed(|| reading.read(model.signature(), outputs.as_fixed_size_list()));
-                    columns.push(column.executing(reading.name())?);
+                    columns.push(column.in_function(reading.name())?);
                 }
             }
             &Function::Distance(metric) => {
@@ -129,7 +129,7 @@ impl Call {
                 let [a, b] =
                     [0, 1].map(|at| Argument { name: &arguments[at].0, value: arguments[at].1.clone() });
                 let distances = pace.timed(|| boundary::distances(metric, &a, &b, rows));
-                columns.push(Arc::new(distances.executing(self.name())?));
+                columns.push(Arc::new(distances.in_function(self.name())?));
             }
         }
         Ok(RecordBatch::try_new(schema, columns)?)

@@ -21,8 +21,8 @@ use datafusion::physical_plan::metrics::{
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
-    ChildStats, DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties,
-    StatisticsArgs, apply_expression_roots,
+    ChildStats, ChildrenPropertiesMode, DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties,
+    PlanProperties, ReplaceChildrenOptions, StatisticsArgs, apply_expression_roots,
 };
 use futures::TryStreamExt;
 use tokio::runtime::Handle;
@@ -56,14 +56,23 @@ impl PredictExec {
             input.pipeline_behavior(),
             input.boundedness(),
         ));
-        Ok(Arc::new(Self {
+        Ok(Self::from_parts(call, remarks, input, properties))
+    }
+
+    /// The same operator, above an input that has the same properties.
+    pub fn with(&self, remarks: Remarks, input: Plan) -> Plan {
+        Self::from_parts(Arc::clone(&self.call), remarks, input, Arc::clone(&self.properties))
+    }
+
+    fn from_parts(call: Arc<Call>, remarks: Remarks, input: Plan, properties: Arc<PlanProperties>) -> Plan {
+        Arc::new(Self {
             call,
             remarks,
             input,
             properties,
             metrics: Default::default(),
             warned: Arc::default(),
-        }))
+        })
     }
 
     pub fn call(&self) -> &Arc<Call> {
@@ -92,6 +101,18 @@ impl ExecutionPlan for PredictExec {
 
     fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
         Self::plan(Arc::clone(&self.call), self.remarks.clone(), only_child(children)?)
+    }
+
+    fn replace_children(
+        self: Arc<Self>,
+        children: Vec<Plan>,
+        options: ReplaceChildrenOptions,
+    ) -> Result<Plan> {
+        let (remarks, input) = (self.remarks.clone(), only_child(children)?);
+        match options.children_properties {
+            ChildrenPropertiesMode::Keep => Ok(self.with(remarks, input)),
+            ChildrenPropertiesMode::Recompute => Self::plan(Arc::clone(&self.call), remarks, input),
+        }
     }
 
     fn apply_expressions(

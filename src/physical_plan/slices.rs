@@ -62,7 +62,7 @@ impl Slices {
         next: &AtomicUsize,
         pace: &mut Pace,
     ) -> Result<Vec<(usize, FixedSizeListArray)>> {
-        let step = self.part.cpu_needs().executing(self.function)?.rows_within(SLICE_MULTIPLY_ADDS);
+        let step = self.part.cpu_needs().in_function(self.function)?.rows_within(SLICE_MULTIPLY_ADDS);
         let score = if self.is_lenient { boundary::score_or_null } else { boundary::score };
         let mut slices = Vec::new();
         loop {
@@ -75,7 +75,7 @@ impl Slices {
             let whole = self.arguments.iter().map(|(name, value)| Argument { name, value: value.clone() });
             let arguments: Vec<Argument> = whole.map(|argument| argument.slice(start, rows)).collect();
             let outputs = pace.timed(|| score(&self.model, &self.part, &arguments, rows));
-            slices.push((start, outputs.executing(self.function)?));
+            slices.push((start, outputs.in_function(self.function)?));
         }
     }
 }

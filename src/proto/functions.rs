@@ -45,7 +45,7 @@ pub(super) fn decode(
     message: &messages::Function,
 ) -> Result<Result<Arc<ScalarUDF>, Problem>> {
     if let Some(cause) = &message.failure {
-        return Ok(Err(cause.into()));
+        return Ok(Err(cause.clone().into()));
     }
     if let Ok(metric) = metric(name) {
         return Ok(Ok(DistanceUdf::of(metric)));

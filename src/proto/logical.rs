@@ -42,7 +42,7 @@ impl LogicalExtensionCodec for LogicalCodec {
 
     fn try_decode_udf(&self, name: &str, bytes: &[u8]) -> Result<Arc<ScalarUDF>> {
         match messages::read(bytes)? {
-            Some(message) => functions::decode(&self.engine, name, &message)?.planning(name),
+            Some(message) => functions::decode(&self.engine, name, &message)?.in_function(name),
             None => self.others.try_decode_udf(name, bytes),
         }
     }

@@ -34,7 +34,9 @@ pub use self::physical::PhysicalCodec;
 use self::round_trip::RefuseLosses;
 pub use self::round_trip::lost_in_encoding;
 use self::runs::{FoldRuns, unfold};
+pub use crate::optimizer::bind_remote_models;
 use crate::optimizer::local_rules;
+pub use crate::upstream::function_aliases::builder_from;
 use crate::{Engine, PredictOptions};
 
 /// As [`Engine::install`], for a session whose plans will run on other machines. It leaves out the rules that

@@ -51,7 +51,7 @@ pub(super) fn decode(
     let (function, types) = match message.model.as_ref().map(|model| model::decode(engine, model)) {
         Some(Ok(model)) => {
             let types = outputs.iter().map(|(reading, _)| functions::result_type(*reading, &model));
-            let types = types.collect::<Result<_, Problem>>().executing(name)?;
+            let types = types.collect::<Result<_, Problem>>().in_function(name)?;
             (Function::Model(Arc::clone(&model), Arc::clone(model.whole())), types)
         }
         Some(Err(cause)) => return failing(name, cause, &outputs, input),

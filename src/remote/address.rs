@@ -7,11 +7,11 @@ use datafusion_predict_runtime::source::Member;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::failure::failed;
+use super::failure::invalid;
 
 pub(super) const HUB_SCHEME: &str = "hf";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Address {
     pub scheme: String,
     /// The bucket, the container, the server with its port, or the owner on the hub.
@@ -27,7 +27,7 @@ pub(super) struct Address {
 impl Address {
     /// Not by `Url`, which would resolve `..` silently and drop tabs from a key.
     pub fn parse(text: &str) -> Result<Self> {
-        let (scheme, rest) = text.split_once("://").ok_or_else(|| failed("this is not a URL"))?;
+        let (scheme, rest) = text.split_once("://").ok_or_else(|| invalid("this is not a URL"))?;
         let (host, path) = rest.split_once('/').unwrap_or((rest, ""));
         let scheme = scheme.to_ascii_lowercase();
         let mut parts: Vec<&str> = path.split('/').collect();
@@ -50,7 +50,7 @@ impl Address {
         let is_plain = |letter: char| letter.is_alphanumeric() || "-._~:@[]".contains(letter);
         let root = Url::parse(&format!("{}://{}", self.scheme, self.host)).ok();
         root.filter(|_| self.host.chars().all(is_plain))
-            .ok_or_else(|| failed(format_args!("'{}' is not the name of a bucket or a server", self.host)))
+            .ok_or_else(|| invalid(format_args!("'{}' is not the name of a bucket or a server", self.host)))
     }
 
     pub fn revision(&self) -> &str {
@@ -97,10 +97,10 @@ impl fmt::Display for Address {
 
 fn segments(path: &str) -> Result<Vec<String>> {
     let path =
-        percent_decode_str(path).decode_utf8().map_err(|_| failed("the URL is not UTF-8 once decoded"))?;
+        percent_decode_str(path).decode_utf8().map_err(|_| invalid("the URL is not UTF-8 once decoded"))?;
     // Some servers take a backslash for a slash, and cut a name at a semicolon.
     if path.split(['/', '\\', ';']).any(|part| part == "." || part == "..") {
-        return Err(failed("a model's URL cannot contain '.' or '..' as a folder"));
+        return Err(invalid("a model's URL cannot contain '.' or '..' as a folder"));
     }
     Ok(path.split('/').filter(|part| !part.is_empty()).map(str::to_owned).collect())
 }

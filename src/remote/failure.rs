@@ -7,13 +7,23 @@ use datafusion_predict_runtime::{Error, ErrorKind};
 /// How object_store begins the description of a status that is not a success.
 const STATUS: &str = "Server returned non-2xx status code: ";
 
+/// A request that went wrong.
 pub(super) fn failed(message: impl Display) -> Error {
-    Error::new(ErrorKind::Io, message.to_string())
+    Error::new(ErrorKind::Unavailable, message.to_string())
 }
 
-pub(super) fn of_store(error: &object_store::Error) -> Error {
+/// A location or a setting with which no request can be made.
+pub(super) fn invalid(message: impl Display) -> Error {
+    Error::new(ErrorKind::Options, message.to_string())
+}
+
+pub(super) fn not_found(message: impl Display) -> Error {
+    Error::new(ErrorKind::NotFound, message.to_string())
+}
+
+pub(super) fn of_store(error: object_store::Error) -> Error {
     use object_store::Error::{PermissionDenied, Unauthenticated};
-    let cause = root_cause(error);
+    let cause = root_cause(&error);
     // The body of an S3 refusal repeats the request that was signed, with its key and token.
     let cause = match cause.strip_prefix(STATUS).map(|rest| rest.split_once(':').unwrap_or((rest, ""))) {
         Some((status, body)) => match error_code(body) {
@@ -22,12 +32,17 @@ pub(super) fn of_store(error: &object_store::Error) -> Error {
         },
         None => cause,
     };
-    match error {
-        PermissionDenied { .. } | Unauthenticated { .. } => {
-            failed(format_args!("access was refused: {cause}; check the credentials"))
+    let described = match (&error, Error::find(&error)) {
+        (PermissionDenied { .. } | Unauthenticated { .. }, _) => {
+            Error::new(ErrorKind::Denied, format!("access was refused: {cause}; check the credentials"))
         }
-        _ => failed(format_args!("the download failed: {cause}")),
-    }
+        // The connector has refused a redirect.
+        (_, own) => Error::new(
+            own.map_or(ErrorKind::Unavailable, Error::kind),
+            format!("the download failed: {cause}"),
+        ),
+    };
+    described.caused_by(error)
 }
 
 /// Whether the server's answer to a `HEAD` may be about that method, and not about the file. A URL that is signed

@@ -13,7 +13,7 @@ use object_store::path::Path;
 use object_store::{GetOptions, GetResult, ObjectMeta, ObjectStore};
 
 use super::address::Address;
-use super::failure::{self, failed};
+use super::failure::{self, failed, invalid, not_found};
 use super::io::Io;
 use super::policy::Policy;
 
@@ -23,13 +23,19 @@ const SETTLED: Duration = Duration::from_secs(2);
 pub(super) struct ObjectSource {
     address: Address,
     store: Arc<dyn ObjectStore>,
+    store_id: u64,
     policy: Arc<Policy>,
     io: Arc<Io>,
 }
 
 impl ObjectSource {
-    pub fn new(address: Address, store: Arc<dyn ObjectStore>, policy: Arc<Policy>, io: Arc<Io>) -> Self {
-        Self { address, store, policy, io }
+    pub fn new(
+        address: Address,
+        (store, store_id): (Arc<dyn ObjectStore>, u64),
+        policy: Arc<Policy>,
+        io: Arc<Io>,
+    ) -> Self {
+        Self { address, store, store_id, policy, io }
     }
 
     /// `None` if there is no such object.
@@ -41,7 +47,7 @@ impl ObjectSource {
         // For the connector, which checks each redirect.
         options.extensions.insert(Arc::clone(&self.policy));
         async move {
-            let path = Path::parse(path).map_err(|cause| failed(format_args!("unusable key: {cause}")))?;
+            let path = Path::parse(path).map_err(|cause| invalid(format_args!("unusable key: {cause}")))?;
             if !may_exist {
                 return Ok(None);
             }
@@ -55,7 +61,7 @@ impl ObjectSource {
             match answer {
                 Ok(found) => Ok(Some(found)),
                 Err(object_store::Error::NotFound { .. }) => Ok(None),
-                Err(error) => Err(failure::of_store(&error)),
+                Err(error) => Err(failure::of_store(error)),
             }
         }
     }
@@ -63,8 +69,7 @@ impl ObjectSource {
     fn stamp(&self, meta: &ObjectMeta) -> Stamp {
         let modified = SystemTime::from(meta.last_modified);
         let is_old = modified > SystemTime::UNIX_EPOCH && modified.elapsed().is_ok_and(|age| age > SETTLED);
-        // Two contexts may have different stores under one URL.
-        let facts = (self.store.to_string(), &meta.e_tag, &meta.version, meta.size, modified);
+        let facts = (&meta.e_tag, &meta.version, meta.size, modified);
         Stamp::new(facts, meta.e_tag.is_some() || is_old)
     }
 }
@@ -72,6 +77,14 @@ impl ObjectSource {
 impl Source for ObjectSource {
     fn key(&self) -> std::ffi::OsString {
         self.address.to_string().into()
+    }
+
+    fn store(&self) -> u64 {
+        self.store_id
+    }
+
+    fn is_remote(&self) -> bool {
+        true
     }
 
     fn stamps(&self, members: &[Member]) -> Result<Vec<Option<Stamp>>> {
@@ -94,9 +107,13 @@ impl Source for ObjectSource {
 
     fn not_found(&self, member: &Member) -> Error {
         match member {
-            Member::Itself if self.address.is_folder => failed("model not found: as a folder, this has none"),
-            Member::Itself => failed("model not found: the store has no such object or folder"),
-            _ => failed(format_args!("{} was not found; keep it beside the model", self.address.of(member))),
+            Member::Itself if self.address.is_folder => {
+                not_found("model not found: as a folder, this has none")
+            }
+            Member::Itself => not_found("model not found: the store has no such object or folder"),
+            _ => {
+                not_found(format_args!("{} was not found; keep it beside the model", self.address.of(member)))
+            }
         }
     }
 }
@@ -113,7 +130,7 @@ struct Object {
 
 impl Object {
     fn receive(&mut self) -> Result<()> {
-        let piece = self.next()?.ok_or_else(|| self.cut("the download was cut off"))?;
+        let piece = self.next()?.ok_or_else(|| self.cut(failed("the download was cut off")))?;
         self.received += piece.len() as u64;
         self.piece = Cursor::new(piece);
         // object_store resumes with a range, and does not notice if the server starts from the beginning instead.
@@ -133,16 +150,15 @@ impl Object {
     }
 
     fn next(&mut self) -> Result<Option<Vec<u8>>> {
-        let mut rest = self.rest.take().ok_or_else(|| self.cut("the download failed"))?;
-        let next =
-            async move { Ok((rest.try_next().await.map_err(|error| failure::of_store(&error))?, rest)) };
+        let mut rest = self.rest.take().ok_or_else(|| self.cut(failed("the download failed")))?;
+        let next = async move { Ok((rest.try_next().await.map_err(failure::of_store)?, rest)) };
         let (piece, rest) = self.io.wait_bounded(next).map_err(|cause| self.cut(cause))?;
         self.rest = Some(rest);
         Ok(piece)
     }
 
-    fn cut(&self, cause: impl std::fmt::Display) -> Error {
-        failed(format_args!("{cause} (after {} of {} bytes)", self.received, self.size))
+    fn cut(&self, cause: Error) -> Error {
+        cause.noting(format_args!("after {} of {} bytes", self.received, self.size))
     }
 }
 

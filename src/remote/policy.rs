@@ -1,40 +1,43 @@
 //! The prefixes that a program has confined models to.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::PathBuf;
 
 use datafusion_predict_runtime::source::{LocalFiles, not_allowed};
 use datafusion_predict_runtime::{ModelSpec, Result};
 
 use super::address::Address;
-use super::failure::failed;
 
-#[derive(Default)]
+/// By default, it allows any place.
+#[derive(Clone, Default)]
 pub(crate) struct Policy {
     files: LocalFiles,
-    /// `None` allows any.
-    urls: Option<Vec<Address>>,
+    /// A URL must be under one prefix of each list.
+    urls: Vec<Vec<Address>>,
+    /// The same for policies with the same prefixes.
+    pub(super) id: u64,
 }
 
 impl Policy {
-    pub fn confined_to(prefixes: &[String]) -> Result<Self> {
+    /// Allows only what this policy does, and is under one of `prefixes`.
+    pub fn confined_to(&self, prefixes: &[String]) -> Result<Self> {
         let (mut folders, mut urls) = (Vec::new(), Vec::new());
         for prefix in prefixes {
             let spec = ModelSpec::parse(prefix)?;
             if spec.is_remote() {
-                urls.push(
-                    Address::parse(&spec.location)
-                        .map_err(|cause| failed(format_args!("{prefix}: {cause}")))?,
-                );
+                urls.push(Address::parse(&spec.location).map_err(|cause| cause.about(prefix))?);
             } else {
                 folders.push(PathBuf::from(spec.location));
             }
         }
-        Ok(Self { files: LocalFiles::within(&folders)?, urls: Some(urls) })
+        let (files, urls) = (self.files.clone().within(&folders)?, [&self.urls[..], &[urls]].concat());
+        let id = BuildHasherDefault::<DefaultHasher>::new().hash_one((&files, &urls));
+        Ok(Self { files, urls, id })
     }
 
     #[cfg(feature = "stores")]
     pub(super) fn is_confined(&self) -> bool {
-        self.urls.is_some()
+        !self.urls.is_empty()
     }
 
     pub(super) fn files(&self) -> &LocalFiles {
@@ -42,11 +45,13 @@ impl Policy {
     }
 
     /// A prefix is a folder. As a file, it would bring in the weights beside it, which are outside.
-    pub(super) fn allow(&self, address: Address) -> Result<Address> {
-        let Some(prefixes) = &self.urls else { return Ok(address) };
-        let above = prefixes.iter().filter(|prefix| address.is_under(prefix));
-        let depth =
-            above.map(|prefix| address.path.len() - prefix.path.len()).max().ok_or_else(not_allowed)?;
-        Ok(Address { is_folder: address.is_folder || depth == 0, ..address })
+    pub(super) fn allow(&self, mut address: Address) -> Result<Address> {
+        for prefixes in &self.urls {
+            let above = prefixes.iter().filter(|prefix| address.is_under(prefix));
+            let depth =
+                above.map(|prefix| address.path.len() - prefix.path.len()).max().ok_or_else(not_allowed)?;
+            address.is_folder |= depth == 0;
+        }
+        Ok(address)
     }
 }

@@ -125,6 +125,7 @@ impl Session {
         if to_prepare.is_none() {
             parameters::bind(&mut statement, parameters, &mut state)?;
         }
+        syntax::change(&mut statement, &mut syntax::InputsAsQueries);
         let names = syntax::Names::in_statement(&statement);
         // Held, so that planning finds them even if the cache has no room.
         let _models = models::load(&names.models, &state).await?;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion::common::SchemaError;
 use datafusion::error::{DataFusionError, Result};
@@ -12,12 +13,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use crate::PredictOptions;
 use crate::error::InFunction;
 use crate::functions::{PredictTable, Reading, engine_of};
-use crate::threads::off_thread;
+use crate::threads::{LOADS_AT_ONCE, off_thread};
 
-/// Each load may hold a whole file in memory beside its model.
-const LOADS_AT_ONCE: usize = 4;
-
-/// `models` has each location with the function to name if it fails. Planning checks the loaded ones for changes.
+/// `models` has each location with the function to name if it fails.
 pub(super) async fn load(
     models: &BTreeMap<String, &'static str>,
     state: &SessionState,
@@ -27,9 +25,10 @@ pub(super) async fn load(
     engine.apply(&PredictOptions::of(state.config_options()));
     let mut loads = Vec::new();
     for (location, &function) in models {
-        let (spec, cache) = (ModelSpec::parse(location).planning(function)?, engine.cache().clone());
-        if !cache.holds(&spec) {
-            loads.push(async move { off_thread(move || cache.current(&spec)).await.planning(function) });
+        let (spec, cache) = (ModelSpec::parse(location).in_function(function)?, engine.cache().clone());
+        // Planning itself looks at a loaded file on disk, which is quicker than changing threads.
+        if !cache.holds_local(&spec) {
+            loads.push(async move { off_thread(move || cache.current(&spec)).await.in_function(function) });
         }
     }
     stream::iter(loads).buffered(LOADS_AT_ONCE).try_collect().await
@@ -51,8 +50,9 @@ pub(super) fn explain_missing_label(
     };
     let refusal = models.keys().find_map(|location| {
         let spec = ModelSpec::parse(location).ok()?;
-        let signature = engine.cache().current_signature(&spec).ok()?;
-        let refusal = Reading::Label.result_type(spec.name(), &signature).planning(PredictTable::NAME).err();
+        let signature = engine.cache().outline(&spec, Duration::MAX).ok()?.signature;
+        let refusal =
+            Reading::Label.result_type(spec.name(), &signature).in_function(PredictTable::NAME).err();
         refusal.filter(|_| signature.labels == Some(Labels::Unrecorded))
     });
     refusal.unwrap_or(error)

@@ -12,8 +12,8 @@ use datafusion::sql::sqlparser::ast::{
     self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, ObjectName, TableFactor, Value, Visit,
     VisitMut, Visitor, VisitorMut,
 };
-use datafusion::sql::sqlparser::dialect::dialect_from_str;
-use datafusion::sql::sqlparser::parser::ParserError;
+use datafusion::sql::sqlparser::dialect::{GenericDialect, dialect_from_str};
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 
 use crate::functions::{PredictTable, function_with_model};
@@ -60,6 +60,31 @@ pub(super) fn prepared_by(statement: &Statement) -> Option<(Statement, bool)> {
     Some((Statement::Statement(statement.clone()), !data_types.is_empty()))
 }
 
+/// Writes `predict_table(model, t)` as `predict_table(model, (SELECT * FROM t))`, so that DataFusion looks `t` up.
+pub(super) struct InputsAsQueries;
+
+impl VisitorMut for InputsAsQueries {
+    type Break = Infallible;
+
+    fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Infallible> {
+        if let TableFactor::Table { name, args: Some(call), .. } = table
+            && name.to_string().eq_ignore_ascii_case(PredictTable::NAME)
+            && let Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(input))) = call.args.get_mut(1)
+            && let Some(query) = PredictTable::named_table(input).and_then(select_all)
+        {
+            *input = Expr::Subquery(query);
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+fn select_all(table: TableFactor) -> Option<Box<ast::Query>> {
+    let mut query = Parser::new(&GenericDialect).try_with_sql("SELECT * FROM t").ok()?.parse_query().ok()?;
+    let ast::SetExpr::Select(select) = &mut *query.body else { return None };
+    select.from.first_mut()?.relation = table;
+    Some(query)
+}
+
 /// What a statement names.
 #[derive(Default)]
 pub(super) struct Names {
@@ -92,19 +117,12 @@ impl Names {
     }
 
     fn add_call(&mut self, function: &ObjectName, arguments: &[FunctionArg]) {
-        let argument = |position: usize| match arguments.get(position)? {
-            FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr),
-            _ => None,
-        };
-        let Some(function) = function_with_model(&function.to_string()) else { return };
-        if let Some(model) = argument(0).and_then(string_literal) {
+        if let Some(function) = function_with_model(&function.to_string())
+            && let Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(model))) = arguments.first()
+            && let Some(model) = string_literal(model)
+        {
             self.models.entry(model.to_owned()).or_insert(function);
         }
-        let table = match argument(1).filter(|_| function == PredictTable::NAME) {
-            Some(Expr::Identifier(name)) => quoted(name),
-            other => other.and_then(string_literal),
-        };
-        self.quoted_tables.extend(table.map(str::to_owned));
     }
 }
 

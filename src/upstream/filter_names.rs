@@ -1,10 +1,10 @@
 //! DataFusion pushes a physical filter down by the names of its columns. Where two columns have one name, as they
 //! often do around a join, the filter lands on the first, whichever it meant.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::HashSet;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::error::Result;
 use datafusion::physical_plan::limit::LocalLimitExec;
@@ -44,6 +44,6 @@ fn has_ambiguous_name(node: &Plan) -> bool {
 }
 
 fn repeats_a_name(schemas: &[SchemaRef]) -> bool {
-    let mut seen = HashSet::new();
+    let mut seen = HashSet::with_capacity(schemas.iter().map(|schema| schema.fields().len()).sum());
     schemas.iter().flat_map(|schema| schema.fields()).any(|field| !seen.insert(field.name()))
 }

@@ -9,6 +9,7 @@ pub(crate) mod counted_sets;
 pub(crate) mod csv_headers;
 mod filter_names;
 mod float_statistics;
+pub(crate) mod function_aliases;
 pub(crate) mod grouped_extremes;
 pub(crate) mod list_types;
 mod null_members;

@@ -55,7 +55,7 @@ async fn a_category_gets_the_models_own_code_however_it_is_stored() {
             ];
             session.ctx.register_batch("t", RecordBatch::try_from_iter(columns).unwrap()).unwrap();
             let sql = format!(
-                "SELECT count(*) FROM predict_table('{folder}/{file}', t) WHERE abs(predicted_value - expected) < 1e-5"
+                "SELECT count(*) FROM predict_table('{folder}/{file}', (SELECT * FROM t)) WHERE abs(predicted_value - expected) < 1e-5"
             );
             assert_eq!(session.number(&sql).await, towns.len(), "{file}");
         }

@@ -9,7 +9,7 @@ use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::context::QueryPlanner;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::{ExecutionPlan, collect};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::prelude::{SessionConfig, SessionContext, col, lit, make_array};
 use datafusion_predict::{Engine, PredictOptions, expr_fn};
@@ -40,15 +40,16 @@ async fn the_bare_functions_need_no_rule() {
 }
 
 #[tokio::test]
-async fn a_bare_function_keeps_its_version_until_it_is_unloaded() {
+async fn a_bare_function_takes_the_version_that_is_current_when_it_is_planned() {
     let session = on(SessionContext::new()).await;
     for function in session.engine.scalar_functions() {
         session.ctx.register_udf(Arc::unwrap_or_clone(function));
     }
     assert_eq!(session.rows(QUERY).await, ["1.5", "2.5"]);
+    let planned = session.plan(QUERY).await.unwrap();
     write_model(&session.folder.path().join("sum"), &[(vec![2.0, 0.0, 0.0], vec![0.0])], LINEAR);
-    assert_eq!(session.rows(QUERY).await, ["1.5", "2.5"]);
-    assert!(session.engine.unload(&session.expand("$TMP/sum")).unwrap());
+    let refusal = collect(planned, session.ctx.task_ctx()).await.unwrap_err();
+    assert!(refusal.to_string().contains("has changed since this call was planned"), "{refusal}");
     assert_eq!(session.rows(QUERY).await, ["2.0", "4.0"]);
 }
 

@@ -102,3 +102,8 @@ async fn a_slow_batch_yields_and_stops_when_it_is_dropped() {
     assert!(at_abort < 8192 / 8, "{at_abort} rows were scored before another task could run");
     assert_eq!(scored().await, at_abort);
 }
+
+#[tokio::test]
+async fn the_rows_of_an_endless_input_come_out_as_they_arrive() {
+    crate::support::endless::assert_rows_come_out(&Session::on("cpu").await, "PredictExec").await;
+}

@@ -18,7 +18,8 @@ use datafusion_proto::physical_plan::DefaultPhysicalExtensionCodec;
 use crate::support::fixtures::{LINEAR, write_model};
 use crate::support::session::{Outcome, Session};
 
-const DIABETES: &str = "predict_table('models/diabetes_xgboost.json', 'models/data/diabetes.parquet')";
+const DIABETES: &str =
+    "predict_table('models/diabetes_xgboost.json', (SELECT * FROM 'models/data/diabetes.parquet'))";
 const SUM: &str = "SELECT id, predict_value('$TMP/sum', v) FROM '$TMP/t.parquet' ORDER BY id LIMIT 2";
 const IN_CASE: &str =
     "SELECT CASE WHEN id = 1 THEN predict_value('$TMP/sum', v) END FROM '$TMP/t.parquet' ORDER BY id LIMIT 2";

@@ -57,7 +57,7 @@ async fn columns_that_no_remaining_split_tests_are_not_read() {
     let session = Session::on("cpu").await;
     let columns_read = async |condition: &str| {
         let sql = format!(
-            "SELECT predicted_value, prediction FROM predict_table('models/diabetes_xgboost.json', 'models/data/diabetes.parquet')
+            "SELECT predicted_value, prediction FROM predict_table('models/diabetes_xgboost.json', (SELECT * FROM 'models/data/diabetes.parquet'))
              WHERE {condition}"
         );
         let (outcome, scored) = rewritten(&session, &sql).await;

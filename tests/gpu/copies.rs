@@ -71,3 +71,10 @@ fn partitions_are_spread_over_the_gpus_unless_one_is_named() {
         assert_eq!(listed, ["cpu 0".to_owned(), first, second]);
     });
 }
+
+#[test]
+fn the_rows_of_an_endless_input_come_out_as_they_arrive() {
+    on_any_gpu(async || {
+        crate::support::endless::assert_rows_come_out(&session().await, "DeviceToHostExec").await
+    });
+}

@@ -3,6 +3,7 @@
 
 #![cfg(target_os = "linux")]
 
+#[allow(dead_code, reason = "some of it is only for the other test programs")]
 #[path = "../support/mod.rs"]
 mod support;
 

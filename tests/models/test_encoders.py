@@ -12,6 +12,8 @@ from .encoder_folders import WIDTH, add_modules, assert_agrees, edit, embed, rea
 CONFIG, TOKENIZER = "config.json", "tokenizer_config.json"
 MODULE, MODEL = "sentence_bert_config.json", "config_sentence_transformers.json"
 SPECIAL = "special_tokens_map.json"
+ADDITIONAL, DECODER = "additional_special_tokens", "added_tokens_decoder"
+SPACED = {"lstrip": True, "rstrip": True, "__type": "AddedToken"}
 
 
 def add_tensors(file, tensors):
@@ -63,9 +65,12 @@ def test_predict_gives_the_vector_of_a_model_without_a_head(local):
     ("kind", "file", "fields"),
     [
         pytest.param("roberta", TOKENIZER, {}, id="self-trained byte-level tokenizer"),
-        ("bert", TOKENIZER, {"additional_special_tokens": ["<new>", "[Q]"]}),
-        ("roberta", SPECIAL, {"additional_special_tokens": ["<new>"]}),
+        ("bert", TOKENIZER, {ADDITIONAL: ["<new>", "[Q]"]}),
+        ("roberta", SPECIAL, {ADDITIONAL: ["<new>"]}),
         ("bert", TOKENIZER, {"extra_special_tokens": {"query_token": "late"}}),
+        ("bert", TOKENIZER, {"extra_special_tokens": {"q_token": "b"}, ADDITIONAL: ["[Q]"]}),
+        ("roberta", TOKENIZER, {"eos_token": SPACED | {"content": "<s>"}, DECODER: {}}),
+        ("roberta", TOKENIZER, {"bos_token": SPACED | {"content": "<pad>"}, DECODER: {}}),
         ("bert", "added_tokens.json", {"<new>": 300}),
         ("bert", TOKENIZER, {"cls_token": "[MASK]"}),
         ("xlm-roberta", SPECIAL, {"bos_token": {"content": "<mask>"}}),

@@ -206,6 +206,7 @@ def draw_modules(draw, folder):
 
 
 def test_random_folders_give_the_vectors_of_sentence_transformers(shell, seed):
+    compared = 0
     for index in range(FOLDERS_PER_SEED):
         draw = Draw(f"{seed} {index}")
         folder, vocabulary = draw_transformer(draw, f"m{index}")
@@ -213,8 +214,15 @@ def test_random_folders_give_the_vectors_of_sentence_transformers(shell, seed):
         if draw.chance(0.7):
             draw_modules(draw, folder)
         texts = [*TEXTS, *(draw.text() for _ in range(16))]
+        try:
+            model = SentenceTransformer(str(folder), device="cpu", local_files_only=True)
+        except ValueError as error:
+            # transformers itself cannot load some mixtures of the tokenizer's settings.
+            assert "Can't instantiate" in str(error)
+            continue
+        compared += 1
         assert_agrees(shell, folder, texts)
         if draw.chance(0.3):
-            model = SentenceTransformer(str(folder), device="cpu", local_files_only=True)
             model.save(f"{folder}-saved", create_model_card=False)
             assert_agrees(shell, f"{folder}-saved", texts)
+    assert compared > FOLDERS_PER_SEED / 2

@@ -57,6 +57,13 @@ def test_in_is_null_beside_a_null(db, sides, members):
         assert_as_duckdb(db, f"SELECT id, g FROM 'l.parquet' l WHERE {condition}")
 
 
+@pytest.mark.parametrize("rest", ["", "WHERE r.g = l.g", "WHERE r.g = l.g GROUP BY r.g"])
+def test_in_an_aggregate(db, sides, rest):
+    members = f"(SELECT max(id) FROM 'r.parquet' r {rest})"
+    for condition in [f"id IN {members}", f"id NOT IN {members}", f"g = 2 OR id NOT IN {members}"]:
+        assert_as_duckdb(db, f"SELECT id, g FROM 'l.parquet' l WHERE {condition}")
+
+
 @pytest.mark.parametrize("frame", ["2 PRECEDING AND CURRENT ROW", "1 FOLLOWING AND 3 FOLLOWING"])
 def test_a_row_that_has_left_a_frame_does_not_count(db, frame):
     x = [1, math.nan, math.inf, 2, 3, 5, -math.inf, 8, 1, 4, 1e30, 2, 7, 3, 1, 6]

@@ -4,6 +4,10 @@
 #![cfg(target_os = "linux")]
 
 mod files;
+#[allow(dead_code, reason = "some of it is only for the other test programs")]
+#[path = "../support/mod.rs"]
+mod support;
+mod tenants;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};

@@ -15,6 +15,15 @@ pub const LINEAR: &[(&str, &str)] = &[("output", "none")];
 const RELU: &[(&str, &str)] = &[("activation", "relu"), ("output", "none")];
 
 pub fn write_model(path: &Path, layers: &[Layer], metadata: &[(&str, &str)]) {
+    std::fs::write(path, model_bytes(layers, metadata)).unwrap();
+}
+
+/// A model that multiplies the sum of its `width` features by `factor`.
+pub fn scaled_sum(width: usize, factor: f32) -> Vec<u8> {
+    model_bytes(&[(vec![factor; width], vec![0.0])], LINEAR)
+}
+
+pub fn model_bytes(layers: &[Layer], metadata: &[(&str, &str)]) -> Vec<u8> {
     let bytes = |values: &[f32]| values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<u8>>();
     let mut tensors = Vec::new();
     for (index, (weights, bias)) in layers.iter().enumerate() {
@@ -30,7 +39,7 @@ pub fn write_model(path: &Path, layers: &[Layer], metadata: &[(&str, &str)]) {
         .map(|(name, shape, data)| (name, TensorView::new(Dtype::F32, shape.clone(), data).unwrap()));
     let metadata: HashMap<_, _> =
         metadata.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect();
-    std::fs::write(path, safetensors::serialize(views, Some(metadata)).unwrap()).unwrap();
+    safetensors::serialize(views, Some(metadata)).unwrap()
 }
 
 /// A network of these widths in which every value is the mean of the layer before, and so of the features.

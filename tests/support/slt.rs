@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::error::DataFusionError;
-use sqllogictest::{AsyncDB, DBOutput, DefaultColumnType, Runner};
+use datafusion::arrow::array::{RecordBatch, StringArray};
+use datafusion::error::Result;
+use datafusion_predict::testing::{Database, Tests};
 
 use super::session::{Outcome, Session, cells};
 
@@ -22,39 +23,29 @@ pub fn files(folder: &str) -> Vec<PathBuf> {
 
 /// Runs a file, and gives `check` each query that succeeds.
 pub async fn run_file(path: &Path, session: &Arc<Session>, check: fn(&str, &Outcome)) {
-    let mut runner = Runner::new(|| async { Ok(Database { session: Arc::clone(session), check }) });
-    let mut failures = String::new();
-    for record in sqllogictest::parse_file(path).unwrap() {
-        if let Err(error) = runner.run_async(record).await {
-            failures += &format!("{}\n", error.display(false));
-        }
-    }
-    assert!(failures.is_empty(), "{failures}");
+    let report = Tests::new().tolerance(0.0).run(&Watched { session, check }, path).await.unwrap();
+    assert!(report.failures.is_empty(), "{}", report.failures.join("\n"));
 }
 
-struct Database {
-    session: Arc<Session>,
+struct Watched<'a> {
+    session: &'a Session,
     check: fn(&str, &Outcome),
 }
 
 #[async_trait]
-impl AsyncDB for Database {
-    type Error = DataFusionError;
-    type ColumnType = DefaultColumnType;
-
-    async fn run(&mut self, sql: &str) -> Result<DBOutput<DefaultColumnType>, DataFusionError> {
+impl Database for Watched<'_> {
+    async fn rows(&self, sql: &str) -> Result<Vec<RecordBatch>> {
         let outcome = self.session.try_run(sql).await?;
         (self.check)(sql, &outcome);
-        let mut rows = cells(&outcome.batches);
+        let (mut lines, folder) = (outcome.rows(), self.session.expand("$TMP"));
         if sql.starts_with("EXPLAIN") {
-            rows = rows.last().unwrap()[1].lines().map(|line| vec![steady(line)]).collect();
+            lines = cells(&outcome.batches).last().unwrap()[1].lines().map(steady).collect();
+        } else if !lines.iter().any(|line| line.contains(&folder)) {
+            return Ok(outcome.batches);
         }
-        let folder = self.session.expand("$TMP");
-        rows.iter_mut().flatten().for_each(|cell| *cell = cell.replace(&folder, "$TMP"));
-        Ok(DBOutput::Rows { types: vec![DefaultColumnType::Any; outcome.plan.schema().fields().len()], rows })
+        let lines = StringArray::from_iter_values(lines.iter().map(|line| line.replace(&folder, "$TMP")));
+        Ok(vec![RecordBatch::try_from_iter([("line", Arc::new(lines) as _)])?])
     }
-
-    async fn shutdown(&mut self) {}
 }
 
 /// A line of a plan, without what differs between machines: paths, hashes and times.

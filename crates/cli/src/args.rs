@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::error::ErrorKind;
 use clap::{ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
-use datafusion_predict::{Engine, EngineBuilder, Stores};
+use datafusion_predict::{Engine, EngineBuilder, Session, SessionBuilder, Stores};
 
 use crate::format::{Format, MaxRows};
 use crate::script::Source;
@@ -42,6 +42,8 @@ pub struct Cli {
 pub enum Tool {
     /// Time the CPU and each GPU afresh, save the profile and print it
     Calibrate,
+    /// Run sqllogictest files, and exit with 1 if a result differs
+    Test(crate::test_files::TestArgs),
     /// Hand the tasks of a cluster's queries to its executors
     #[cfg(feature = "cluster")]
     Scheduler(crate::cluster::SchedulerArgs),
@@ -59,6 +61,10 @@ impl Cli {
     pub fn secret(&self) -> datafusion::error::Result<datafusion_predict_cluster::Secret> {
         use datafusion_predict_cluster::Secret;
         Secret::open(self.secret.clone().map_or_else(Secret::default_path, Ok)?)
+    }
+
+    pub fn session(&self) -> SessionBuilder {
+        self.shell.memory_limit.into_iter().fold(Session::builder(), SessionBuilder::memory_limit)
     }
 
     pub fn engine(&self, stores: Stores) -> EngineBuilder {

@@ -60,9 +60,7 @@ impl Error {
 
 impl From<DataFusionError> for Error {
     fn from(error: DataFusionError) -> Self {
-        let message = error.strip_backtrace();
-        // The rule that found the fault is no help to the reader.
-        Self::Failed(message.strip_prefix("bind_models\ncaused by\n").unwrap_or(&message).to_owned())
+        Self::Failed(datafusion_predict::error_message(&error))
     }
 }
 

@@ -15,6 +15,7 @@ mod script;
 mod shell;
 mod splitter;
 mod termination;
+mod test_files;
 mod text;
 mod workers;
 
@@ -35,6 +36,7 @@ fn main() -> ExitCode {
     let (cli, sources) = args::parse();
     let outcome = match &cli.tool {
         Some(Tool::Calibrate) => calibrate(&cli),
+        Some(Tool::Test(args)) => test_files::run(&cli, args),
         #[cfg(feature = "cluster")]
         Some(Tool::Scheduler(args)) => cluster::run_scheduler(&cli, args),
         #[cfg(feature = "cluster")]

@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use datafusion::execution::SessionStateBuilder;
-use datafusion_predict::{Engine, Session, SessionBuilder};
+use datafusion_predict::{Engine, Session};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::oneshot;
 use tokio::{signal, time};
@@ -48,11 +48,7 @@ impl Shell {
         let watcher = Arc::clone(&progress);
         let engine =
             cli.engine(cli.stores()).on_download(move |download| watcher.downloading(download)).build()?;
-        let session = args
-            .memory_limit
-            .into_iter()
-            .fold(Session::builder(), SessionBuilder::memory_limit)
-            .build(&engine)?;
+        let session = cli.session().build(&engine)?;
         if progress.is_enabled() {
             let state = SessionStateBuilder::new_from_existing(session.context().state());
             let watcher = Arc::new(PlanWatcher(Arc::clone(&progress)));

@@ -18,13 +18,14 @@ use datafusion::datasource::file_format::json::JsonFormat;
 use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::error::Result;
+use datafusion::execution::SessionState;
 use datafusion::execution::context::QueryPlanner;
-use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder, WriteOp};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::streaming::StreamingTableExec;
 use datafusion::prelude::SessionContext;
 use datafusion_predict::Engine;
+use datafusion_predict::proto::{bind_remote_models, builder_from};
 
 use crate::job::{Cluster, Job};
 use crate::{Address, Secret, distribute, subqueries};
@@ -60,10 +61,9 @@ pub async fn connect_with(
 
     let cluster = Cluster { scheduler: scheduler.clone(), secret };
     let router = Router { local: Arc::clone(state.query_planner()), engine: engine.clone(), cluster };
-    let (id, rules) = (state.session_id().to_owned(), with_ballista_optimizer_rules(state.optimizers()));
-    let builder =
-        SessionStateBuilder::new_from_existing(state).with_config(config).with_optimizer_rules(rules);
-    *ctx.state_ref().write() = builder.with_session_id(id).with_query_planner(Arc::new(router)).build();
+    let rules = with_ballista_optimizer_rules(state.optimizers());
+    let builder = builder_from(state).with_config(config).with_optimizer_rules(rules);
+    *ctx.state_ref().write() = builder.with_query_planner(Arc::new(router)).build();
     Ok(())
 }
 
@@ -84,6 +84,9 @@ impl QueryPlanner for Router {
         let state = session.as_any().downcast_ref();
         let state =
             state.ok_or_else(|| internal_datafusion_err!("a cluster's client needs a SessionState"))?;
+        // Before any subquery becomes a job of its own, so that all of them get one version.
+        let bound = bind_remote_models(plan, state).await?;
+        let plan = bound.as_ref().unwrap_or(plan);
         match plan {
             LogicalPlan::Explain(explain)
                 if explain.logical_optimization_succeeded && !is_write(&explain.plan) =>

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions, new_null_array};
-use datafusion::common::JoinType;
+use datafusion::arrow::datatypes::FieldRef;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
+use datafusion::common::{JoinType, ScalarValue};
 use datafusion::config::ConfigOptions;
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::error::Result;
@@ -116,7 +117,12 @@ fn measured_leaf(node: Plan) -> Result<Transformed<Plan>> {
         return Ok(Transformed::no(node));
     }
     let (schema, rows) = (node.schema(), usize::from(node.is::<PlaceholderRowExec>()));
-    let columns = schema.fields().iter().map(|field| new_null_array(field.data_type(), rows)).collect();
+    // Nothing reads a placeholder's values, but its columns may be declared `NOT NULL`.
+    let filled = |field: &FieldRef| match rows == 0 || field.is_nullable() {
+        true => Ok(new_null_array(field.data_type(), rows)),
+        false => ScalarValue::new_default(field.data_type())?.to_array_of_size(rows),
+    };
+    let columns = schema.fields().iter().map(filled).collect::<Result<_>>()?;
     let options = RecordBatchOptions::new().with_row_count(Some(rows));
     let batch = RecordBatch::try_new_with_options(Arc::clone(&schema), columns, &options)?;
     let partitions = vec![vec![batch]; node.output_partitioning().partition_count()];

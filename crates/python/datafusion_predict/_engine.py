@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, cast
 
 from . import _native
 from ._host import host
-from ._names import Model, location, quoted
+from ._names import Model, file_content, location, quoted
 
 if TYPE_CHECKING:
     from datafusion import DataFrame, Expr, ScalarUDF, SessionContext
@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     Column = Expr | str
     """A string is a column's name."""
     Vector = Column | Sequence[float]
+
+
+# The ids of the contexts that have our functions, which another engine may replace.
+_joined: set[str] = set()
 
 
 def native_engine(
@@ -60,6 +64,12 @@ class Engine:
         """Adds the functions to `ctx`."""
         if not isinstance(ctx, host().SessionContext):
             raise TypeError(f"register takes a datafusion.SessionContext, not {type(ctx).__name__}")
+        if ctx.session_id() not in _joined:
+            own = {*ctx.udfs(), *ctx.udafs(), *ctx.udwfs()} - {*host().SessionContext().udfs()}
+            if taken := sorted(own & {*self._functions, "dot_product"}):
+                message = f"the context has its own {', '.join(taken)}; rename or remove that first"
+                raise _native.PredictError(f"register: {message}")
+        _joined.add(ctx.session_id())
         for function in self._functions.values():
             ctx.register_udf(function)
         for name, capsule in self._native.table_functions():
@@ -76,6 +86,14 @@ class Engine:
     def preload(self, model: Model) -> str:
         """Loads a model now, so that the first query need not, and returns its version."""
         return self._native.preload(location(model))
+
+    def register_model(self, name: str, content: bytes | bytearray | memoryview) -> None:
+        """Makes the content of a model file `registered://name`, in place of any other."""
+        self._native.register_model(name, file_content(content))
+
+    def unregister_model(self, name: str) -> bool:
+        """Forgets such a model, and says whether it was there."""
+        return self._native.unregister_model(name)
 
     def unload(self, model: Model) -> bool:
         """Drops a model from the cache, and says whether it was there."""

@@ -12,3 +12,9 @@ def location(model: Model) -> str:
 
 def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
+
+
+def file_content(content: bytes | bytearray | memoryview) -> bytes:
+    if not isinstance(content, bytes | bytearray | memoryview):
+        raise TypeError(f"expected the bytes of a model file, not {type(content).__name__}")
+    return bytes(content)

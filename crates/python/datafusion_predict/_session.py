@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from . import _frames, _native
 from ._engine import native_engine
-from ._names import Model, location, quoted
+from ._names import Model, file_content, location, quoted
 from ._result import Result
 
 Frame = TypeVar("Frame")
@@ -35,6 +35,14 @@ class Session:
     def unregister(self, name: str) -> bool:
         """Forgets a table, and says whether it was there."""
         return self._native.unregister(name)
+
+    def register_model(self, name: str, content: bytes | bytearray | memoryview) -> None:
+        """Makes the content of a model file `registered://name`, in place of any other."""
+        self._engine.register_model(name, file_content(content))
+
+    def unregister_model(self, name: str) -> bool:
+        """Forgets such a model, and says whether it was there."""
+        return self._engine.unregister_model(name)
 
     def sql(self, query: str, /, **parameters: object) -> Result:
         """Runs the statements in `query`, with a value for each `$name`, and gives the last result.

@@ -84,6 +84,14 @@ impl Engine {
         wait(py, async move { engine.preload_async(&model).await })
     }
 
+    fn register_model(&self, py: Python, name: &str, content: &[u8]) -> PyResult<()> {
+        py.detach(|| self.0.engine.register_model(name, content)).map_err(raise)
+    }
+
+    fn unregister_model(&self, name: &str) -> PyResult<bool> {
+        self.0.engine.unregister_model(name).map_err(raise)
+    }
+
     fn unload(&self, py: Python, model: &str) -> PyResult<bool> {
         py.detach(|| self.0.engine.unload(model)).map_err(raise)
     }
@@ -105,6 +113,8 @@ impl Engine {
 
 /// Reads them from what the SQL function makes of a table with these columns, so that the two cannot differ.
 async fn table_calls(guest: &Guest, model: &str, columns: &[String]) -> Result<Vec<TableCall>> {
+    // For a version that is not fixed yet, it would pass every column.
+    let model = guest.pinned(model).unwrap_or_else(|_| model.to_owned());
     let columns: Vec<String> =
         columns.iter().map(|name| format!("NULL AS \"{}\"", name.replace('"', "\"\""))).collect();
     let sql = format!(

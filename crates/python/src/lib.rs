@@ -32,9 +32,7 @@ create_exception!(
 );
 
 fn raise(error: DataFusionError) -> PyErr {
-    let message = error.strip_backtrace();
-    // The rule that found the fault is no help to the reader.
-    PredictError::new_err(message.strip_prefix("bind_models\ncaused by\n").unwrap_or(&message).to_owned())
+    PredictError::new_err(datafusion_predict::error_message(&error))
 }
 
 #[pymodule]

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import datafusion
 import numpy as np
@@ -111,3 +112,17 @@ datafusion_predict.register(None)"""
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert ended.stdout == "5.0\n"
     assert "use connect(), or run: pip install 'datafusion==55.*'" in ended.stderr
+
+
+def test_a_model_from_bytes(ctx, engine, train):
+    expected = train()
+    engine.register_model("churn", Path("churn.json").read_bytes())
+    scored = engine.predict_table("registered://churn", ctx.table("customers")).sort("id")
+    assert_allclose(scored.to_pydict()["predicted_value"], expected, rtol=1e-5)
+
+
+def test_a_function_by_one_of_our_names_is_an_error(ctx):
+    ctx.register_udf(udf(lambda values: values, [pa.int64()], pa.int64(), "immutable", "embed"))
+    with pytest.raises(datafusion_predict.PredictError, match="its own embed"):
+        datafusion_predict.register(ctx)
+    assert ctx.sql("SELECT embed(7) AS own").to_pydict() == {"own": [7]}

@@ -162,3 +162,17 @@ def test_ctrl_c_stops_a_statement_and_loses_nothing(sql):
 def test_a_result_streams():
     first = next(iter(connect().sql(f"SELECT * FROM {ENDLESS}")))
     assert first["value"][:3].to_pylist() == [0, 1, 2]
+
+
+def test_a_model_from_bytes(db, customers, train):
+    for seed in [0, 1]:
+        expected = train(seed)
+        db.register_model("churn", Path("churn.json").read_bytes())
+        Path("churn.json").unlink()
+        with pytest.raises(PredictError, match="registered://churn"):
+            db.register_model("churn", bytearray(b"not a model"))
+        scored = db.predict_table("registered://churn", customers)
+        assert_allclose(scored["predicted_value"], expected, rtol=1e-5)
+    with pytest.raises(TypeError, match="bytes of a model file"):
+        db.register_model("churn", "churn.json")
+    assert [db.unregister_model("churn") for _ in range(2)] == [True, False]

@@ -16,8 +16,6 @@ pub enum Assumption {
     },
     /// The names of tensors that take no part in a prediction.
     LeftOut(Vec<String>),
-    /// The training library's default for something that its files leave out, in words that follow "assumed".
-    Default(String),
 }
 
 impl fmt::Display for Assumption {
@@ -29,7 +27,6 @@ impl fmt::Display for Assumption {
                  correct it where it differs, and write it as the options after the path: #{reading}"
             ),
             Self::LeftOut(names) => write!(f, "left out the unused buffers '{}'", names.join("', '")),
-            Self::Default(what) => write!(f, "assumed {what}"),
         }
     }
 }

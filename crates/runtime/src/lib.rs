@@ -37,7 +37,7 @@ mod work;
 
 pub use assumption::Assumption;
 pub use backend::{Backend, Executable};
-pub use cache::{CachedModel, ModelCache};
+pub use cache::{CachedModel, ModelCache, Outline};
 pub use device::Device;
 pub use distance::{Metric, SMALLEST_TRUSTED_SUM};
 pub use domain::Domain;

@@ -71,14 +71,14 @@ impl Context<'_> {
         let mut described = Described::new(self, input, links, &pins, &has_kernel, &slots)?;
         let place =
             |workload: &Workload| Placer::new(&profile, workload, &resources).map(|placer| placer.place());
-        let mut placement = place(&described.workload).planning("predict")?;
+        let mut placement = place(&described.workload).in_function("predict")?;
         // A top-k only joins a run of GPU operators, which the placer cannot be told.
         if matches!(links.last(), Some(Link { kind: Kind::TopK(_), .. }))
             && placement.sides.ends_with(&[Side::Cpu, Side::Gpu])
             && let Some(top_k) = described.workload.steps.last_mut()
         {
             top_k.pin = Some(Side::Cpu);
-            placement = place(&described.workload).planning("predict")?;
+            placement = place(&described.workload).in_function("predict")?;
         }
 
         let choices =
@@ -104,7 +104,7 @@ impl Context<'_> {
         gpu: Option<usize>,
         partitions: usize,
     ) -> datafusion_predict_runtime::Result<Hardware> {
-        let (devices, limit) = (self.engine.devices(), self.options.gpu_memory_limit.0);
+        let (devices, limit) = (self.engine.devices(), self.engine.gpu_memory_limit(&self.options));
         let (profile, slots) = (devices.profile(limit)?, devices.usable(gpu)?);
         let available = |slot: &Arc<Slot>| AvailableGpu {
             ordinal: slot.info.ordinal,

@@ -61,8 +61,9 @@ impl Context<'_> {
                 Value { producer: Some(0), needed_on_host: true, ..copied(outputs.div_ceil(8)) },
             ],
         };
-        let placement =
-            Placer::new(&hardware.profile, &workload, &hardware.resources).planning("KnnJoinExec")?.place();
+        let placement = Placer::new(&hardware.profile, &workload, &hardware.resources)
+            .in_function("KnnJoinExec")?
+            .place();
         let mut choice = Choice::on(placement.sides[0], None);
         choice.remarks.estimates = estimates(&placement, known[1].is_none().then_some(ASSUMED_ROWS));
         Ok(choice)

@@ -2,33 +2,32 @@
 
 use std::sync::Arc;
 
-use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder, ident, when};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
-use super::estimate::join_rows;
+use super::estimate::Estimates;
 use super::expressions::{calls_in, cannot_fail, is_call, narrowed, widest};
 use crate::optimizer::calls::{model_call, rewrite_calls};
 
 const PREFIX: &str = "__scored_";
 
-pub(super) async fn move_calls(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
+pub(super) async fn move_calls(plan: LogicalPlan, estimates: &mut Estimates<'_>) -> Result<LogicalPlan> {
     if !plan.exists(|node| Ok(matches!(node, LogicalPlan::Join(_))))? {
         return Ok(plan);
     }
-    Mover { session, columns: 0 }.walk(plan).await
+    Mover { estimates, columns: 0 }.walk(plan).await
 }
 
-struct Mover<'a> {
-    session: &'a dyn Session,
+struct Mover<'a, 'b> {
+    estimates: &'a mut Estimates<'b>,
     /// How many have been added.
     columns: usize,
 }
 
-impl Mover<'_> {
+impl Mover<'_, '_> {
     fn walk(&mut self, plan: LogicalPlan) -> BoxFuture<'_, Result<LogicalPlan>> {
         async move {
             let plan = self.push_down(&plan).await?.unwrap_or(plan);
@@ -56,7 +55,7 @@ impl Mover<'_> {
         }
         let (mut calls, mut join, mut moved) = (calls_in(&exprs), join.clone(), Vec::new());
         calls.retain(|call| call.any_column_refs());
-        let rows = if calls.is_empty() { None } else { join_rows(&join, self.session).await };
+        let rows = if calls.is_empty() { None } else { self.estimates.join_rows(&join).await };
         for side in preserved_sides(join.join_type) {
             let input = Arc::clone([&join.left, &join.right][side]);
             let multiplies = rows.as_ref().is_some_and(|rows| rows.output > rows.inputs[side]);

@@ -9,6 +9,7 @@ mod expressions;
 mod joins;
 mod late;
 mod specialize;
+mod stand_in;
 
 use std::sync::Arc;
 
@@ -60,9 +61,10 @@ async fn query(original: &LogicalPlan, session: &dyn Session) -> Result<LogicalP
     }
     let mut plan = window_keys::computed_first(original.clone())?;
     if PredictOptions::of(session.config_options()).optimize && plan_contains(&plan, expressions::is_call)? {
+        let estimates = &mut estimate::Estimates::new(session);
         plan = late::score_after_limits(plan)?;
-        plan = joins::move_calls(plan, session).await?;
-        plan = specialize::specialize_models(plan, session).await?;
+        plan = joins::move_calls(plan, estimates).await?;
+        plan = specialize::specialize_models(plan, estimates).await?;
     }
     if plan == *original {
         return Ok(plan);

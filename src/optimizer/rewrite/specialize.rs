@@ -3,7 +3,6 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use datafusion::catalog::Session;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::functions::core::named_struct::NamedStructFunc;
@@ -11,7 +10,7 @@ use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, ScalarUDFImpl};
 use datafusion_predict_runtime::{Domain, Model, Specialized, Usage};
 
 use super::domains::domains_of;
-use super::estimate::largest_table;
+use super::estimate::Estimates;
 use super::expressions::{calls_in, is_call};
 use crate::boundary::{element_type, known_width};
 use crate::error::InFunction;
@@ -19,18 +18,21 @@ use crate::functions::Reading;
 use crate::optimizer::calls::{model_call, rewrite_calls};
 
 /// Cutting a model prepares it again, which takes time and memory in step with its parameters. Any query may prepare
-/// this many, which takes some milliseconds.
-const LEAST_BUDGET: usize = 1 << 16;
+/// this many, which takes less time than planning does.
+const LEAST_BUDGET: usize = 1 << 11;
 /// No query may prepare more than this many, over all its calls.
 const MOST_BUDGET: usize = 1 << 20;
 /// Between those, a query may prepare this many for each row that it reads, so that scoring takes the longer.
 const BUDGET_PER_ROW: f64 = 8.0;
 
-pub(super) async fn specialize_models(plan: LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
+pub(super) async fn specialize_models(
+    plan: LogicalPlan,
+    estimates: &mut Estimates<'_>,
+) -> Result<LogicalPlan> {
     let mut specializer = Specializer {
         outputs: outputs_read(&plan)?,
         made: Vec::new(),
-        budget: budget(&plan, session).await?,
+        budget: budget(&plan, estimates).await?,
     };
     // From the top, while the conditions below still have their calls as they were.
     plan.transform_down_with_subqueries(|node| {
@@ -53,7 +55,7 @@ pub(super) async fn specialize_models(plan: LogicalPlan, session: &dyn Session) 
 }
 
 /// The parameters of trees that the query may prepare again.
-async fn budget(plan: &LogicalPlan, session: &dyn Session) -> Result<usize> {
+async fn budget(plan: &LogicalPlan, estimates: &mut Estimates<'_>) -> Result<usize> {
     let mut most_needed = 0;
     plan.apply_with_subqueries(|node| {
         let exprs = node.expressions();
@@ -64,7 +66,7 @@ async fn budget(plan: &LogicalPlan, session: &dyn Session) -> Result<usize> {
     if most_needed <= LEAST_BUDGET {
         return Ok(LEAST_BUDGET);
     }
-    let by_rows = largest_table(plan, session).await.map(|rows| (rows * BUDGET_PER_ROW) as usize);
+    let by_rows = estimates.largest_table(plan).await.map(|rows| (rows * BUDGET_PER_ROW) as usize);
     Ok(by_rows.unwrap_or(MOST_BUDGET).clamp(LEAST_BUDGET, MOST_BUDGET))
 }
 
@@ -115,7 +117,7 @@ impl Specializer {
         for (domain, position) in domains_of(&scalars, input, conditions).into_iter().zip(positions) {
             (usage.domains[position], usage.droppable[position]) = (domain, true);
         }
-        let Some(specialized) = self.model(model, usage).planning(udf.name())? else { return Ok(None) };
+        let Some(specialized) = self.model(model, usage).in_function(udf.name())? else { return Ok(None) };
         let arguments: Vec<&Expr> = match arguments {
             Some(all) => {
                 let is_kept = |(_, position): &(&Expr, Option<usize>)| {

@@ -39,7 +39,7 @@ impl Table {
         let keys = staged_keys(join, |key| &key.of_table, &rows)?;
         let keys: Vec<_> = keys.iter().map(Staged::as_column).collect();
         let nulls_match = join.null_equality == NullEquality::NullEqualsNull;
-        let index = JoinTable::new(&keys, count, nulls_match).executing(OPERATOR)?;
+        let index = JoinTable::new(&keys, count, nulls_match).in_function(OPERATOR)?;
 
         let fields = join.table.fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
         let extended = |column: &ArrayRef| match join.kind == JoinKind::Left || count == 0 {
@@ -90,7 +90,7 @@ impl Table {
 fn staged_keys(join: &Join, side: fn(&JoinKey) -> &ExprRef, batch: &RecordBatch) -> Result<Vec<Staged>> {
     let stage = |key: &JoinKey| {
         let values = side(key).evaluate(batch)?.into_array(batch.num_rows())?;
-        let staged = Staged::new(&values, &Form::Native(key.element)).executing(OPERATOR)?;
+        let staged = Staged::new(&values, &Form::Native(key.element)).in_function(OPERATOR)?;
         staged.ok_or_else(|| internal_datafusion_err!("a join's key is not a scalar"))
     };
     join.keys.iter().map(stage).collect()

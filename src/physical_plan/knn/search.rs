@@ -78,7 +78,7 @@ impl Search {
             .map_err(|_| exec_datafusion_err!("a search has too many queries"))?;
         let (array, cpu) = (evaluate(&knn.vectors[0], &queries)?, Cpu::detect());
         let in_f32 = holds_f32(array.data_type()) && holds_f32(&knn.vectors[1].data_type(rows.schema_ref())?);
-        let vectors = VectorColumn::new(&array, in_f32).executing(metric_name(knn.metric))?;
+        let vectors = VectorColumn::new(&array, in_f32).in_function(metric_name(knn.metric))?;
         let field = |expr: &ExprRef, options| {
             Ok(SortField::new_with_options(expr.data_type(rows.schema_ref())?, options))
         };
@@ -103,7 +103,7 @@ impl Search {
                 });
                 let products = screen.as_ref().filter(|_| for_gpu);
                 let products = products.map(|screen| vectors.with_rows(queries, |all| screen.products(all)));
-                let products = products.transpose().executing(metric_name(knn.metric))?;
+                let products = products.transpose().in_function(metric_name(knn.metric))?;
                 fixed_bytes += products.as_ref().map_or(0, |graph| graph.bytes());
                 fixed_bytes += size_of::<Block>() + 2 * key.len() + screen.as_ref().map_or(0, Screen::bytes);
                 widest = widest.max(width);
@@ -182,7 +182,7 @@ impl Search {
             self.knn.ties.iter().map(|tie| evaluate(&tie.expr, batch)).collect::<Result<_>>()?;
         let fed = Fed {
             batch,
-            vectors: vectors.executing(metric_name(self.knn.metric))?,
+            vectors: vectors.in_function(metric_name(self.knn.metric))?,
             ties: (!ties.is_empty()).then(|| self.ties.convert_columns(&ties)).transpose()?,
             places: vec![None; batch.num_rows()],
             taken: Vec::new(),
@@ -237,7 +237,7 @@ impl Search {
         for &[row, query] in &*pairs {
             let (at, best) = (row as usize, &mut self.best[query as usize]);
             let distance = self.vectors.distance(query as usize, (&fed.vectors, at), *metric, self.cpu);
-            let rank = Rank::of(distance.executing(metric_name(*metric))?, *order);
+            let rank = Rank::of(distance.in_function(metric_name(*metric))?, *order);
             let (tie, before) = (fed.ties.as_ref().map_or(&[][..], |ties| ties.row(at).data()), best.0.len());
             let keep = || {
                 *fed.places[at].get_or_insert_with(|| {

@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use datafusion_predict_runtime::limits::MAX_FILE_BYTES;
+use datafusion_predict_runtime::{Error, ErrorKind};
 use reqwest::header::HeaderMap;
 use reqwest::redirect::Policy;
 use reqwest::{Method, Response, StatusCode, Version};
@@ -48,6 +49,7 @@ pub(super) enum Failure {
     Unreachable(String),
     /// Another try may succeed after this wait, which the hub has asked for.
     Busy(StatusCode, Duration),
+    Denied(String),
     Final(String),
 }
 
@@ -68,8 +70,19 @@ impl fmt::Display for Failure {
             }
             Self::NoRevision => f.write_str("model not found: the hub has no such revision"),
             Self::Busy(status, wait) => write!(f, "the hub {}", asks_to_wait(*status, *wait)),
-            Self::Unreachable(cause) | Self::Final(cause) => f.write_str(cause),
+            Self::Unreachable(cause) | Self::Denied(cause) | Self::Final(cause) => f.write_str(cause),
         }
+    }
+}
+
+impl From<Failure> for Error {
+    fn from(failure: Failure) -> Self {
+        let kind = match failure {
+            Failure::Absent { .. } | Failure::NoRevision => ErrorKind::NotFound,
+            Failure::Denied(_) => ErrorKind::Denied,
+            _ => ErrorKind::Unavailable,
+        };
+        Self::new(kind, failure.to_string())
     }
 }
 
@@ -220,7 +233,7 @@ fn refusal(response: &Response) -> Failure {
             Failure::Absent { for_good: code.is_some() }
         }
         (StatusCode::NOT_FOUND | StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => {
-            Failure::Final(format!(
+            Failure::Denied(format!(
                 "the hub answered {status}: the repository does not exist, or is private or gated and needs HF_TOKEN"
             ))
         }

@@ -18,7 +18,7 @@ use datafusion_predict_runtime::{Error, Result};
 use self::cache::{RepositoryCache, is_commit};
 use self::client::{Answer, Client, Failure};
 use super::address::Address;
-use super::failure::failed;
+use super::failure::{failed, invalid, not_found};
 use super::io::Io;
 use super::stores::{Variables, is_true};
 
@@ -77,7 +77,7 @@ impl HubSource {
         };
         let name = address.path.first().filter(|name| is_name(name) && is_name(&address.host));
         let Some(name) = name.filter(|_| address.revision.as_deref() != Some("")) else {
-            return Err(failed("a model on the hub is written hf://owner/name[@revision][/file]"));
+            return Err(invalid("a model on the hub is written hf://owner/name[@revision][/file]"));
         };
         let cache = RepositoryCache::new(hub.cache.as_deref(), &address.host, name);
         let address = Address { is_folder: address.is_folder || address.path.len() == 1, ..address };
@@ -115,7 +115,8 @@ impl HubSource {
         }
         if self.hub.offline {
             let cached = self.cached_commit();
-            return cached.ok_or_else(|| failed("it is not in the hub's cache, and HF_HUB_OFFLINE is set"));
+            return cached
+                .ok_or_else(|| not_found("it is not in the hub's cache, and HF_HUB_OFFLINE is set"));
         }
         let cause = match self.ask_for_commit()? {
             Ok(hash) => return Ok(Commit { hash, offline: false }),
@@ -134,7 +135,7 @@ impl HubSource {
             (None, Failure::Unreachable(_) | Failure::Busy(..)) => {
                 Err(failed(format_args!("the download failed: {cause}")))
             }
-            (None, _) => Err(failed(cause)),
+            (None, _) => Err(cause.into()),
         }
     }
 
@@ -168,6 +169,10 @@ impl HubSource {
 impl Source for HubSource {
     fn key(&self) -> std::ffi::OsString {
         self.address.to_string().into()
+    }
+
+    fn is_remote(&self) -> bool {
+        true
     }
 
     fn stamps(&self, members: &[Member]) -> Result<Vec<Option<Stamp>>> {
@@ -213,7 +218,7 @@ impl Source for HubSource {
             Err(cause @ (Failure::Unreachable(_) | Failure::Busy(..))) => {
                 Err(failed(format_args!("the download of {} failed: {cause}", file.join("/"))))
             }
-            Err(cause) => Err(failed(cause)),
+            Err(cause) => Err(cause.into()),
         }
     }
 
@@ -231,9 +236,9 @@ impl Source for HubSource {
         };
         match member {
             Member::Itself => {
-                failed(format_args!("model not found: {place} has no such repository, revision or file"))
+                not_found(format_args!("model not found: {place} has no such repository, revision or file"))
             }
-            _ => failed(format_args!("{} was not found in {place}", self.address.of(member))),
+            _ => not_found(format_args!("{} was not found in {place}", self.address.of(member))),
         }
     }
 }

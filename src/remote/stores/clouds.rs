@@ -17,7 +17,7 @@ use url::{Position, Url};
 
 use super::Variables;
 use super::connector::{Connector, SILENCE};
-use crate::remote::failure::failed;
+use crate::remote::failure::invalid;
 use crate::remote::retry::RETRY_WINDOW;
 
 /// The names that Azure's own tools read, each with object_store's.
@@ -34,7 +34,7 @@ pub(super) fn open(
     let host = &url[Position::BeforeHost..Position::AfterPort];
     let setup = Setup { variables, instance_credentials };
     let store = match url.scheme() {
-        _ if host.is_empty() => return Err(failed("the URL names no bucket or server")),
+        _ if host.is_empty() => return Err(invalid("the URL names no bucket or server")),
         "s3" | "s3a" => setup.s3(host)?.build().map(shared),
         "gs" => setup.google(host)?.build().map(shared),
         "az" => setup.azure(host)?.build().map(shared),
@@ -44,12 +44,12 @@ pub(super) fn open(
             builder.with_http_connector(Connector::default()).build().map(shared)
         }
         other => {
-            return Err(failed(format_args!(
+            return Err(invalid(format_args!(
                 "there is no store for {other}:// here; there are s3://, gs://, az:// and https://, and hf:// for models"
             )));
         }
     };
-    store.map_err(|cause| failed(format_args!("the store cannot be set up: {cause}")))
+    store.map_err(|cause| invalid(format_args!("the store cannot be set up: {cause}")))
 }
 
 fn shared(store: impl ObjectStore) -> Arc<dyn ObjectStore> {
@@ -76,7 +76,7 @@ impl Setup<'_> {
         let has = |key| get(key).is_some();
         check_endpoint(get(S3Endpoint).or(get(Endpoint)), get(Client(ClientConfigKey::AllowHttp)), "AWS")?;
         if get(Region).is_some_and(|region| !is_host_label(&region)) {
-            return Err(failed("AWS_REGION is not the name of a region"));
+            return Err(invalid("AWS_REGION is not the name of a region"));
         }
         let signed = has(AccessKeyId) || has(SecretAccessKey) || (has(WebIdentityTokenFile) && has(RoleArn));
         let advice = match self.variables.contains_key("AWS_PROFILE") {
@@ -166,7 +166,7 @@ impl Setup<'_> {
                 && name != "GOOGLE_SERVICE_ACCOUNT_KEY"
                 && !name.ends_with("CERTIFICATE")
             {
-                return Err(failed(format_args!("{name} contains a line end or another control character")));
+                return Err(invalid(format_args!("{name} contains a line end or another control character")));
             }
             settings.push((key, value));
         }
@@ -180,10 +180,10 @@ fn check_endpoint(endpoint: Option<String>, allow_http: Option<String>, prefix: 
     match url.as_ref().map(Url::scheme) {
         Some("https") => Ok(()),
         Some("http") if allow_http.is_some_and(|value| is_true(&value)) => Ok(()),
-        Some("http") => {
-            Err(failed(format_args!("the endpoint is not encrypted; set {prefix}_ALLOW_HTTP=true to use it")))
-        }
-        _ => Err(failed(format_args!(
+        Some("http") => Err(invalid(format_args!(
+            "the endpoint is not encrypted; set {prefix}_ALLOW_HTTP=true to use it"
+        ))),
+        _ => Err(invalid(format_args!(
             "the endpoint in the {prefix}_ variables is not an http:// or https:// URL"
         ))),
     }

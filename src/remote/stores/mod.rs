@@ -39,6 +39,8 @@ use super::hub::Hub;
 pub struct Stores {
     variables: Arc<Variables>,
     instance_credentials: bool,
+    registered: Arc<DefaultObjectStoreRegistry>,
+    /// Those that the variables describe. Every session of an engine has the same, and so shares its models.
     opened: Arc<DefaultObjectStoreRegistry>,
     hub: Arc<Hub>,
 }
@@ -63,19 +65,20 @@ impl Stores {
             variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
         variables.retain(|_, value| !value.is_empty());
         let hub = Arc::new(Hub::new(&variables));
-        Self { variables: Arc::new(variables), instance_credentials: false, opened: Arc::default(), hub }
+        let (registered, opened) = Default::default();
+        Self { variables: Arc::new(variables), instance_credentials: false, registered, opened, hub }
     }
 
     /// Whether a cloud with no credentials in the variables asks the machine's or the container's metadata service
     /// for them. By default it does not, and its requests go unsigned.
     #[must_use]
     pub fn with_instance_credentials(self, instance_credentials: bool) -> Self {
-        Self { instance_credentials, ..self }
+        Self { instance_credentials, opened: Arc::default(), ..self }
     }
 
-    /// With the same settings and hub, and no store opened or registered.
+    /// With the same settings and hub, and no store registered.
     pub(super) fn separate(&self) -> Self {
-        Self { opened: Arc::default(), ..self.clone() }
+        Self { registered: Arc::default(), ..self.clone() }
     }
 
     pub(super) fn hub(&self) -> Arc<Hub> {
@@ -83,7 +86,7 @@ impl Stores {
     }
 
     pub(super) fn open(&self, url: &Url) -> datafusion_predict_runtime::Result<Arc<dyn ObjectStore>> {
-        if let Ok(store) = self.opened.get_store(url) {
+        if let Ok(store) = self.registered.get_store(url).or_else(|_| self.opened.get_store(url)) {
             return Ok(store);
         }
         let store = clouds::open(url, &self.variables, self.instance_credentials)?;
@@ -94,11 +97,11 @@ impl Stores {
 
 impl ObjectStoreRegistry for Stores {
     fn register_store(&self, url: &Url, store: Arc<dyn ObjectStore>) -> Option<Arc<dyn ObjectStore>> {
-        self.opened.register_store(url, store)
+        self.registered.register_store(url, store)
     }
 
     fn deregister_store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {
-        self.opened.deregister_store(url)
+        self.registered.deregister_store(url).or_else(|_| self.opened.deregister_store(url))
     }
 
     fn get_store(&self, url: &Url) -> Result<Arc<dyn ObjectStore>> {

@@ -42,7 +42,7 @@ pub(super) fn redirected(mut request: HttpRequest, response: &HttpResponse) -> R
     // Only the request for a model has a policy.
     if let Some(policy) = request.extensions().get::<Arc<Policy>>().filter(|policy| policy.is_confined()) {
         let allowed = Address::parse(&place).and_then(|address| policy.allow(address));
-        allowed.map_err(|cause| failed(format_args!("the server redirects to {place}: {cause}")))?;
+        allowed.map_err(|cause| cause.about(format_args!("the server redirects to {place}")))?;
     }
     if to.origin() != from.origin() {
         let kept = request.headers().iter().filter(|(name, _)| HARMLESS.contains(name));

@@ -10,3 +10,4 @@ mod models;
 #[cfg(unix)]
 mod processes;
 mod scripts;
+mod test_files;

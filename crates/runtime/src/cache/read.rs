@@ -1,7 +1,7 @@
 //! Reads all of a model's files, as they were at one time.
 
 use std::collections::HashMap;
-use std::io::Read;
+use std::io::{self, Read};
 
 use crate::error::{bail, error};
 use crate::format::{self, Files, SideFiles};
@@ -35,7 +35,7 @@ pub(super) fn read(source: &dyn Source, options: &Options) -> Result<Contents> {
             return Ok(Contents { files, members, stamp });
         }
     }
-    bail!(Io, "the file kept changing while it was read; write a new file and rename it into place")
+    bail!(Changed, "the file kept changing while it was read; write a new file and rename it into place")
 }
 
 struct Reader<'a> {
@@ -147,7 +147,9 @@ fn read_up_to(file: &mut dyn Opened, bytes: &mut Vec<u8>, end: u64) -> Result<()
     let rest = end.saturating_sub(bytes.len() as u64);
     let room = bytes.try_reserve_exact(usize::try_from(rest).unwrap_or(usize::MAX));
     room.map_err(|_| error!(Limit, "there is not enough memory to read the file's {} bytes", file.size()))?;
-    file.take(rest).read_to_end(bytes).map(drop).map_err(|cause| error!(Io, "{cause}"))
+    let own =
+        |cause: io::Error| cause.downcast().unwrap_or_else(|other| error!(Io, "{other}").caused_by(other));
+    file.take(rest).read_to_end(bytes).map(drop).map_err(own)
 }
 
 /// A name that a model gives to another of its files, as a [`Member`] holds it.

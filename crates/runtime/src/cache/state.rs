@@ -5,14 +5,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use super::{CachedModel, Flight, Key};
+use super::{CachedModel, Flight, Key, Outline};
+use crate::Model;
 use crate::source::{Member, Stamp};
-use crate::{Model, Signature};
 
 /// How many models that are no longer in memory keep their counters and signature.
 const MAX_IDLE_RECORDS: usize = 1024;
-/// How long a signature that was found current is taken to be so.
-const CHECK_LASTS: Duration = Duration::from_secs(1);
 
 pub(super) struct State {
     capacity: usize,
@@ -28,20 +26,22 @@ struct Record {
     kept: Option<Arc<Model>>,
     /// Every version that something may still hold.
     versions: Vec<Weak<Model>>,
-    /// The load in progress, and the stamp of the files that it set out to read.
-    flight: Option<(u64, Flight)>,
+    /// The load in progress under each confinement, and the stamp of the files that it set out to read.
+    flights: HashMap<u64, (u64, Flight)>,
+    /// The confinements that have reached its files, and when each last looked.
+    checks: HashMap<u64, Instant>,
     loads: u64,
+    load_time: Duration,
+    evictions: u64,
     rows_scored: Arc<AtomicU64>,
     last_used: u64,
 }
 
 /// What is remembered of the version that was read last.
 struct Latest {
-    version: String,
-    signature: Arc<Signature>,
+    outline: Outline,
     stamp: Stamp,
     members: Vec<Member>,
-    checked: Option<Instant>,
 }
 
 impl State {
@@ -55,19 +55,23 @@ impl State {
         }
     }
 
-    pub fn signature(&self, key: &Key, stamp: Stamp) -> Option<Arc<Signature>> {
-        Some(Arc::clone(&self.records.get(key)?.latest_if(stamp)?.signature))
+    pub fn outline(&self, key: &Key, stamp: Stamp) -> Option<Outline> {
+        Some(self.records.get(key)?.latest_if(stamp)?.outline.clone())
     }
 
-    pub fn checked_signature(&mut self, key: &Key) -> Option<Arc<Signature>> {
-        let latest = self.latest(key)?;
-        (latest.checked?.elapsed() < CHECK_LASTS).then(|| Arc::clone(&latest.signature))
+    /// The outline of the latest version, if this confinement has looked at the files within `age`.
+    pub fn checked(&self, key: &Key, confinement: u64, age: Duration) -> Option<Outline> {
+        let record = self.records.get(key)?;
+        let (looked, latest) = (record.checks.get(&confinement)?, record.latest.as_ref()?);
+        (looked.elapsed() < age).then(|| latest.outline.clone())
     }
 
-    pub fn set_checked(&mut self, key: &Key, is_checked: bool) {
-        if let Some(latest) = self.latest(key) {
-            latest.checked = is_checked.then(Instant::now);
-        }
+    pub fn has_reached(&self, key: &Key, confinement: u64) -> bool {
+        self.records.get(key).is_some_and(|record| record.checks.contains_key(&confinement))
+    }
+
+    pub fn set_checked(&mut self, key: &Key, confinement: u64, looked: Instant) {
+        self.touch(key).checks.insert(confinement, looked);
     }
 
     pub fn members(&mut self, key: &Key) -> Vec<Member> {
@@ -81,24 +85,22 @@ impl State {
         }
     }
 
+    /// Counts as a use of the model.
     pub fn alive(&mut self, key: &Key, version: &str) -> Option<Arc<Model>> {
-        self.records.get(key)?.alive(version)
+        self.clock += 1;
+        let record = self.records.get_mut(key)?;
+        record.last_used = self.clock;
+        record.alive(version)
     }
 
     pub fn holds(&self, key: &Key) -> bool {
         self.records.get(key).is_some_and(|record| record.held().next().is_some())
     }
 
-    pub fn kept(&self, key: &Key) -> Option<Arc<Model>> {
-        self.records.get(key)?.kept.clone()
-    }
-
-    /// Keeps `model`, unless another thread has just kept one.
-    pub fn keep(&mut self, key: Key, model: &Arc<Model>) -> Arc<Model> {
-        let kept =
-            Arc::clone(self.records.entry(key).or_default().kept.get_or_insert_with(|| Arc::clone(model)));
-        self.evict();
-        kept
+    pub fn keep(&mut self, key: &Key, model: &Arc<Model>) {
+        if self.touch(key).kept.replace(Arc::clone(model)).is_none_or(|old| !Arc::ptr_eq(&old, model)) {
+            self.evict();
+        }
     }
 
     pub fn rows_scored(&mut self, key: &Key) -> Arc<AtomicU64> {
@@ -106,42 +108,51 @@ impl State {
     }
 
     /// The model if the file is as it was when read; else a load to run or to wait for.
-    pub fn fresh_or_flight(&mut self, key: &Key, stamp: Stamp) -> Result<Arc<Model>, Flight> {
+    pub fn fresh_or_flight(
+        &mut self,
+        key: &Key,
+        confinement: u64,
+        stamp: Stamp,
+    ) -> Result<Arc<Model>, Flight> {
         let record = self.touch(key);
-        if let Some(model) = record.latest_if(stamp).and_then(|latest| record.alive(&latest.version)) {
+        if let Some(model) = record.latest_if(stamp).and_then(|latest| record.alive(&latest.outline.version))
+        {
             if record.resident.replace(Arc::clone(&model)).is_none() {
                 self.evict();
             }
             return Ok(model);
         }
+        let flight = record.flights.entry(confinement).or_default();
         // A load that began before the file changed would give this caller the old version.
-        record.flight.take_if(|(started_on, _)| *started_on != stamp.hash);
-        Err(Arc::clone(&record.flight.get_or_insert_with(|| (stamp.hash, Flight::default())).1))
+        if flight.0 != stamp.hash {
+            *flight = (stamp.hash, Flight::default());
+        }
+        Err(Arc::clone(&flight.1))
     }
 
     /// Ends a load, so that the next caller does not see its result, and above all not its failure.
     pub fn land(&mut self, key: &Key, flight: &Flight) {
-        self.touch(key).flight.take_if(|(_, current)| Arc::ptr_eq(current, flight));
+        self.touch(key).flights.retain(|_, (_, current)| !Arc::ptr_eq(current, flight));
         self.forget_idle();
     }
 
     /// Makes `model` the latest version.
-    pub fn store(&mut self, key: &Key, model: &Arc<Model>, stamp: Stamp, members: Vec<Member>) {
+    pub fn store(
+        &mut self,
+        key: &Key,
+        model: &Arc<Model>,
+        stamp: Stamp,
+        members: Vec<Member>,
+        taken: Duration,
+    ) {
         let record = self.touch(key);
         record.versions.retain(|version| version.strong_count() > 0);
         if !record.versions.iter().any(|version| version.as_ptr() == Arc::as_ptr(model)) {
             record.versions.push(Arc::downgrade(model));
-            record.loads += 1;
+            (record.loads, record.load_time) = (record.loads + 1, taken);
         }
         record.resident = Some(Arc::clone(model));
-        let latest = Latest {
-            version: model.version().to_owned(),
-            signature: Arc::clone(model.signature()),
-            stamp,
-            members,
-            checked: None,
-        };
-        record.latest = Some(latest);
+        record.latest = Some(Latest { outline: Outline::of(model), stamp, members });
         self.evict();
     }
 
@@ -154,14 +165,15 @@ impl State {
         any
     }
 
-    pub fn models(&self) -> Vec<CachedModel> {
-        let held = self.records.values().flat_map(|record| record.held().map(move |model| (record, model)));
-        held.map(|(record, model)| CachedModel {
-            model: Arc::clone(model),
-            loads: record.loads,
-            rows_scored: record.rows_scored.load(Ordering::Relaxed),
-        })
-        .collect()
+    pub fn models(&self) -> Vec<(Key, CachedModel)> {
+        let mut models = Vec::new();
+        for (key, record) in &self.records {
+            let Record { loads, load_time, evictions, .. } = *record;
+            let rows_scored = record.rows_scored.load(Ordering::Relaxed);
+            let cached = |model| CachedModel { model, loads, rows_scored, load_time, evictions };
+            models.extend(record.held().map(|model| (key.clone(), cached(Arc::clone(model)))));
+        }
+        models
     }
 
     fn latest(&mut self, key: &Key) -> Option<&mut Latest> {
@@ -187,14 +199,14 @@ impl State {
                 break;
             }
             total -= record.bytes();
-            record.resident = None;
+            (record.resident, record.evictions) = (None, record.evictions + 1);
             total += record.bytes();
         }
     }
 
     fn forget_idle(&mut self) {
         let is_idle = |record: &Record| {
-            record.flight.is_none() && record.versions.iter().all(|version| version.strong_count() == 0)
+            record.flights.is_empty() && record.versions.iter().all(|version| version.strong_count() == 0)
         };
         let mut ages: Vec<u64> = self.records.values().filter(|r| is_idle(r)).map(|r| r.last_used).collect();
         if let Some(excess) = ages.len().checked_sub(MAX_IDLE_RECORDS) {

@@ -9,35 +9,39 @@ use std::time::{Duration, SystemTime};
 
 use super::{Locate, Member, Opened, Source, Stamp, not_allowed};
 use crate::error::{bail, error};
-use crate::{Error, ModelSpec, Result};
+use crate::{Error, ErrorKind, ModelSpec, Result};
 
 /// Finds models on disk. By default, anywhere.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Hash)]
 pub struct LocalFiles {
-    folders: Option<Arc<[PathBuf]>>,
+    /// A file must be in one folder of each list.
+    confinements: Vec<Arc<[PathBuf]>>,
 }
 
 impl LocalFiles {
-    /// Reads only files that are in one of `folders` once symbolic links are followed.
-    pub fn within(folders: &[PathBuf]) -> Result<Self> {
+    /// Reads only those of its files that are in one of `folders` once symbolic links are followed.
+    pub fn within(mut self, folders: &[PathBuf]) -> Result<Self> {
         let absolute = |folder: &PathBuf| match std::path::absolute(folder) {
             Ok(path) if path.is_dir() => Ok(path),
             _ => Err(error!(Io, "{} is not a folder", folder.display())),
         };
-        Ok(Self { folders: Some(folders.iter().map(absolute).collect::<Result<_>>()?) })
+        self.confinements.push(folders.iter().map(absolute).collect::<Result<_>>()?);
+        Ok(self)
     }
 
     /// The path to open for `path`. Where nothing is there, the nearest folder that exists decides.
     fn allow(&self, path: &Path) -> Result<PathBuf> {
-        let Some(folders) = &self.folders else { return Ok(path.to_owned()) };
+        if self.confinements.is_empty() {
+            return Ok(path.to_owned());
+        }
         // Even a path that comes back would show whether the folders on its way exist.
         if path.components().any(|part| part == Component::ParentDir) {
             return Err(not_allowed());
         }
         let real = |start| Some((fs::canonicalize(start).ok()?, path.strip_prefix(start).ok()?));
         let (real, rest) = path.ancestors().find_map(real).ok_or_else(not_allowed)?;
-        if !folders.iter().any(|folder| fs::canonicalize(folder).is_ok_and(|folder| real.starts_with(folder)))
-        {
+        let holds = |folder: &PathBuf| fs::canonicalize(folder).is_ok_and(|folder| real.starts_with(folder));
+        if !self.confinements.iter().all(|folders| folders.iter().any(holds)) {
             return Err(not_allowed());
         }
         Ok(rest.components().fold(real, |path, part| path.join(part)))
@@ -84,7 +88,7 @@ impl LocalSource {
             Err(cause) if matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
                 return Ok(None);
             }
-            Err(cause) => return Err(unreadable(member, &cause)),
+            Err(cause) => return Err(unreadable(member, cause)),
         };
         match member {
             Member::Beside(name) if !self.is_beside(&path) => {
@@ -113,19 +117,23 @@ impl Source for LocalSource {
 
     fn open(&self, member: &Member) -> Result<Option<Box<dyn Opened>>> {
         let Some((path, _)) = self.find(member)? else { return Ok(None) };
-        let file = File::open(path).map_err(|cause| unreadable(member, &cause))?;
-        let metadata = file.metadata().map_err(|cause| unreadable(member, &cause))?;
+        let file = File::open(path).map_err(|cause| unreadable(member, cause))?;
+        let metadata = file.metadata().map_err(|cause| unreadable(member, cause))?;
         Ok(Some(Box::new(LocalFile { file, stamp: stamp(&metadata), metadata })))
     }
 
     fn not_found(&self, member: &Member) -> Error {
         let keep = |name, folder: &Path| {
-            error!(Io, "the weights file '{name}' is not in {}; keep it beside the model", folder.display())
+            error!(
+                NotFound,
+                "the weights file '{name}' is not in {}; keep it beside the model",
+                folder.display()
+            )
         };
         match member {
             Member::Itself if self.path.is_dir() => {
                 error!(
-                    Io,
+                    NotFound,
                     "this is a folder, and not that of a sentence-transformers model; give the path of a model file"
                 )
             }
@@ -135,7 +143,7 @@ impl Source for LocalSource {
                 } else {
                     ""
                 };
-                error!(Io, "model file not found (looked for {}){hint}", self.path.display())
+                error!(NotFound, "model file not found (looked for {}){hint}", self.path.display())
             }
             Member::Beside(name) => keep(name, self.folder()),
             Member::Within(name) => keep(name, &self.path),
@@ -202,9 +210,9 @@ fn subject(member: &Member) -> String {
     }
 }
 
-fn unreadable(member: &Member, cause: &io::Error) -> Error {
-    match member {
-        Member::Itself => error!(Io, "cannot read the model file: {cause}"),
-        _ => error!(Io, "cannot read {}: {cause}", subject(member)),
-    }
+fn unreadable(member: &Member, cause: io::Error) -> Error {
+    let kind =
+        if cause.kind() == io::ErrorKind::PermissionDenied { ErrorKind::Denied } else { ErrorKind::Io };
+    let file = if *member == Member::Itself { "the model file".to_owned() } else { subject(member) };
+    Error::new(kind, format!("cannot read {file}: {cause}")).caused_by(cause)
 }

@@ -14,6 +14,12 @@ use crate::{Error, ModelSpec, Result};
 pub trait Locate: Send + Sync {
     /// The source for one look at the model. It makes no request.
     fn locate(&self, spec: &ModelSpec) -> Result<Box<dyn Source>>;
+
+    /// The same for locators that allow the same places. A model's weights may lie elsewhere than its location, behind
+    /// a link or a redirect, so the cache serves it from memory only under a confinement that has reached them.
+    fn confinement(&self) -> u64 {
+        0
+    }
 }
 
 /// One of a model's files. A name is relative, has `/` between its parts, and never leads upwards.
@@ -31,6 +37,16 @@ pub enum Member {
 pub trait Source {
     /// The same for the usual spellings of one location.
     fn key(&self) -> OsString;
+
+    /// Tells apart the stores that may have different files at one location.
+    fn store(&self) -> u64 {
+        0
+    }
+
+    /// Whether looking at the files takes a request.
+    fn is_remote(&self) -> bool {
+        false
+    }
 
     /// The stamp of each file, without reading any.
     fn stamps(&self, members: &[Member]) -> Result<Vec<Option<Stamp>>>;
@@ -89,5 +105,5 @@ impl Stamp {
 
 /// The one error for all that confinement refuses, so that it does not show which files exist.
 pub fn not_allowed() -> Error {
-    error!(Io, "this is outside the places that the program has confined models to")
+    error!(Denied, "this is outside the places that the program has confined models to")
 }

@@ -67,7 +67,9 @@ fn weights_and_tokenizers_that_do_not_fit_are_refused() {
     let template = |piece: Value| {
         let template =
             json!({"type": "TemplateProcessing", "single": [piece], "pair": [], "special_tokens": {}});
-        json!({"tokenizer.json": {"post_processor": template}})
+        // Any other class has a template of its own.
+        let class = json!({"tokenizer_class": "PreTrainedTokenizerFast"});
+        json!({"tokenizer.json": {"post_processor": template}, "tokenizer_config.json": class})
     };
     let table = json!({"type": "Precompiled", "precompiled_charsmap": "?"});
     for (changes, phrase) in [

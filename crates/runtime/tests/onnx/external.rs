@@ -45,7 +45,7 @@ fn they_are_part_of_the_version_and_their_replacement_is_noticed() {
 #[test]
 fn absent_or_short_weights_are_errors() {
     let (_root, path) = copy(DATA);
-    assert_error(open(&path, ""), ErrorKind::Io, "keep it beside the model");
+    assert_error(open(&path, ""), ErrorKind::NotFound, "keep it beside the model");
     fs::write(path.with_file_name(DATA), [0; 8]).unwrap();
     assert_error(open(&path, ""), ErrorKind::Format, "'external.onnx.data' is cut short");
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use datafusion_predict_runtime::ErrorKind::{Format, Input, Io};
+use datafusion_predict_runtime::ErrorKind::{Format, Input, Io, NotFound};
 use datafusion_predict_runtime::Values;
 use serde_json::{Map, Value, json};
 
@@ -76,8 +76,8 @@ fn a_model_is_not_mistaken_for_a_foreign_file_by_its_header_length() {
 fn a_path_that_is_not_a_file_is_refused() {
     let folder = Folder::new();
     let missing = folder.path("missing.safetensors");
-    assert_error(load(&missing, ""), Io, &format!("model file not found (looked for {missing})"));
-    assert_error(load(&folder.path(""), ""), Io, "this is a folder");
+    assert_error(load(&missing, ""), NotFound, &format!("model file not found (looked for {missing})"));
+    assert_error(load(&folder.path(""), ""), NotFound, "this is a folder");
     #[cfg(unix)]
     assert_error(load("/dev/null", ""), Io, "this is not a regular file");
 }

@@ -1,6 +1,7 @@
 //! What the cache holds, and for how long.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use datafusion_predict_runtime::{ErrorKind, ModelCache, ModelSpec};
 
@@ -52,7 +53,7 @@ fn options_that_shape_the_model_make_another_entry_and_the_device_does_not() {
 fn a_failure_is_not_cached() {
     let (folder, cache) = (Folder::new(), ModelCache::new(usize::MAX));
     let (model, bytes) = (spec(&folder.path("m")), Weights::scaled_sum(1, 2.0).bytes());
-    assert_error(cache.current(&model), ErrorKind::Io, "not found");
+    assert_error(cache.current(&model), ErrorKind::NotFound, "not found");
     folder.write("m", &bytes[..bytes.len() - 1]);
     settle(&model);
     for _ in 0..2 {
@@ -105,11 +106,11 @@ fn a_signature_and_the_counters_outlive_eviction() {
     let (folder, cache) = (Folder::new(), ModelCache::new(0));
     let [a, ..] = &three_models(&folder);
     cache.current(a).unwrap().count_rows_scored(5);
-    assert_eq!(cache.current_signature(a).unwrap().features(), INPUTS);
+    assert_eq!(cache.outline(a, Duration::ZERO).unwrap().signature.features(), INPUTS);
 
     cache.set_capacity(usize::MAX);
     folder.save("a", &Weights::scaled_sum(3, 1.0));
-    assert_eq!(cache.current_signature(a).unwrap().features(), 3);
+    assert_eq!(cache.outline(a, Duration::ZERO).unwrap().signature.features(), 3);
     cache.current(a).unwrap().count_rows_scored(7);
     assert_eq!((held(&cache).as_str(), cache.models()[0].rows_scored), ("a:2", 12));
 }

@@ -77,7 +77,7 @@ fn a_deleted_or_damaged_file_is_an_error_and_not_its_old_version() {
     folder.write("m", b"");
     assert_error(cache.current(&model), ErrorKind::Format, "the file is empty");
     fs::remove_file(&model.location).unwrap();
-    assert_error(cache.current_signature(&model), ErrorKind::Io, "not found");
+    assert_error(cache.outline(&model, Duration::ZERO), ErrorKind::NotFound, "not found");
 }
 
 #[test]
@@ -93,20 +93,20 @@ fn a_pinned_version_is_served_while_it_is_in_memory_or_in_the_file() {
     let phrase =
         format!("version {} was asked for, but the file now holds version {}", old.version(), new.version());
     drop(old);
-    assert_error(cache.current(&pinned), ErrorKind::Io, &phrase);
-    assert_error(cache.current_signature(&pinned), ErrorKind::Io, &phrase);
+    assert_error(cache.current(&pinned), ErrorKind::Changed, &phrase);
+    assert_error(cache.outline(&pinned, Duration::ZERO), ErrorKind::Changed, &phrase);
 }
 
 #[test]
-fn a_kept_version_outlasts_replacement_and_eviction_until_it_is_unloaded() {
+fn a_kept_version_outlasts_eviction_until_another_is_kept_or_it_is_unloaded() {
     let (folder, cache) = (Folder::new(), ModelCache::new(0));
+    let held = || Vec::from_iter(cache.models().iter().map(|cached| factor(&cached.model)));
     let model = save(&folder, 1.0);
-    assert_eq!(factor(&cache.kept(&model).unwrap()), 1.0);
-
-    let new = cache.current(&save(&folder, 2.0)).unwrap();
-    assert_eq!(factor(&cache.kept(&spec(&format!("{model}#version={}", new.version()))).unwrap()), 2.0);
-    assert_eq!(factor(&cache.kept(&model).unwrap()), 1.0);
-
+    cache.kept(&model).unwrap();
+    cache.current(&save(&folder, 2.0)).unwrap();
+    assert_eq!(held(), [1.0]);
+    cache.kept(&model).unwrap();
+    assert_eq!(held(), [2.0]);
     assert!(cache.unload(&model).unwrap());
-    assert_eq!(factor(&cache.kept(&model).unwrap()), 2.0);
+    assert!(held().is_empty());
 }

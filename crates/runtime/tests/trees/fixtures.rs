@@ -106,8 +106,3 @@ pub fn run(model: &Model, columns: &[Feature]) -> Result<Vec<f32>> {
     model.run(&inputs.collect::<Vec<_>>(), &mut outputs)?;
     Ok(outputs)
 }
-
-/// What the model's file left open, as one text.
-pub fn assumed(model: &Model) -> String {
-    model.signature().assumptions.iter().map(|assumption| format!("{assumption}\n")).collect()
-}

@@ -47,14 +47,16 @@ fn every_size_of_tree() {
     let mut rng = StdRng::seed_from_u64(1);
     for leaves in 1..=COLUMN_LEAVES + 2 {
         let precision = [Precision::F32, Precision::F64][leaves % 2];
-        check(&mut rng, &[leaves, leaves, 1 + leaves / 3], 600, (1, precision, Aggregate::Sum));
+        for rows in [4, 100, 600] {
+            check(&mut rng, &[leaves, leaves, 1 + leaves / 3], rows, (1, precision, Aggregate::Sum));
+        }
     }
 }
 
 #[test]
 fn any_number_of_rows() {
     let mut rng = StdRng::seed_from_u64(2);
-    for rows in [0, 1, 7, 31, 32, 33, 255, 256, 257, 511, 513, 2047, 2048, 2049, 5000] {
+    for rows in [0, 1, 4, 5, 7, 31, 32, 33, 127, 128, 129, 255, 256, 257, 511, 513, 2047, 2048, 2049, 5000] {
         for precision in [Precision::F32, Precision::F64] {
             check(&mut rng, &[2, 64, 63, 9, 31, 256, 700, 12, 5], rows, (2, precision, Aggregate::Sum));
         }
@@ -69,7 +71,9 @@ fn every_way_of_combining_leaves() {
             for trees in [1, 4, 60] {
                 let leaves: Vec<_> = (0..trees).map(|_| rng.random_range(1..400)).collect();
                 let precision = if rng.random() { Precision::F32 } else { Precision::F64 };
-                check(&mut rng, &leaves, 300, (outputs, precision, aggregate));
+                for rows in [3, 70, 300] {
+                    check(&mut rng, &leaves, rows, (outputs, precision, aggregate));
+                }
             }
         }
     }

@@ -3,7 +3,7 @@
 use datafusion_predict_runtime::ErrorKind::Options;
 use datafusion_predict_runtime::Labels;
 
-use crate::fixtures::{Case, assumed, load, numbers, run};
+use crate::fixtures::{Case, load, numbers, run};
 use crate::support::assert_error;
 
 #[test]
@@ -27,8 +27,6 @@ fn missing_names_the_number_that_xgboost_does_not_save() {
     let (file, case) = ("xgboost-3.2/sentinel.json", Case::of("xgboost-3.2/sentinel.json"));
     let (bare, told) = (load(file, "").unwrap(), load(file, "missing=-999").unwrap());
     case.check(&told);
-    assert_eq!(assumed(&told), "");
-    assert!(assumed(&bare).contains("assumed that only NULL and NaN are missing"));
     assert_ne!(run(&bare, &case.columns).unwrap(), run(&told, &case.columns).unwrap());
 }
 

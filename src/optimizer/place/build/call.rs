@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, Field, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Field};
 use datafusion::error::Result;
 use datafusion::physical_expr::expressions::Column;
 use datafusion_predict_runtime::placement::Side;
@@ -12,11 +12,19 @@ use super::{Builder, Choice};
 use crate::boundary::output_field;
 use crate::error::InFunction;
 use crate::functions::Reading;
-use crate::physical_plan::{Call, Function, PredictExec, columns_of};
+use crate::physical_plan::{Call, Function, Plan, PredictExec, columns_of};
 
 impl Builder<'_> {
-    /// `schema` is what the call returns when it is in one piece.
-    pub(super) fn call(&mut self, call: &Arc<Call>, choice: &Choice, schema: SchemaRef) -> Result<bool> {
+    pub(super) fn call(&mut self, node: &Plan, call: &Arc<Call>, choice: &Choice) -> Result<bool> {
+        // Only its remarks change, so DataFusion need not work out the properties of the chain again.
+        if let Some(whole) = node.downcast_ref::<PredictExec>().filter(|_| !choice.sides.contains(&Side::Gpu))
+        {
+            self.close()?;
+            let mut remarks = choice.remarks.clone();
+            remarks.notes.append(&mut self.notes);
+            return self.stack(&whole.with(remarks, Arc::clone(node.children()[0]))).map(|()| false);
+        }
+        let schema = node.schema();
         let runs: Vec<&[Side]> = choice.sides.chunk_by(PartialEq::eq).collect();
         if let [run] = runs[..] {
             return self.part(call, run[0], choice);
@@ -57,7 +65,7 @@ impl Builder<'_> {
 fn sections_of(call: &Call, sections: Range<usize>, inputs: usize) -> Result<Call> {
     let mut piece = call.clone();
     let Function::Model(model, part) = &mut piece.function else { return Ok(piece) };
-    *part = model.part(sections.clone()).planning(call.name())?;
+    *part = model.part(sections.clone()).in_function(call.name())?;
     let after = |section: usize| format!("{}_{section}", call.outputs[0].1.name());
     if sections.start > 0 {
         piece.arguments = vec![Arc::new(Column::new(&after(sections.start), inputs - 1))];

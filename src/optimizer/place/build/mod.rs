@@ -37,7 +37,7 @@ pub(super) fn build(engine: &Engine, input: Plan, links: &[Link], choices: &[Cho
     for (link, choice) in links.iter().zip(choices) {
         let on_gpu = choice.sides.contains(&Side::Gpu);
         moved.push(match link.kind {
-            Kind::Call(call) => builder.call(call, choice, link.node.schema())?,
+            Kind::Call(call) => builder.call(link.node, call, choice)?,
             Kind::Filter(filter) if on_gpu => builder.filter(link.node, filter, choice)?,
             Kind::TopK(sort) if on_gpu => builder.top_k(link.node, sort)?,
             Kind::Join(join) if on_gpu => builder.join(link, join, choice)?,
@@ -50,6 +50,7 @@ pub(super) fn build(engine: &Engine, input: Plan, links: &[Link], choices: &[Cho
                     None => builder.link_on_cpu(link).map(|()| false)?,
                 }
             }
+            Kind::Project(_) if builder.segment.is_none() => builder.stack(link.node).map(|()| false)?,
             Kind::Project(projection) => {
                 builder.project(projection.expr(), link.node.schema()).map(|()| false)?
             }

@@ -117,7 +117,7 @@ impl Work {
             let downloaded = position.map(|position| output.column(position));
             match (place, downloaded) {
                 (Place::Device(resident), Some(column)) => {
-                    resident.read(column).executing("DeviceToHostExec")
+                    resident.read(column).in_function("DeviceToHostExec")
                 }
                 (Place::Device(_), None) => Err(internal_datafusion_err!("a column was not downloaded")),
                 (&Place::Host { source, index }, rows) => {

@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use pulp::{Simd, WithSimd};
 
-use super::descent::{Descend, MAX_LEAVES, Step, add_steps};
-use super::mask::{Mask, ROWS};
-use super::questions::{Questions, Scratch};
+use super::descent::{Descend, MASKS, MAX_LEAVES, Step, add_steps};
+use super::mask::{Mask, Narrow, ROWS, Wide, Width};
+use super::paths::{self, Fork, add_forks};
+use super::questions::{self, Questions};
 use super::scores::Scores;
 use crate::cpu::isa::Isa;
 use crate::trees::tree::{Shape, Tree};
@@ -18,11 +19,25 @@ const GROUP: usize = 16;
 /// The multiply-adds that take as long as a look-up for one row. Two splits take as long as one.
 const LOOKUP_WORK: usize = 16;
 
+/// Up to this many rows each follow their own paths.
+const FEW_ROWS: usize = 4;
+/// The trees that such a row goes down side by side.
+const SIDE_BY_SIDE: usize = 8;
+
+/// The working memory of the method that suits a call's number of rows. All of them add the leaves in one order.
+pub(super) enum Scratch {
+    Ranks(Vec<u32>),
+    Narrow(questions::Scratch<Narrow>),
+    Wide(questions::Scratch<Wide>),
+}
+
 pub(super) struct Columns {
     questions: Questions,
     /// Those of one output are together.
     trees: Vec<Plan>,
     steps: Vec<Step>,
+    /// The same splits, for a few rows.
+    forks: Vec<Fork>,
     /// The leaves of all trees, and then padding, so that a byte is always a valid index into a tree's.
     values: Vec<f64>,
     adds: bool,
@@ -39,23 +54,29 @@ impl Columns {
     pub fn new(shape: Shape, mut trees: Vec<Tree>) -> Self {
         trees.sort_by_key(|tree| tree.output);
         let (questions, answers) = Questions::new(shape.precision, &trees);
-        let mut steps = Vec::with_capacity(answers.len());
+        let (mut steps, mut forks) = (Vec::with_capacity(answers.len()), Vec::with_capacity(answers.len()));
+        let tests = questions.tests();
         let mut values =
             Vec::with_capacity(trees.iter().map(|tree| tree.values.len()).sum::<usize>() + MAX_LEAVES);
         let mut plans = Vec::with_capacity(trees.len());
         for tree in trees {
             let own = steps.len()..steps.len() + tree.splits.len();
             add_steps(&tree, &answers[own.clone()], &mut steps);
+            add_forks(&tree, &answers[own.clone()], &tests, &mut forks);
             plans.push(Plan { steps: own, first_value: values.len(), output: tree.output });
             values.extend(&tree.values);
         }
         values.extend([0.0; MAX_LEAVES]);
         let adds = matches!(shape.aggregate, Aggregate::Sum | Aggregate::Average);
-        Self { questions, trees: plans, steps, values, adds }
+        Self { questions, trees: plans, steps, forks, values, adds }
     }
 
-    pub fn scratch(&self) -> Scratch {
-        self.questions.scratch()
+    pub fn scratch(&self, rows: usize) -> Scratch {
+        match rows {
+            ..=FEW_ROWS => Scratch::Ranks(Vec::new()),
+            _ if rows <= Narrow::ROWS => Scratch::Narrow(self.questions.scratch()),
+            _ => Scratch::Wide(self.questions.scratch()),
+        }
     }
 
     /// Adds the leaves of `rows` to `scores`.
@@ -67,9 +88,38 @@ impl Columns {
         scratch: &mut Scratch,
         scores: &mut Scores,
     ) {
-        let (mut from, mut leaves) = ([Mask::ALL; MAX_LEAVES + 1], [[0; ROWS]; GROUP]);
-        for start in rows.clone().step_by(ROWS) {
-            let block = start..rows.end.min(start + ROWS);
+        match scratch {
+            Scratch::Ranks(ranks) => self.run_rows(features, rows, ranks, scores),
+            Scratch::Narrow(masks) => self.run_blocks(isa, features, rows, masks, scores),
+            Scratch::Wide(masks) => self.run_blocks(isa, features, rows, masks, scores),
+        }
+    }
+
+    fn run_rows(&self, features: &[Column], rows: Range<usize>, ranks: &mut Vec<u32>, scores: &mut Scores) {
+        for (at, row) in rows.enumerate() {
+            self.questions.rank_row(features, row, ranks);
+            for group in self.trees.chunks(SIDE_BY_SIDE) {
+                let forks =
+                    |tree: usize| group.get(tree).map_or(&[][..], |tree| &self.forks[tree.steps.clone()]);
+                let leaves = paths::leaves::<SIDE_BY_SIDE>(array::from_fn(forks), &self.questions, ranks);
+                for (tree, leaf) in group.iter().zip(leaves) {
+                    scores.add(at, &[leaf], &self.values[tree.first_value..], tree.output);
+                }
+            }
+        }
+    }
+
+    fn run_blocks<W: Width>(
+        &self,
+        isa: Isa,
+        features: &[Column],
+        rows: Range<usize>,
+        scratch: &mut questions::Scratch<W>,
+        scores: &mut Scores,
+    ) {
+        let (mut from, mut leaves) = ([Mask::ALL; MASKS], [[0; ROWS]; GROUP]);
+        for start in rows.clone().step_by(W::ROWS) {
+            let block = start..rows.end.min(start + W::ROWS);
             let (first, count) = (start - rows.start, block.len());
             isa.run(Answer { questions: &self.questions, features, rows: block, scratch });
             for group in self.trees.chunk_by(|a, b| a.output == b.output).flat_map(|same| same.chunks(GROUP))
@@ -122,6 +172,7 @@ impl Columns {
         self.questions.bytes()
             + size_of_val(&*self.trees)
             + size_of_val(&*self.steps)
+            + size_of_val(&*self.forks)
             + size_of_val(&*self.values)
     }
 
@@ -134,18 +185,18 @@ impl Columns {
     }
 }
 
-struct Answer<'a> {
+struct Answer<'a, W> {
     questions: &'a Questions,
     features: &'a [Column<'a>],
     rows: Range<usize>,
-    scratch: &'a mut Scratch,
+    scratch: &'a mut questions::Scratch<W>,
 }
 
-impl WithSimd for Answer<'_> {
+impl<W: Width> WithSimd for Answer<'_, W> {
     type Output = ();
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
-        self.questions.answer(simd, self.features, self.rows, self.scratch);
+        self.questions.answer(W::instructions(simd), self.features, self.rows, self.scratch);
     }
 }

@@ -12,11 +12,13 @@ use std::collections::VecDeque;
 
 use pulp::{Simd, WithSimd};
 
-use super::mask::{self, Mask, ROWS};
+use super::mask::{self, Mask, ROWS, Width};
 use crate::trees::tree::{Child, Tree};
 
 /// The number of a leaf is a byte.
 pub(super) const MAX_LEAVES: usize = 256;
+/// One for each leaf, and empty ones after the last, so that they can be taken eight at a time.
+pub(super) const MASKS: usize = MAX_LEAVES + 8;
 
 /// A split: the position of its answer, and above that a byte each for `first`, `middle` and `last`. It is one
 /// word because the kernel is limited by its loads.
@@ -44,36 +46,41 @@ pub(super) fn add_steps(tree: &Tree, answers: &[u32], steps: &mut Vec<Step>) {
 }
 
 /// Finds the leaf of each row of a block in one tree.
-pub(super) struct Descend<'a> {
+pub(super) struct Descend<'a, W> {
     pub steps: &'a [Step],
-    pub answers: &'a [Mask],
+    pub answers: &'a [Mask<W>],
     /// The first has every row.
-    pub from: &'a mut [Mask; MAX_LEAVES + 1],
+    pub from: &'a mut [Mask<W>; MASKS],
     pub leaves: &'a mut [u8; ROWS],
 }
 
-impl WithSimd for Descend<'_> {
+impl<W: Width> WithSimd for Descend<'_, W> {
     type Output = ();
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
         let Self { steps, answers, from, leaves } = self;
-        let count = steps.len() + 1;
-        from[count] = Mask::NONE;
+        let (simd, count) = (W::instructions(simd), steps.len() + 1);
+        from[count..][..8].fill(Mask::NONE);
         for step in steps {
             let [.., first, middle, last, _] = step.0.to_le_bytes();
             let goes_right = from[usize::from(first)].and(simd, answers[step.0 as u32 as usize]);
             from[usize::from(middle)] = from[usize::from(last) + 1].or(simd, goes_right);
         }
-        let (mut bits, mut parity) = ([Mask::NONE; 8], Mask::NONE);
-        for bit in (0..8).rev() {
-            let mut multiple = 1 << bit;
-            while multiple < count {
-                parity = parity.xor(simd, from[multiple]);
-                multiple += 2 << bit;
+        // At first, `bits[b]` has only the masks at the odd multiples of `2^b`.
+        let (mut bits, mut low) = ([Mask::NONE; 8], [Mask::NONE; 3]);
+        for (eighth, masks) in from.as_chunks::<8>().0[..count.div_ceil(8)].iter().enumerate() {
+            low[0] = low[0].xor(simd, masks[1].xor(simd, masks[3]).xor(simd, masks[5].xor(simd, masks[7])));
+            low[1] = low[1].xor(simd, masks[2].xor(simd, masks[6]));
+            low[2] = low[2].xor(simd, masks[4]);
+            if let Some(high) = bits.get_mut(3 + eighth.trailing_zeros() as usize) {
+                *high = high.xor(simd, masks[0]);
             }
-            bits[bit] = parity;
         }
-        *leaves = mask::numbers(simd, bits);
+        bits[..3].copy_from_slice(&low);
+        for bit in (0..7).rev() {
+            bits[bit] = bits[bit].xor(simd, bits[bit + 1]);
+        }
+        mask::numbers(simd, bits, leaves);
     }
 }

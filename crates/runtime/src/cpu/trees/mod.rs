@@ -4,6 +4,7 @@ mod columns;
 mod descent;
 mod keys;
 mod mask;
+mod paths;
 mod questions;
 mod ranks;
 mod scores;
@@ -59,7 +60,7 @@ impl Kernels {
         let rows = output.len() / self.shape.outputs;
         let tile = self.tile_rows().min(rows).max(1);
         let mut scores = Scores::new(self.shape, tile);
-        let (mut masks, mut walk) = (self.columns.scratch(), self.traversal.scratch(tile));
+        let (mut masks, mut walk) = (self.columns.scratch(rows), self.traversal.scratch(tile));
         for (first, output) in (0..rows).step_by(tile).zip(output.chunks_mut(tile * self.shape.outputs)) {
             let rows = first..rows.min(first + tile);
             scores.clear();

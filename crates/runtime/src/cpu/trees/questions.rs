@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use pulp::Simd;
 
-use super::mask::{self, Mask, ROWS};
+use super::mask::{self, Mask, ROWS, Width};
 use super::ranks::Bounds;
 use crate::trees::tree::{Rule, Split, Tree};
 use crate::trees::{Column, Precision};
@@ -35,10 +35,21 @@ enum Asked {
     Sets(Vec<(Box<[u32]>, bool)>),
 }
 
-pub(super) struct Scratch {
-    pub answers: Vec<Mask>,
+/// A question for one row.
+#[derive(Clone, Copy)]
+pub(super) struct Test {
+    /// The position of the rank that it reads.
+    rank: u32,
+    /// The highest rank that goes left, or [`SET`] plus the position of a set in its group.
+    bound: u32,
+}
+
+const SET: u32 = 1 << 31;
+
+pub(super) struct Scratch<W> {
+    pub answers: Vec<Mask<W>>,
     /// The rows of each rank, and then those that are missing. They are all empty between groups.
-    buckets: Vec<Mask>,
+    buckets: Vec<Mask<W>>,
 }
 
 impl Questions {
@@ -64,13 +75,19 @@ impl Questions {
         (Self { groups, count }, positions)
     }
 
-    pub fn scratch(&self) -> Scratch {
+    pub fn scratch<W: Width>(&self) -> Scratch<W> {
         Scratch { answers: vec![Mask::NONE; self.count], buckets: vec![Mask::NONE; self.buckets()] }
     }
 
     /// Answers for `rows`, which are at most a block. The bits after them are arbitrary.
     #[inline(always)]
-    pub fn answer<S: Simd>(&self, simd: S, features: &[Column], rows: Range<usize>, scratch: &mut Scratch) {
+    pub fn answer<S: Simd, W: Width>(
+        &self,
+        simd: S,
+        features: &[Column],
+        rows: Range<usize>,
+        scratch: &mut Scratch<W>,
+    ) {
         let (mut ranks, mut answers) = ([0; ROWS], &mut scratch.answers[..]);
         let ranks = &mut ranks[..rows.len()];
         for Group { feature, bounds, asked } in &self.groups {
@@ -103,6 +120,48 @@ impl Questions {
         }
     }
 
+    /// Each question as a test of a row's [ranks](Self::rank_row), by the position of its answer.
+    pub fn tests(&self) -> Vec<Test> {
+        let mut tests = Vec::with_capacity(self.count);
+        for (group, Group { asked, .. }) in (0..).zip(&self.groups) {
+            let test =
+                |bound, missing_goes_right| Test { rank: 2 * group + u32::from(missing_goes_right), bound };
+            match asked {
+                Asked::Comparisons(own) => {
+                    tests.extend(own.iter().map(|&(rank, missing)| test(rank, missing)))
+                }
+                Asked::Sets(own) => {
+                    tests.extend((SET..).zip(own).map(|(set, &(_, missing))| test(set, missing)))
+                }
+            }
+        }
+        tests
+    }
+
+    /// Two ranks for each group: one for the tests that send a missing value left, where that has the lowest rank, and
+    /// one for those that send it right.
+    pub fn rank_row(&self, features: &[Column], row: usize, ranks: &mut Vec<u32>) {
+        ranks.clear();
+        for Group { feature, bounds, .. } in &self.groups {
+            ranks.extend(bounds.rank_one(features[*feature], row).map_or([0, u32::MAX], |rank| [rank; 2]));
+        }
+    }
+
+    #[inline(always)]
+    pub fn goes_right(&self, Test { rank, bound }: Test, ranks: &[u32]) -> bool {
+        match bound.checked_sub(SET) {
+            None => ranks[rank as usize] > bound,
+            Some(set) => self.is_outside(rank as usize / 2, set as usize, ranks[rank as usize | 1]),
+        }
+    }
+
+    #[inline(never)]
+    fn is_outside(&self, group: usize, set: usize, rank: u32) -> bool {
+        let Asked::Sets(sets) = &self.groups[group].asked else { return false };
+        let (members, missing_goes_right) = &sets[set];
+        if rank == u32::MAX { *missing_goes_right } else { members.binary_search(&rank).is_err() }
+    }
+
     /// The steps of all the searches for one row's ranks.
     pub fn steps_per_row(&self) -> usize {
         self.groups.iter().map(|group| group.bounds.steps() + 2).sum()
@@ -120,7 +179,7 @@ impl Questions {
     }
 
     pub fn scratch_bytes(&self) -> usize {
-        (self.count + self.buckets()) * size_of::<Mask>()
+        (self.count + self.buckets()) * ROWS / 8
     }
 
     fn buckets(&self) -> usize {

@@ -83,14 +83,24 @@ impl Bounds {
     /// Fills `ranks` with the rank of each value of `column`, which is as long.
     #[inline(always)]
     pub fn rank_all(&self, column: Column, ranks: &mut [u32]) {
-        let narrow = |value: f32| (value.into(), key::of_f32(value).into());
-        let wide = |value: f64| (value, key::of_f64(value));
         match (column, self.precision) {
             (Column::F32(values), Precision::F32) => self.rank_with(values, ranks, narrow),
             (Column::F64(values), Precision::F32) => self.rank_with(values, ranks, |it| narrow(it as f32)),
             (Column::F32(values), Precision::F64) => self.rank_with(values, ranks, |it| wide(it.into())),
             (Column::F64(values), Precision::F64) => self.rank_with(values, ranks, wide),
         }
+    }
+
+    /// The rank of one row's value, or `None` if that is missing.
+    pub fn rank_one(&self, column: Column, row: usize) -> Option<u32> {
+        let value = match column {
+            Column::F32(values) => values[row].into(),
+            Column::F64(values) => values[row],
+        };
+        let (value, key) = if self.precision == Precision::F32 { narrow(value as f32) } else { wide(value) };
+        let mut rank = [self.grid.cell(value)];
+        self.search::<0>(&[key], &mut rank);
+        (!value.is_nan()).then_some(rank[0])
     }
 
     #[inline(always)]
@@ -135,4 +145,15 @@ impl Bounds {
     pub fn bytes(&self) -> usize {
         size_of_val(&*self.keys) + size_of_val(&*self.starts)
     }
+}
+
+/// A value as the grid reads it, and its key.
+#[inline(always)]
+fn narrow(value: f32) -> (f64, i64) {
+    (value.into(), key::of_f32(value).into())
+}
+
+#[inline(always)]
+fn wide(value: f64) -> (f64, i64) {
+    (value, key::of_f64(value))
 }

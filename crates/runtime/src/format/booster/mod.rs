@@ -19,7 +19,7 @@ use std::fmt::Display;
 
 use super::{Body, Imported};
 use crate::error::{bail, error};
-use crate::{Assumption, Error, Labels, Meaning, Options, Result, Signature};
+use crate::{Error, Labels, Meaning, Options, Result, Signature};
 
 /// The content of a text file, without a byte-order mark or leading space.
 pub(super) fn text_start(bytes: &[u8]) -> &[u8] {
@@ -74,7 +74,6 @@ impl Booster {
         format: &'static str,
         meaning: Meaning,
         options: &Options,
-        assumptions: Vec<Assumption>,
     ) -> Result<Imported> {
         let outputs = self.forest.outputs();
         if options.labels.is_some() && meaning == Meaning::Values {
@@ -91,7 +90,7 @@ impl Booster {
                 meaning,
                 labels,
                 gives_class: false,
-                assumptions,
+                assumptions: Vec::new(),
             },
             parameters: self.forest.parameters(),
             body: Body::Program(Box::new(self)),

@@ -2,7 +2,7 @@
 //!
 //! Four files can name them. This module gives each file the precedence that transformers does.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde_json::Value;
 use tokenizers::AddedToken;
@@ -90,11 +90,11 @@ impl AddedTokens {
     /// Reads all but `tokenizer.json`. `config` is `tokenizer_config.json`.
     pub fn read(folder: &mut Folder, path: &str, config: &Settings, class: Class) -> Result<Self> {
         let mut tokens = Self { is_complete: config.has("added_tokens_decoder"), ..Self::default() };
-        let is_filled = |value: &Value| match value {
-            Value::Array(items) => !items.is_empty(),
-            other => other.as_object().is_none_or(|fields| !fields.is_empty()),
-        };
-        let is_early = !config.get(EXTRA).is_some_and(is_filled) && config.has(ADDITIONAL);
+        let has_list = config.get(EXTRA).and_then(Value::as_array).is_some_and(|list| !list.is_empty());
+        let is_early = !has_list && config.has(ADDITIONAL);
+        if is_early && config.get(EXTRA).is_some_and(Value::is_object) {
+            tokens.read_own_roles(&config.section(EXTRA)?)?;
+        }
         config.mark_read(ADDITIONAL);
         tokens.read_special(config, if is_early { ADDITIONAL } else { EXTRA })?;
         config.mark_read("model_specific_special_tokens");
@@ -237,7 +237,11 @@ impl AddedTokens {
 
         let is_changed =
             |token: &&Token| existing.get(token.content()) != Some(&Token::clone(token).into_added());
-        let added = self.numbered.values().filter(is_changed).chain(special.clone().filter(is_new)).cloned();
+        // Of a token that has several roles, the last description holds that is no repeat of an earlier one.
+        let mut seen = HashSet::new();
+        let is_first = |token: &&Token| seen.insert((token.is_bare, Token::clone(token).into_added()));
+        let new = special.clone().filter(is_new).filter(is_first);
+        let added = self.numbered.values().filter(is_changed).chain(new).cloned();
         let added =
             added.map(|token| if has_role.contains(token.content()) { token.special() } else { token });
         contained(|| tokenizer.add_tokens(added.map(Token::into_added)))?;

@@ -74,7 +74,7 @@ pub(super) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {
     add_trees(&file, features.len(), outputs, &mut forest)?;
     let booster =
         Booster { features, precision: Precision::F64, missing: None, forest: forest.build(), link };
-    let mut imported = booster.imported("lightgbm", meaning, options, Vec::new())?;
+    let mut imported = booster.imported("lightgbm", meaning, options)?;
     if meaning != Meaning::Values {
         // Only the Python object of an `LGBMClassifier` has its `classes_`.
         imported.signature.labels.get_or_insert(Labels::Unrecorded);

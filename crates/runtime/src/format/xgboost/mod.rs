@@ -16,7 +16,7 @@ use super::Imported;
 use super::booster::{self, Booster, Feature, Reading, Syntax, Value, contains, excerpt, text_start};
 use crate::error::{bail, error};
 use crate::trees::{Aggregate, ForestBuilder, Precision};
-use crate::{Assumption, Meaning, Options, Result};
+use crate::{Meaning, Options, Result};
 
 const LIBRARY: &str = "XGBoost";
 
@@ -112,8 +112,7 @@ fn import_learner(learner: Value, version: Version, options: &Options) -> Result
         read_features(features.required()?.count()?, names.list(Value::texts)?, &ensemble, version)?;
     let attributes = Attributes::read(attributes.required()?)?;
     let estimator = attributes.estimator.as_ref();
-    let mut assumptions = Vec::new();
-    let missing = missing(options, estimator.and_then(|estimator| estimator.missing), &mut assumptions)?;
+    let missing = missing(options, estimator.and_then(|estimator| estimator.missing))?;
 
     let mut forest =
         ForestBuilder::new(features.len() * Reading::ALL.len(), outputs, Precision::F32, Aggregate::Sum)?;
@@ -131,7 +130,7 @@ fn import_learner(learner: Value, version: Version, options: &Options) -> Result
     if options.labels.is_none() && meaning != Meaning::Values {
         options.labels = estimator.and_then(|estimator| estimator.labels.clone());
     }
-    booster.imported("xgboost", meaning, &options, assumptions)
+    booster.imported("xgboost", meaning, &options)
 }
 
 fn read_features(
@@ -155,16 +154,11 @@ fn read_features(
 }
 
 /// The number that stands for a missing value. Only the estimators of XGBoost 1 save theirs.
-fn missing(options: &Options, saved: Option<f64>, assumptions: &mut Vec<Assumption>) -> Result<Option<f32>> {
+fn missing(options: &Options, saved: Option<f64>) -> Result<Option<f32>> {
     let mut number = saved;
     if let Some(text) = &options.missing {
         let invalid = |_| error!(Options, "missing= takes a number, not '{}'", excerpt(text));
         number = Some(text.parse::<f64>().map_err(invalid)?);
-    }
-    if number.is_none() {
-        let what =
-            "that only NULL and NaN are missing (to add a number, use an option such as #missing=-999)";
-        assumptions.push(Assumption::Default(what.to_owned()));
     }
     Ok(number.filter(|number| !number.is_nan()).map(|number| number as f32))
 }
