@@ -1,14 +1,14 @@
 //! Converts flat Arrow values to the number types that the runtime reads.
 
 use bytemuck::Pod;
-use datafusion::arrow::array::{Array, ArrayRef, AsArray};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, downcast_primitive_array};
 use datafusion::arrow::buffer::ScalarBuffer;
 use datafusion::arrow::compute::{CastOptions, cast, cast_with_options};
 use datafusion::arrow::datatypes::{
-    ArrowNativeType, DataType, Float16Type, Float32Type, Float64Type, Int32Type, Int64Type,
+    ArrowNativeType, DataType, Float16Type, Float32Type, Float64Type, Int8Type, Int32Type, Int64Type,
 };
 
-use datafusion_predict_runtime::vectorized;
+use datafusion_predict_runtime::{FeatureSource, vectorized};
 use half::slice::HalfFloatSliceExt;
 
 use super::decimal::nearest_floats;
@@ -33,13 +33,13 @@ pub(crate) trait Number: ArrowNativeType + Pod {
     }
 }
 
-/// Converts each value, with the processor's widest instructions.
+/// Converts the first of `values` until `results` is full, with the processor's widest instructions.
 #[inline(always)]
-pub(super) fn converted<From: Copy, To: Pod>(
+pub(super) fn convert_each<From: Copy, To>(
     values: &[From],
+    results: &mut [To],
     mut convert: impl FnMut(From) -> To,
-) -> Vec<To> {
-    let mut results = vec![To::zeroed(); values.len()];
+) {
     vectorized(
         #[inline(always)]
         || {
@@ -48,44 +48,75 @@ pub(super) fn converted<From: Copy, To: Pod>(
             }
         },
     );
-    results
 }
 
-/// The common types are converted here, in loops that vectorise; Arrow's checked casts take several times as long.
+/// Whether the type is converted here, in a loop that vectorises. Arrow's checked casts take several times as long.
+pub(super) fn is_converted_here(data_type: &DataType) -> bool {
+    data_type.is_floating()
+        || data_type.is_decimal()
+        || matches!(data_type, DataType::Int8 | DataType::Int32 | DataType::Int64)
+}
+
 macro_rules! float {
-    ($native:ty, $arrow:ty, $from_halves:ident) => {
+    ($native:ty, $arrow:ty, $convert:ident, $from_halves:ident) => {
+        /// Converts the values from `first` on, until `results` is full. Their type [`is_converted_here`].
+        pub(super) fn $convert(array: &dyn Array, first: usize, results: &mut [$native]) {
+            macro_rules! from {
+                ($source:ty) => {
+                    convert_each(&array.as_primitive::<$source>().values()[first..], results, |x| {
+                        x as $native
+                    })
+                };
+            }
+            match array.data_type() {
+                DataType::Float16 => array.as_primitive::<Float16Type>().values()[first..][..results.len()]
+                    .$from_halves(results),
+                DataType::Float32 => from!(Float32Type),
+                DataType::Float64 => from!(Float64Type),
+                DataType::Int8 => from!(Int8Type),
+                DataType::Int32 => from!(Int32Type),
+                DataType::Int64 => from!(Int64Type),
+                _ => nearest_floats(array, first, results, |double| double as $native),
+            }
+        }
+
         impl Number for $native {
             const MISSING: Self = Self::NAN;
 
             fn values(array: &ArrayRef) -> Result<ScalarBuffer<Self>, Problem> {
-                macro_rules! from {
-                    ($source:ty) => {
-                        converted(array.as_primitive::<$source>().values(), |x| x as Self).into()
-                    };
-                }
                 if let Some(same) = array.as_primitive_opt::<$arrow>() {
                     return Ok(same.values().clone());
                 }
-                Ok(match array.data_type() {
-                    DataType::Float16 => array.as_primitive::<Float16Type>().values().$from_halves().into(),
-                    DataType::Float32 => from!(Float32Type),
-                    DataType::Float64 => from!(Float64Type),
-                    DataType::Int32 => from!(Int32Type),
-                    DataType::Int64 => from!(Int64Type),
-                    DataType::Dictionary(_, values) => Self::values(&cast(array, values)?)?,
-                    DataType::RunEndEncoded(_, values) => Self::values(&cast(array, values.data_type())?)?,
-                    _ => match nearest_floats(array, |double| double as Self) {
-                        Some(floats) => floats.into(),
-                        None => Self::values(&cast(array, &DataType::Float64)?)?,
-                    },
-                })
+                let plain = match array.data_type() {
+                    own if is_converted_here(own) => {
+                        let mut results = vec![0.0; array.len()];
+                        $convert(array, 0, &mut results);
+                        return Ok(results.into());
+                    }
+                    DataType::Dictionary(_, values) => values,
+                    DataType::RunEndEncoded(_, values) => values.data_type(),
+                    _ => &DataType::Float64,
+                };
+                Self::values(&cast(array, plain)?)
             }
         }
     };
 }
 
-float!(f32, Float32Type, to_f32_vec);
-float!(f64, Float64Type, to_f64_vec);
+float!(f32, Float32Type, convert_to_f32, convert_to_f32_slice);
+float!(f64, Float64Type, convert_to_f64, convert_to_f64_slice);
+
+/// A network's features, from an array whose type [`is_converted_here`].
+pub(super) fn source_of(array: &dyn Array) -> FeatureSource<'_> {
+    if let Some(floats) = array.as_primitive_opt::<Float32Type>() {
+        return FeatureSource::F32(floats.values());
+    }
+    FeatureSource::Other {
+        bytes: downcast_primitive_array!(array => array.values().inner(), _ => &[]),
+        value_bytes: array.data_type().primitive_width().unwrap_or(1),
+        convert: Box::new(|first, results| convert_to_f32(array, first, results)),
+    }
+}
 
 impl Number for i64 {
     /// Never used: integer inputs accept no missing values.

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, LargeStringArray, StructArray};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Float32Array, LargeStringArray, StructArray};
 use datafusion::arrow::buffer::{NullBuffer, ScalarBuffer};
 use datafusion::arrow::compute::{cast, interleave};
 use datafusion::arrow::datatypes::DataType;
@@ -12,7 +12,7 @@ use datafusion_predict_runtime::{InputSpec, Signature, ValueType, Values};
 
 use super::Argument;
 use super::column::{Column, any_null, valid_runs};
-use super::convert::Number;
+use super::convert::{Number, is_converted_here};
 use super::gather::{self, Piece, RowSet};
 use super::types::{bind_fields, check_type, check_width, known_width, wrong_count};
 use crate::error::{Problem, refuse};
@@ -20,8 +20,8 @@ use crate::error::{Problem, refuse};
 /// A batch of features, ready for the runtime.
 pub(super) struct Features {
     pub buffers: Vec<Buffer>,
-    /// In place of the one buffer of a network, its features as they came: in a column each.
-    pub columns: Vec<ScalarBuffer<f32>>,
+    /// In place of the one buffer of a network, its features as they came: in one list, or in a column each.
+    pub columns: Vec<ArrayRef>,
     /// The rows of the batch that the buffers hold.
     pub rows: RowSet,
     /// The rows of the batch whose result is NULL.
@@ -80,14 +80,18 @@ impl Features {
 
         if let [(input, _)] = inputs[..]
             && is_network
+            && input.value_type == ValueType::F32
             && has_all_rows
-            && widths.len() > 1
-            && widths.iter().all(|&width| width == 1)
+            && (widths.len() == 1 || widths.iter().all(|&width| width == 1))
         {
-            let columns = columns
-                .iter()
-                .map(|column| column.numbers(takes_missing(input)))
-                .collect::<Result<_, _>>()?;
+            let as_it_came = |column: &Column| -> Result<ArrayRef, Problem> {
+                let needs_nans = takes_missing(input) && column.values.null_count() > 0;
+                Ok(match is_converted_here(column.values.data_type()) && !needs_nans {
+                    true => Arc::clone(&column.values),
+                    false => Arc::new(Float32Array::new(column.numbers(takes_missing(input))?, None)),
+                })
+            };
+            let columns = columns.iter().map(as_it_came).collect::<Result<_, _>>()?;
             return Ok(Self { buffers: Vec::new(), columns, rows, nulls });
         }
         let mut buffers = Vec::with_capacity(inputs.len());

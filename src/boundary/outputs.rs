@@ -9,6 +9,7 @@ use datafusion::arrow::datatypes::{ArrowPrimitiveType, DataType, Field, FieldRef
 use datafusion_predict_runtime::{Model, ModelPart};
 
 use super::column::any_null;
+use super::convert::source_of;
 use super::features::Features;
 use super::{Argument, Distinct};
 use crate::error::Problem;
@@ -32,14 +33,16 @@ pub(crate) fn score(
 ) -> Result<FixedSizeListArray, Problem> {
     let (width, is_last, executable) = (part.output_width(), model.ends_with(part), part.on_cpu()?);
     let features =
-        Features::new(model.name(), &model.signature_of(part), arguments, rows, executable.takes_columns())?;
+        Features::new(model.name(), &model.signature_of(part), arguments, rows, executable.takes_sources())?;
     let outputs = match part.gives_f64() {
         true => run::<Float64Type>(&features, [rows, width], is_last, |to| {
             features.with_values(|values| executable.run_f64(values, to))
         }),
         false => run::<Float32Type>(&features, [rows, width], is_last, |to| match &features.columns[..] {
             [] => features.with_values(|values| executable.run(values, to)),
-            columns => executable.run_columns(&Vec::from_iter(columns.iter().map(|column| &column[..])), to),
+            columns => {
+                executable.run_sources(&Vec::from_iter(columns.iter().map(|column| source_of(column))), to)
+            }
         }),
     }?;
     if is_last {

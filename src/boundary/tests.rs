@@ -58,11 +58,13 @@ fn lists_of_f32_are_not_copied_even_if_sliced_or_with_a_null_row() {
             let slice = list.slice(3, 8);
             let features =
                 features(&[input(ValueType::F32, 2, false)], std::slice::from_ref(&slice)).unwrap();
-            features.with_values(|values| {
-                let [Values::F32(values)] = values else { panic!("{values:?}") };
-                assert_eq!(values.as_ptr(), start, "{}", list.data_type());
-                assert_eq!((values[0], values[values.len() - 1]), (6.0, 21.0));
-            });
+            let values = match (&features.columns[..], &features.buffers[..]) {
+                ([column], []) => column.as_primitive::<Float32Type>().values(),
+                ([], [Buffer::F32(values)]) => values,
+                _ => panic!("{}", list.data_type()),
+            };
+            assert_eq!(values.as_ptr(), start, "{}", list.data_type());
+            assert_eq!((values[0], values[values.len() - 1]), (6.0, 21.0));
             assert_eq!(features.nulls.map_or(0, |mask| mask.null_count()), nulls.len());
         }
     }
@@ -113,7 +115,9 @@ fn scalar_columns_reach_a_network_uncopied() {
     let columns = [vec![1.0, 2.0], vec![3.0, 4.0]].map(Float32Array::from);
     let arrays = columns.clone().map(|column| Arc::new(column) as ArrayRef);
     let features = features(&[input(ValueType::F32, 2, false)], &arrays).unwrap();
-    let addresses = Vec::from_iter(features.columns.iter().map(|column| column.as_ptr()));
+    let addresses = Vec::from_iter(
+        features.columns.iter().map(|column| column.as_primitive::<Float32Type>().values().as_ptr()),
+    );
     assert_eq!(addresses, columns.map(|column| column.values().as_ptr()));
 }
 

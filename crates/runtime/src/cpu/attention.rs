@@ -9,7 +9,7 @@ use super::Tile;
 use super::aligned::LINE;
 use super::isa::Isa;
 use super::math::Math;
-use super::transpose::{SQUARE, transpose_on};
+use super::transpose::transpose_tile;
 use crate::base::limits::MAX_HEAD_WIDTH;
 use crate::ir::Attention;
 
@@ -63,12 +63,13 @@ impl WithSimd for Attend<'_> {
             for first in (0..length).step_by(lanes) {
                 let count = lanes.min(length - first);
                 let transposed: &mut [f32] = bytemuck::cast_slice_mut(columns.as_flattened_mut());
-                // Past the end of the sequence, the lanes repeat its last query.
-                for lane in (0..lanes).step_by(SQUARE) {
-                    let rows: [_; SQUARE] =
-                        std::array::from_fn(|row| queries.row(first + (lane + row).min(count - 1)));
-                    transpose_on(isa, &rows[..SQUARE.min(lanes)], &mut transposed[lane..], lanes);
-                }
+                // Past the end of the sequence, the lanes keep earlier results, which nothing reads.
+                let rows = Tile {
+                    values: &input.values[first * input.stride + queries.column..],
+                    rows: count,
+                    ..input
+                };
+                transpose_tile(isa, rows, head_width, transposed, lanes);
                 for query in columns.as_flattened_mut() {
                     *query = simd.mul_f32s(*query, simd.splat_f32s(scale));
                 }
@@ -85,14 +86,13 @@ impl WithSimd for Attend<'_> {
                 let totals = exponentiate(simd, scores);
                 weigh(simd, scores, totals, values, columns);
 
-                let transposed: &[f32] = bytemuck::cast_slice(columns.as_flattened());
-                for column in (0..head_width).step_by(SQUARE) {
-                    let lines: [_; SQUARE] = std::array::from_fn(|line| {
-                        &transposed[(column + line).min(head_width - 1) * lanes..][..count]
-                    });
-                    let rows = &mut output[first * output_stride + head * head_width + column..];
-                    transpose_on(isa, &lines[..SQUARE.min(head_width - column)], rows, output_stride);
-                }
+                let results = Tile {
+                    values: bytemuck::cast_slice(columns.as_flattened()),
+                    rows: head_width,
+                    stride: lanes,
+                };
+                let rows = &mut output[first * output_stride + head * head_width..];
+                transpose_tile(isa, results, count, rows, output_stride);
             }
         }
     }

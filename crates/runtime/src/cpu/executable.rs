@@ -6,10 +6,11 @@ use std::ops::Add;
 use std::sync::Arc;
 
 use super::encoder::CpuEncoder;
+use super::fused::Features;
 use super::interpreter::Interpreter;
 use super::some_outputs::SomeOutputs;
 use super::trees::CpuForest;
-use super::{Cpu, Network};
+use super::{Cpu, FeatureSource, Network};
 use crate::base::{Result, bail};
 use crate::ir::forest::Forest;
 use crate::ir::{Graph, Op, Values};
@@ -163,23 +164,29 @@ impl Executable {
         Ok(())
     }
 
-    /// Whether it has a [`run_columns`](Self::run_columns).
-    pub fn takes_columns(&self) -> bool {
+    /// Whether it has a [`run_sources`](Self::run_sources).
+    pub fn takes_sources(&self) -> bool {
         matches!(self.engine, Engine::Network(_))
     }
 
-    /// As [`run`](Self::run), for a network, with a column for each of its features.
-    pub fn run_columns(&self, columns: &[&[f32]], output: &mut [f32]) -> Result<()> {
-        let fits = |column: &&[f32]| column.len() * self.graph.output_width() == output.len();
+    /// As [`run`](Self::run), for a network, with a source for each of its features, or one of whole rows.
+    pub fn run_sources(&self, sources: &[FeatureSource], output: &mut [f32]) -> Result<()> {
+        let (features, rows) = (self.graph.input_width(), output.len() / self.graph.output_width());
+        let fits = |source: &FeatureSource| source.values() * sources.len() == rows * features;
         match &self.engine {
             Engine::Network(network)
-                if columns.len() == self.graph.input_width() && columns.iter().all(fits) =>
+                if [1, features].contains(&sources.len()) && sources.iter().all(fits) =>
             {
-                network.run_columns(columns, output);
+                network.run_sources(sources, output);
                 Ok(())
             }
-            _ => bail!(Internal, "the columns do not fit the kernels"),
+            _ => bail!(Internal, "the features do not fit the kernels"),
         }
+    }
+
+    /// Whether it is a network whose layers run as one kernel, on features that come as columns.
+    pub fn fuses_columns(&self) -> bool {
+        matches!(&self.engine, Engine::Network(own) if own.fused_rows(Features::Columns(&[]), usize::MAX) > 0)
     }
 
     /// The kernels of its linear layers, as in `avx2 int8`, each with the number of layers that it runs.

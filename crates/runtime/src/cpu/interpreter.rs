@@ -6,6 +6,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::aligned::LINE;
+use super::convolution::Filters;
+use super::elementwise::Activate;
 use super::executable::Prepared;
 use super::isa::Isa;
 use super::matmul::{MOST_VECTORS, multiply};
@@ -13,7 +15,7 @@ use super::operators::{self, evaluate};
 use super::trees::{BLOCK_ROWS, CpuForest};
 use super::{CpuNeeds, Network};
 use crate::base::{Result, bail};
-use crate::ir::{Data, ElementType, Graph, Op, Slice, ValueId, Values, Words};
+use crate::ir::{Activation, Data, ElementType, Graph, Op, Slice, ValueId, Values, Words};
 use crate::lowered::{Task, schedule};
 
 /// The memory to aim for in the values of one tile, which then stay in the level 2 cache.
@@ -50,6 +52,9 @@ enum Kernel {
     Forest(Arc<CpuForest>),
     /// With the sizes of the matrices.
     Products(Isa, [usize; 3]),
+    Filters(Filters),
+    /// Of f32, which needs no rounding.
+    Relu(Isa),
 }
 
 impl Interpreter {
@@ -63,6 +68,12 @@ impl Interpreter {
                 (_, Op::Trees(forest)) => (id, node.inputs.clone(), Kernel::Forest(prepared.forest(forest))),
                 (_, &Op::MatMul { m, k, n }) => {
                     (id, node.inputs.clone(), Kernel::Products(prepared.cpu.isa, [m, k, n]))
+                }
+                (_, Op::Conv(layers)) => {
+                    (id, node.inputs.clone(), Kernel::Filters(Filters::new(prepared.cpu.isa, layers)))
+                }
+                (_, Op::Activation(Activation::Relu)) if node.element() == ElementType::F32 => {
+                    (id, node.inputs.clone(), Kernel::Relu(prepared.cpu.isa))
                 }
                 (_, Op::Softmax { log: false } | Op::LayerNorm { .. })
                     if graph.nodes[node.inputs[0]].element() == ElementType::F32
@@ -162,6 +173,12 @@ impl Interpreter {
                         (a, b, len) => Data::F64(multiply(isa, [&a.floats(), &b.floats()], shape, len)),
                     }
                 }
+                Kernel::Filters(filters) => Data::F32(filters.convolve(&operands[0].data.singles())),
+                Kernel::Relu(isa) => {
+                    let mut values = operands[0].data.singles().into_owned();
+                    isa.run(Activate { activation: Activation::Relu, values: &mut values });
+                    Data::F32(values)
+                }
                 Kernel::Network(network) => {
                     let mut results = vec![0.0; rows * node.width()];
                     network.run(&operands[0].data.singles(), &mut results);
@@ -212,7 +229,7 @@ fn needs(graph: &Graph, instructions: &[Instruction]) -> CpuNeeds {
     for instruction in instructions {
         let (needs, copies) = match &instruction.kernel {
             // An operator may also hold its operands and its result as f64.
-            Kernel::Operator => {
+            Kernel::Operator | Kernel::Relu(_) => {
                 let varying = instruction.operands.iter().filter(|&&id| graph.nodes[id].constant().is_none());
                 (
                     operators::needs(&graph.nodes[instruction.result]),
@@ -227,6 +244,7 @@ fn needs(graph: &Graph, instructions: &[Instruction]) -> CpuNeeds {
                 let panel = CpuNeeds::buffers(MOST_VECTORS * k * LINE * size_of::<f32>());
                 (CpuNeeds { work_per_row: 2 * k * width(&instruction.result), ..panel }, 0)
             }
+            Kernel::Filters(filters) => (filters.needs(width(&instruction.result)), 0),
             Kernel::Forest(forest) => {
                 forest_rows = forest_rows.max(Some(forest.needs().tile_rows));
                 (
@@ -264,7 +282,9 @@ fn needs(graph: &Graph, instructions: &[Instruction]) -> CpuNeeds {
 impl fmt::Display for Interpreter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = |instruction: &Instruction| match &instruction.kernel {
-            Kernel::Operator => self.graph.nodes[instruction.result].op.to_string(),
+            Kernel::Operator | Kernel::Filters(_) | Kernel::Relu(_) => {
+                self.graph.nodes[instruction.result].op.to_string()
+            }
             Kernel::Products(..) => "products".to_owned(),
             Kernel::Network(_) => "network".to_owned(),
             Kernel::Forest(forest) => forest.to_string(),

@@ -50,6 +50,11 @@ impl Layer {
         None
     }
 
+    /// Whether the layer is computed below f32.
+    pub fn rounds(cpu: Cpu, graph: &Graph, id: ValueId, linear: &Linear) -> bool {
+        Self::scratch_per_row(cpu, graph, id, linear).is_some()
+    }
+
     /// The instruction set and the type of its arithmetic.
     pub fn kernel(&self, isa: Isa) -> String {
         match &self.weights {

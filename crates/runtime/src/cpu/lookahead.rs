@@ -18,6 +18,11 @@ impl<'a> Lookahead<'a> {
         Self { now: &[], later: parts }
     }
 
+    /// The cache lines that are still to be fetched.
+    pub fn lines(&self) -> usize {
+        self.later.iter().chain([&self.now]).map(|part| part.len().div_ceil(LINE)).sum()
+    }
+
     #[inline(always)]
     pub fn fetch(&mut self, lines: usize) {
         for _ in 0..lines {

@@ -7,10 +7,12 @@
 
 mod aligned;
 mod attention;
+mod convolution;
 mod distance;
 mod elementwise;
 mod encoder;
 mod executable;
+mod fused;
 mod interpreter;
 mod isa;
 mod layer;
@@ -21,9 +23,11 @@ mod matmul;
 mod narrow;
 mod network;
 mod operators;
+mod panels;
 mod rowwise;
 mod screen;
 mod some_outputs;
+mod source;
 #[cfg(target_arch = "x86_64")]
 mod sparse;
 mod step;
@@ -39,6 +43,7 @@ use isa::Isa;
 pub use network::Network;
 pub use operators::evaluate;
 pub use screen::{Rows, Screen, ScreenScratch};
+pub use source::FeatureSource;
 pub use transpose::transpose;
 
 use crate::base::Precision;

@@ -14,6 +14,7 @@ pub(super) const MAX_OUTPUTS: usize = 3;
 pub(super) struct NarrowLinear {
     /// Each output's weights, padded with zeros to whole cache lines.
     weights: Aligned,
+    /// With no negative zero, so that no result is one.
     bias: Vec<f32>,
     inputs: usize,
 }
@@ -26,7 +27,7 @@ impl NarrowLinear {
         for (to, from) in weights.chunks_exact_mut(padded).zip(linear.weights.chunks_exact(inputs)) {
             to[..inputs].copy_from_slice(from);
         }
-        Self { weights, bias: linear.bias.clone(), inputs }
+        Self { weights, bias: linear.bias.iter().map(|bias| bias + 0.0).collect(), inputs }
     }
 
     pub fn bytes(&self) -> usize {
@@ -81,9 +82,26 @@ impl DotProducts<'_, '_> {
                 if tail.exists() {
                     sums[column] = simd.mul_add_e_f32s(tail.load(simd, operands), last[column], sums[column]);
                 }
-                results[column] = simd.reduce_sum_f32s(sums[column]) + bias[column];
+                let lanes = bytemuck::cast_slice_mut(&mut sums[column..=column]);
+                results[column] = sum_by_halves(lanes, |a: f32, b| a + b) + bias[column];
             }
         }
         *next_rows = ahead;
     }
+}
+
+/// Adds the second half of `terms` to the first, until one is left. There are up to 16, and a power of two.
+#[inline(always)]
+pub(super) fn sum_by_halves<T: Copy>(terms: &mut [T], add: impl Fn(T, T) -> T) -> T {
+    macro_rules! fold {
+        ($($half:literal)*) => {$(
+            if terms.len() > $half {
+                for index in 0..$half {
+                    terms[index] = add(terms[index], terms[index + $half]);
+                }
+            }
+        )*};
+    }
+    fold!(8 4 2 1);
+    terms[0]
 }

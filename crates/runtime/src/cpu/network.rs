@@ -9,12 +9,13 @@ use parking_lot::Mutex;
 
 use super::aligned::{Aligned, LINE};
 use super::elementwise::OneNan;
+use super::fused::{Features, FusedLayers};
 use super::isa::Isa;
 use super::linear::{ROW_MULTIPLE, Residence};
 use super::lookahead::Lookahead;
 use super::step::{NodeKernel, Place, SCRATCH_ROWS, copy_rows, scratch_of, stride};
 use super::transpose::transpose_on;
-use super::{Cpu, CpuNeeds};
+use super::{Cpu, CpuNeeds, FeatureSource};
 use crate::base::limits::MAX_ENCODER_ARENA_BYTES;
 use crate::base::{Result, bail};
 use crate::ir::{Graph, Op};
@@ -41,8 +42,10 @@ pub struct Network {
     isa: Isa,
     graph: Arc<Graph>,
     steps: Vec<NodeKernel>,
+    /// The first steps as one kernel, and the place of its result.
+    fused: Option<(FusedLayers, Place)>,
     output: Place,
-    /// The rows that `plan` is for.
+    /// The rows of a tile that is not fused. `plan` is for as many, or with fused layers for [`MAX_TILE_ROWS`].
     tile_rows: usize,
     plan: ArenaPlan,
     /// Arenas of the usual size that no call is using. There are as many as there have been calls at one time.
@@ -62,12 +65,13 @@ impl Network {
         }
         let budget = if graph.bytes() <= SMALL_ARENA { SMALL_ARENA } else { LARGE_ARENA };
         let multiples = budget / plan(cpu, graph, ROW_MULTIPLE)?.peak_bytes.max(1);
-        Self::planned(
-            cpu,
-            graph,
-            (multiples * ROW_MULTIPLE).clamp(ROW_MULTIPLE, MAX_TILE_ROWS),
-            Residence::Cached,
-        )
+        let tile_rows = (multiples * ROW_MULTIPLE).clamp(ROW_MULTIPLE, MAX_TILE_ROWS);
+        let Some(layers) = FusedLayers::of(cpu, graph) else {
+            return Self::planned(cpu, graph, tile_rows, Residence::Cached);
+        };
+        let network = Self::planned(cpu, graph, MAX_TILE_ROWS, Residence::Cached)?;
+        let result = Place::of(graph, &network.plan, layers.operators());
+        Ok(Self { fused: Some((layers, result)), tile_rows, ..network })
     }
 
     /// For [`run_texts`](Self::run_texts), on texts of up to `longest` tokens.
@@ -92,6 +96,7 @@ impl Network {
             isa: cpu.isa,
             graph: Arc::clone(graph),
             steps,
+            fused: None,
             output,
             tile_rows,
             plan,
@@ -114,41 +119,74 @@ impl Network {
     /// A result that is not a number is always [`f32::NAN`]. Processors differ in the sign that they give a NaN, and
     /// DataFusion sorts the two signs to opposite ends.
     pub(crate) fn run(&self, input: &[f32], output: &mut [f32]) {
-        let (width, mut arena) = (self.output.width, self.arena(1, true));
-        let mut tiles = input.chunks(self.tile_rows * self.graph.input_width()).peekable();
-        for results in output.chunks_mut(self.tile_rows * width) {
-            let input = tiles.next().unwrap_or_default();
-            self.run_tile(
-                input,
-                results,
-                &mut arena,
-                Lookahead::of(tiles.peek().copied().unwrap_or_default()),
-            );
+        self.run_sources(&[FeatureSource::F32(input)], output);
+    }
+
+    /// As [`run`](Self::run). Features are converted, and columns become rows, a tile at a time, in cache.
+    pub(super) fn run_sources(&self, sources: &[FeatureSource], output: &mut [f32]) {
+        let (width, features, mut arena) = (self.output.width, self.graph.input_width(), self.arena(1, true));
+        let (rows, per_row) = (output.len() / width, features / sources.len());
+        let layout = if sources.len() > 1 { Features::Columns(&[]) } else { Features::Rows(&[]) };
+        let tile_rows = self.tile_rows.max(self.fused_rows(layout, MAX_TILE_ROWS));
+        let values_of =
+            |tile: usize| rows.min(tile * tile_rows) * per_row..rows.min((tile + 1) * tile_rows) * per_row;
+        let (tiles, tile_values) = (output.chunks_mut(tile_rows * width).enumerate(), values_of(0).len());
+        if let [source] = sources {
+            let mut room = source.room(tile_values);
+            for (tile, results) in tiles {
+                let (input, next) =
+                    (source.read(values_of(tile), &mut room), source.memory(values_of(tile + 1)));
+                self.run_tile((input, Features::Rows(input)), results, &mut arena, Lookahead::of(next));
+            }
+        } else {
+            let mut rooms: Vec<_> = sources.iter().map(|source| source.room(tile_values)).collect();
+            let mut input = Aligned::zeroed(tile_values * features);
+            for (tile, results) in tiles {
+                let columns =
+                    sources.iter().zip(&mut rooms).map(|(own, room)| own.read(values_of(tile), room));
+                let columns: Vec<_> = columns.collect();
+                let fused = self.fused_rows(Features::Columns(&columns), results.len() / width);
+                let rest: Vec<_> = columns.iter().map(|column| &column[fused..]).collect();
+                transpose_on(self.isa, &rest, &mut input[fused * features..], features);
+                let next: Vec<_> = sources.iter().map(|source| source.memory(values_of(tile + 1))).collect();
+                self.run_tile(
+                    (&input, Features::Columns(&columns)),
+                    results,
+                    &mut arena,
+                    Lookahead::of_each(&next),
+                );
+            }
         }
         self.idle.lock().push(arena);
     }
 
-    /// As [`run`](Self::run), with a column for each feature. They become rows a tile at a time, in cache.
-    pub(super) fn run_columns<'a>(&self, columns: &[&'a [f32]], output: &mut [f32]) {
-        let (width, mut arena) = (self.output.width, self.arena(1, true));
-        let (rows, features) = (output.len() / width, columns.len());
-        let (mut input, mut lines) = (Aligned::zeroed(self.tile_rows.min(rows) * features), columns.to_vec());
-        let select = |lines: &mut [&'a [f32]], first: usize| {
-            let tile = first.min(rows)..rows.min(first + self.tile_rows);
-            lines.iter_mut().zip(columns).for_each(|(line, column)| *line = &column[tile.clone()]);
-        };
-        select(&mut lines, 0);
-        for (tile, results) in output.chunks_mut(self.tile_rows * width).enumerate() {
-            transpose_on(self.isa, &lines, &mut input, features);
-            select(&mut lines, (tile + 1) * self.tile_rows);
-            self.run_tile(&input, results, &mut arena, Lookahead::of_each(&lines));
-        }
-        self.idle.lock().push(arena);
+    /// How many of a tile's first rows go through the fused layers.
+    pub(super) fn fused_rows(&self, features: Features, rows: usize) -> usize {
+        self.fused.as_ref().map_or(0, |(layers, _)| layers.rows_taken(features, rows))
     }
 
-    fn run_tile(&self, input: &[f32], results: &mut [f32], arena: &mut [f32], mut next_rows: Lookahead) {
+    /// The [fused rows](Self::fused_rows) are read from `features`, and the others from `input`.
+    fn run_tile(
+        &self,
+        (input, features): (&[f32], Features),
+        results: &mut [f32],
+        arena: &mut [f32],
+        mut next_rows: Lookahead,
+    ) {
         let (width, rows) = (self.output.width, results.len() / self.output.width);
-        for step in &self.steps {
+        let (mut steps, fused) = (&self.steps[..], self.fused_rows(features, rows));
+        if let Some((layers, result)) = self.fused.as_ref().filter(|_| fused > 0) {
+            // The other rows go first, because their activations may lie where the fused rows' results will.
+            for step in
+                steps.split_off(..layers.operators()).unwrap_or_default().iter().filter(|_| fused < rows)
+            {
+                step.run(self.isa, input, fused..rows, arena, 1, &mut next_rows);
+            }
+            let (planned, scratch) = arena.split_at_mut(arena.len() - layers.scratch_len());
+            let output = (&mut planned[result.offset.unwrap_or(0)..], result.stride);
+            layers.run((features, fused), output, scratch, &mut next_rows);
+        }
+        for step in steps {
             step.run(self.isa, input, 0..rows, arena, 1, &mut next_rows);
         }
         copy_rows(self.output.tile(input, arena, rows), width, results, width);
@@ -164,11 +202,14 @@ impl Network {
         // Equal tiles, because a short last one would read all the weights for a few rows.
         let tile_rows =
             rows.div_ceil(rows.div_ceil(TILE_TOKENS).max(1)).max(1).next_multiple_of(ROW_MULTIPLE);
-        for step in &self.steps {
-            if !step.attend(self.isa, lengths, input, &mut arena, scale) {
+        // What follows a step in place takes each tile while that is still in cache.
+        for steps in self.steps.chunk_by(|step, next| !step.is_attention() && next.is_in_place()) {
+            if !steps[0].attend(self.isa, lengths, input, &mut arena, scale) {
                 for first in (0..rows).step_by(tile_rows) {
                     let tile = first..rows.min(first + tile_rows);
-                    step.run(self.isa, input, tile, &mut arena, scale, &mut Lookahead::default());
+                    for step in steps {
+                        step.run(self.isa, input, tile.clone(), &mut arena, scale, &mut Lookahead::default());
+                    }
                 }
             }
         }
@@ -178,7 +219,12 @@ impl Network {
 
     fn arena(&self, scale: usize, is_usual: bool) -> Aligned {
         let reused = is_usual.then(|| self.idle.lock().pop()).flatten();
-        reused.unwrap_or_else(|| Aligned::zeroed(self.plan.peak_bytes / size_of::<f32>() * scale))
+        reused.unwrap_or_else(|| Aligned::zeroed(self.arena_bytes() / size_of::<f32>() * scale))
+    }
+
+    /// The planned activations, and then the working values of the fused layers.
+    fn arena_bytes(&self) -> usize {
+        self.plan.peak_bytes + self.fused.as_ref().map_or(0, |fused| fused.0.scratch_len() * size_of::<f32>())
     }
 
     pub(super) fn output_width(&self) -> usize {
@@ -192,10 +238,11 @@ impl Network {
 
     pub(super) fn needs(&self) -> CpuNeeds {
         CpuNeeds {
-            bytes: self.steps.iter().map(NodeKernel::weight_bytes).sum(),
-            arena_bytes: self.plan.peak_bytes,
-            unshared_bytes: self.plan.naive_bytes,
-            tile_rows: self.tile_rows,
+            bytes: self.steps.iter().map(NodeKernel::weight_bytes).sum::<usize>()
+                + self.fused.as_ref().map_or(0, |fused| fused.0.bytes()),
+            arena_bytes: self.arena_bytes(),
+            unshared_bytes: self.plan.naive_bytes + self.arena_bytes() - self.plan.peak_bytes,
+            tile_rows: if self.fused.is_some() { MAX_TILE_ROWS } else { self.tile_rows },
             work_per_row: self.graph.multiply_adds(),
         }
     }

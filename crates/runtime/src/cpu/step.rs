@@ -152,6 +152,15 @@ impl NodeKernel {
         (Tile { values, rows, stride: operand.stride }, results, scratch)
     }
 
+    pub fn is_attention(&self) -> bool {
+        matches!(self.kernel, Kernel::Attention(_))
+    }
+
+    /// Whether it overwrites its first operand, row for row.
+    pub fn is_in_place(&self) -> bool {
+        self.operands.first() == Some(&self.result)
+    }
+
     /// If it is attention, runs it on texts of these `lengths`. Returns whether it is.
     pub fn attend(
         &self,

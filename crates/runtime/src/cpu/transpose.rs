@@ -2,10 +2,11 @@
 
 use bytemuck::Pod;
 
+use super::Tile;
 use super::isa::Isa;
 
 /// The lines that are transposed together.
-pub(super) const SQUARE: usize = 8;
+const SQUARE: usize = 8;
 
 /// Writes the values of `lines`, which are equally long, side by side: value `i` of line `j` goes to `to[i * stride + j]`.
 pub fn transpose<T: Pod>(lines: &[&[T]], to: &mut [T], stride: usize) {
@@ -20,6 +21,23 @@ pub(super) fn transpose_on<T: Pod>(isa: Isa, lines: &[&[T]], to: &mut [T], strid
                 to.chunks_mut(stride).zip(*line).for_each(|(row, &value)| row[position] = value);
             }
         }
+    }
+}
+
+/// The same for the rows of a tile, which have `width` values.
+pub(super) fn transpose_tile(isa: Isa, from: Tile, width: usize, to: &mut [f32], stride: usize) {
+    if from.rows == 1 && stride == 1 {
+        return to[..width].copy_from_slice(&from.values[..width]);
+    }
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx512) = isa.avx512() {
+        return super::x86::transpose_wide(avx512, from, width, to, stride);
+    }
+    for first in (0..from.rows).step_by(SQUARE) {
+        let count = SQUARE.min(from.rows - first);
+        let lines: [_; SQUARE] =
+            std::array::from_fn(|line| &from.values[(first + line.min(count - 1)) * from.stride..][..width]);
+        transpose_on(isa, &lines[..count], &mut to[first..], stride);
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::forest::Forest;
 use super::{
     Absent, Activation, Affine, Attention, Axis, BinaryOp, Convolution, Data, ElementType, Embeddings, Fact,
-    Linear, Node, Pooling, Positions, Slice, UnaryOp, Words,
+    Linear, Node, Pooling, Positions, Slice, UnaryOp, Window, Words,
 };
 use crate::base::Result;
 use crate::text::Tokenizer;
@@ -83,6 +83,12 @@ pub enum Op {
     },
     /// From the channels of an image of f32 to those of another.
     Conv(Arc<Convolution>),
+    /// Combines the values under each place of a window, along an axis that has `inner` values at each position.
+    Slide {
+        with: BinaryOp,
+        window: Window,
+        inner: usize,
+    },
     Reduce {
         with: BinaryOp,
         run: usize,

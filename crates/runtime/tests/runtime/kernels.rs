@@ -4,10 +4,10 @@ use datafusion_predict_runtime::cpu::{self, Cpu};
 use datafusion_predict_runtime::ir::Activation::{Gelu, Identity, Relu, Tanh};
 use datafusion_predict_runtime::ir::{BinaryOp, Graph, Linear, Op};
 use datafusion_predict_runtime::passes::optimize;
-use datafusion_predict_runtime::{ErrorKind, Values};
+use datafusion_predict_runtime::{ErrorKind, FeatureSource, Values};
 
 use crate::support::allocator::measure;
-use crate::support::graphs::{Random, chain, on_every_cpu};
+use crate::support::graphs::{Prepared, Random, chain, on_every_cpu};
 use crate::support::reference::evaluate;
 use crate::support::{assert_close, assert_error};
 
@@ -24,6 +24,27 @@ fn check(graph: &Graph, input: &[f32], tolerance: (f64, f64)) {
         let context = format!("{graph} of width {} on {}", graph.input_width(), cpu.instruction_set);
         assert_close(&cpu.run(input), &expected, tolerance, &context);
     }
+}
+
+/// Scores the rows of `input` from a column for each feature. Every other column is stored as f64.
+fn by_columns(cpu: &Prepared, graph: &Graph, input: &[f32]) -> Vec<f32> {
+    let width = graph.input_width();
+    let singles =
+        Vec::from_iter((0..width).map(|at| Vec::from_iter(input[at..].iter().step_by(width).copied())));
+    let doubles = Vec::from_iter(singles.iter().map(|own| Vec::from_iter(own.iter().map(|&x| f64::from(x)))));
+    let sources = singles.iter().zip(&doubles).enumerate().map(|(at, (singles, doubles))| match at % 2 {
+        0 => FeatureSource::Other {
+            bytes: bytemuck::cast_slice(doubles),
+            value_bytes: size_of::<f64>(),
+            convert: Box::new(|first, to| {
+                to.iter_mut().zip(&doubles[first..]).for_each(|(to, &x)| *to = x as f32)
+            }),
+        },
+        _ => FeatureSource::F32(singles),
+    });
+    let mut output = vec![0.0; input.len() / width * graph.output_width()];
+    cpu.executable.run_sources(&Vec::from_iter(sources), &mut output).unwrap();
+    output
 }
 
 /// A network that uses every kernel.
@@ -195,17 +216,40 @@ fn a_row_has_the_same_bits_whatever_its_batch_position_or_neighbours() {
 }
 
 #[test]
+fn fused_layers_give_the_bits_of_separate_ones() {
+    let mut random = Random::new(11);
+    for (inputs, hidden) in WIDTHS.into_iter().zip(WIDTHS[..19].iter().rev().copied()) {
+        for outputs in [1, 3, 5] {
+            let layers = [
+                random.affine(inputs, Identity),
+                random.linear(inputs, hidden, Gelu),
+                random.linear(hidden, 9, Relu),
+                random.linear(9, 7, Identity),
+                random.linear(7, inputs, Identity),
+                random.linear(inputs, outputs, Tanh),
+                Op::Softmax { log: false },
+            ];
+            let (graph, mut input) =
+                (chain(inputs, layers.into_iter().take(5 + outputs.min(2))), random.values(250 * inputs));
+            (input[inputs], input[3 * inputs]) = (f32::NAN, f32::INFINITY);
+            for cpu in on_every_cpu(&graph).iter().filter(|cpu| cpu.instruction_set != "portable") {
+                assert!(cpu.executable.fuses_columns(), "{graph} on {}", cpu.instruction_set);
+                let alone: Vec<f32> = input.chunks(inputs).flat_map(|row| cpu.run(row)).collect();
+                for together in [cpu.run(&input), by_columns(cpu, &graph, &input)] {
+                    assert_eq!(bits(&together), bits(&alone), "{graph} on {}", cpu.instruction_set);
+                }
+            }
+        }
+    }
+}
+
+#[test]
 fn columns_give_the_bits_that_rows_give() {
     let mut random = Random::new(10);
     for (width, rows) in [(2, 1), (7, 9), (8, 8), (19, 211), (32, 1000), (65, 15)] {
         let (graph, input) = (chain(width, [random.linear(width, 5, Tanh)]), random.values(rows * width));
-        let columns =
-            Vec::from_iter((0..width).map(|at| Vec::from_iter(input[at..].iter().step_by(width).copied())));
         for cpu in on_every_cpu(&graph) {
-            let mut output = vec![0.0; rows * 5];
-            cpu.executable
-                .run_columns(&Vec::from_iter(columns.iter().map(Vec::as_slice)), &mut output)
-                .unwrap();
+            let output = by_columns(&cpu, &graph, &input);
             assert_close(&output, &evaluate(&graph, &input), ONE_STEP, cpu.instruction_set);
             assert_eq!(bits(&output), bits(&cpu.run(&input)));
         }

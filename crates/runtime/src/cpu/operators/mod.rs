@@ -6,14 +6,17 @@
 
 mod arithmetic;
 mod candle;
-mod convolution;
 mod functions;
 mod moves;
+mod pooling;
 mod trees;
 
 use self::arithmetic::{combine, multiply, of_ints};
 use self::moves::{choose, entries, nan_if_missing, place, select};
+use self::pooling::slide;
 use super::CpuNeeds;
+use super::convolution::Filters;
+use super::isa::Isa;
 use crate::base::{Result, bail, excerpt};
 use crate::ir::{Absent, BinaryOp, Data, ElementType, Node, Op, Operand, Positions, Slice, UnaryOp, Words};
 
@@ -121,7 +124,19 @@ pub fn evaluate(node: &Node, operands: &[Operand], rows: usize, words: &Words) -
             };
             Data::of_floats(element, products)
         }
-        Op::Conv(layers) => Data::F32(convolution::convolve(layers, &first.data.singles())?),
+        Op::Conv(layers) => Data::F32(Filters::new(Isa::detect(), layers).convolve(&first.data.singles())),
+        &Op::Slide { with, window, inner } => match (first.data, with) {
+            (Slice::F32(values), BinaryOp::Max) => {
+                Data::F32(slide(values, window, inner, |a, b| if a > b || a.is_nan() { a } else { b }))
+            }
+            (Slice::I64(values), BinaryOp::Max) => Data::I64(slide(values, window, inner, i64::max)),
+            (other, BinaryOp::Add) => {
+                Data::of_floats(element, slide(&other.floats(), window, inner, |a, b| a + b))
+            }
+            (other, _) => {
+                Data::of_floats(element, slide(&other.floats(), window, inner, |a, b| with.of_floats(a, b)))
+            }
+        },
         &Op::Reduce { with: BinaryOp::Add, run } if element == ElementType::F32 => {
             let sum = |run: &[f32]| run.iter().map(|&x| f64::from(x)).sum::<f64>() as f32;
             Data::F32(first.data.singles().chunks_exact(run).map(sum).collect())
@@ -216,17 +231,14 @@ fn find(values: Operand, positions: &Positions, absent: &Absent, words: &Words) 
     Ok(keys)
 }
 
-/// The work of [`evaluate`] for a row, and the memory that it takes beside its operands and its result.
+/// The work of [`evaluate`] for a row.
 pub(super) fn needs(node: &Node) -> CpuNeeds {
     /// The multiply-adds that take as long as a value that is computed without vector instructions.
     const SCALAR: usize = 32;
-    let (work, values) = match &node.op {
-        Op::MatMul { k: run, .. } | Op::Reduce { run, .. } | Op::ArgMax { run } => (SCALAR * run, 0),
-        Op::Conv(layers) => (
-            SCALAR + 4 * layers.groups[0].inputs(),
-            3 * convolution::UNFOLDED_VALUES.max(layers.groups[0].inputs()),
-        ),
-        _ => (SCALAR, 0),
+    let terms = match &node.op {
+        Op::MatMul { k: run, .. } | Op::Reduce { run, .. } | Op::ArgMax { run } => *run,
+        Op::Slide { window, .. } => window.size,
+        _ => 1,
     };
-    CpuNeeds { work_per_row: work * node.width(), ..CpuNeeds::buffers(values * size_of::<f64>()) }
+    CpuNeeds { work_per_row: SCALAR * terms * node.width(), ..CpuNeeds::default() }
 }

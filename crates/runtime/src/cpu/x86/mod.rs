@@ -11,6 +11,7 @@ mod words;
 use pulp::x86::{V3, V4};
 
 pub(super) use self::rounded::{RoundedLinear, Rounding};
+pub(super) use self::transpose::transpose_wide;
 
 /// Proof that the processor has AVX2 and FMA.
 #[derive(Clone, Copy, PartialEq)]

@@ -1,13 +1,12 @@
-//! Pooling, as a choice of each window's values and a reduction. It is done one axis at a time.
+//! Pooling, which is done one axis at a time.
 
 use super::elementwise::abs;
-use super::pad::pick_or_fill;
 use super::reduce::mean;
 use super::window::{self, FIRST_AXIS};
 use super::{Builder, Call, Lower, Value, lengths};
 use crate::base::{Result, bail};
 use crate::import::onnx::algebra::{ADD, DIV, check_float};
-use crate::ir::{BinaryOp, Data, Window};
+use crate::ir::{BinaryOp, Data, Op, Window};
 
 pub(super) fn find(operator: &str) -> Option<Lower> {
     Some(match operator {
@@ -73,28 +72,17 @@ fn norm(b: &mut Builder, c: &Call, sum: fn(&mut Builder, &Call, &Value) -> Resul
     b.with_number(BinaryOp::Pow, &sums, (p as f64).recip())
 }
 
-/// Adds up the values in each window, or takes the largest. Each turn moves the first axis of the image to the end, so
-/// the last turn leaves the axes in order.
+/// Adds up the values in each window, or takes the largest.
 fn slide(b: &mut Builder, x: &Value, windows: &[Window], with: BinaryOp) -> Result<Value> {
-    let (mut x, zero) = (x.clone(), b.scalar(x.kind, 0.0)?);
-    for &window in windows {
-        b.spend(window.places.saturating_mul(window.size))?;
-        let mut positions = Vec::new();
-        for place in 0..window.places {
-            let covered = window.covered(place).map(|at| window.within(at));
-            let Some(first) = covered.clone().flatten().next() else {
-                bail!(Format, "a window covers only padding")
-            };
-            // Padding adds zero to a sum. For a maximum, it repeats a value of the window.
-            positions.extend(covered.map(|at| at.or((with != ADD).then_some(first))));
+    let mut x = x.clone();
+    for (axis, &window) in (FIRST_AXIS..).zip(windows) {
+        let (mut shape, inner) = (x.shape.clone(), x.shape[axis + 1..].iter().product());
+        shape[axis] = window.places;
+        b.spend((x.len() / window.length).saturating_mul(window.places).saturating_mul(window.size))?;
+        if (0..window.places).any(|place| window.covered(place).all(|at| window.within(at).is_none())) {
+            bail!(Format, "a window covers only padding");
         }
-        let (moved, _) = b.move_last(&x, &[FIRST_AXIS])?;
-        let last = moved.shape.len() - 1;
-        let picked = pick_or_fill(b, &moved, last, positions.into_iter(), &zero)?;
-        let shape = [&moved.shape[..last], &[window.places]].concat();
-        x = b
-            .fold(with, &picked.with_shape([&shape[..], &[window.size]].concat())?, &[last + 1])?
-            .with_shape(shape)?;
+        x = b.push(Op::Slide { with, window, inner }, &[&x], x.kind, shape)?;
     }
     Ok(x)
 }
