@@ -88,7 +88,7 @@ fn distances(criterion: &mut Criterion) {
         group.bench_function(format!("{metric:?}-{width}/{}", cpu.instruction_set()), |bencher| {
             bencher.iter(|| {
                 let operands = [Vectors::Each(batches.next().unwrap()), Vectors::Same(&query)];
-                cpu.distances(metric, operands, width, &mut output, &mut |_| {}).unwrap();
+                cpu.distances::<f32>(metric, operands.into(), width, &mut output, &mut |_| {}).unwrap();
             });
         });
     }

@@ -17,7 +17,7 @@ use datafusion::prelude::{Expr, lit};
 use datafusion_predict_runtime::Metric;
 
 use crate::Engine;
-use crate::functions::{DistanceUdf, ModelUdf, Reading};
+use crate::functions::{CosineSimilarity, DistanceUdf, ModelUdf, Reading, ToVector, VectorAvg};
 
 /// `predict(model, features...)`, on models that `engine` loads.
 pub fn predict(engine: &Engine, model: &str, features: impl IntoIterator<Item = Expr>) -> Expr {
@@ -52,6 +52,21 @@ pub fn cosine_distance(a: Expr, b: Expr) -> Expr {
 /// `inner_product(a, b)`
 pub fn inner_product(a: Expr, b: Expr) -> Expr {
     DistanceUdf::of(Metric::InnerProduct).call(vec![a, b])
+}
+
+/// `cosine_similarity(a, b)`
+pub fn cosine_similarity(a: Expr, b: Expr) -> Expr {
+    CosineSimilarity::function().call(vec![a, b])
+}
+
+/// `to_vector(value)`
+pub fn to_vector(value: Expr) -> Expr {
+    ToVector::function().call(vec![value])
+}
+
+/// The aggregate `vector_avg(vector)`
+pub fn vector_avg(vector: Expr) -> Expr {
+    VectorAvg::function().call(vec![vector])
 }
 
 fn call(reading: Reading, engine: &Engine, model: &str, features: impl IntoIterator<Item = Expr>) -> Expr {

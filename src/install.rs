@@ -6,12 +6,13 @@ use std::sync::Arc;
 use datafusion::catalog::{TableFunction, TableFunctionImpl};
 use datafusion::error::Result;
 use datafusion::execution::{SessionState, SessionStateBuilder, SessionStateDefaults};
-use datafusion::logical_expr::ScalarUDF;
+use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
 use datafusion::prelude::SessionContext;
-use datafusion_predict_runtime::Metric;
 
 use crate::error::{InFunction, Problem};
-use crate::functions::{self, DistanceUdf, ModelFactory, ModelUdf, PredictTable, Reading};
+use crate::functions::{
+    self, CosineSimilarity, ModelFactory, ModelUdf, PredictTable, Reading, ToVector, VectorAvg,
+};
 use crate::upstream::function_aliases::builder_from;
 use crate::upstream::{self, Scope};
 use crate::{Engine, ErrorKind, PredictOptions, optimizer};
@@ -35,7 +36,12 @@ impl Engine {
     /// Call this last. `with_config`, `with_runtime_env`, `with_query_planner`, `with_function_factory` and
     /// `with_default_features` would replace some of what it adds.
     pub fn try_install(&self, mut builder: SessionStateBuilder) -> Result<SessionStateBuilder> {
-        match self.names_taken(&mut builder).join(", ") {
+        let mut taken = self.names_taken(&mut builder);
+        // These are common names, and none of our rules needs them.
+        taken.retain(|name| {
+            ![CosineSimilarity::NAME, ToVector::NAME, VectorAvg::NAME].contains(&name.as_str())
+        });
+        match taken.join(", ") {
             taken if taken.is_empty() => Ok(self.install(builder)),
             taken => Err(Problem::new(
                 ErrorKind::Options,
@@ -61,6 +67,9 @@ impl Engine {
         let hosts: Vec<_> =
             scalars.iter().filter(|own| names(own).any(is_taken) && is_hosts(own)).cloned().collect();
         scalars.extend(ours.into_iter().filter(|own| !is_taken(own.name())).chain(hosts));
+        if !is_taken(VectorAvg::NAME) {
+            builder.aggregate_functions().get_or_insert_default().push(VectorAvg::function());
+        }
         for (name, function) in functions::table_functions(&engine) {
             if !is_taken(name) {
                 let function = Arc::new(TableFunction::new(name.to_owned(), function));
@@ -88,6 +97,11 @@ impl Engine {
         all_functions(|reading| ModelUdf::bare(reading, engine.clone()))
     }
 
+    /// The aggregate functions, for the same kind of host.
+    pub fn aggregate_functions(&self) -> Vec<Arc<AggregateUDF>> {
+        vec![VectorAvg::function()]
+    }
+
     /// The engine as `ctx` has it: with that context's stores, confinement and registered models.
     pub fn for_context(&self, ctx: &SessionContext) -> Result<Self> {
         let own = self.in_state(&ctx.state_ref().read());
@@ -103,7 +117,9 @@ impl Engine {
     /// Those of our names that belong to functions which are neither DataFusion's nor ours.
     fn names_taken(&self, builder: &mut SessionStateBuilder) -> Vec<String> {
         let ours = self.scalar_functions();
-        let is_our_name = |name: &str| ours.iter().flat_map(|own| names(own)).any(|own| own == name);
+        let is_our_name = |name: &str| {
+            name == VectorAvg::NAME || ours.iter().flat_map(|own| names(own)).any(|own| own == name)
+        };
         let mut taken: Vec<String> = Vec::new();
         for function in builder.scalar_functions().iter().flatten() {
             taken.extend(
@@ -114,7 +130,12 @@ impl Engine {
             let all = aliases.iter().map(String::as_str).chain([name]);
             taken.extend(all.filter(|name| is_our_name(name)).map(str::to_owned));
         };
-        builder.aggregate_functions().iter().flatten().for_each(|own| add(own.name(), own.aliases()));
+        builder
+            .aggregate_functions()
+            .iter()
+            .flatten()
+            .filter(|own| !own.inner().is::<VectorAvg>())
+            .for_each(|own| add(own.name(), own.aliases()));
         builder.window_functions().iter().flatten().for_each(|own| add(own.name(), own.aliases()));
         builder.higher_order_functions().iter().flatten().for_each(|own| add(own.name(), own.aliases()));
 
@@ -140,12 +161,12 @@ fn names(function: &ScalarUDF) -> impl Iterator<Item = &str> {
 
 fn is_hosts(function: &ScalarUDF) -> bool {
     let kind = |function: &ScalarUDF| (&**function.inner() as &dyn Any).type_id();
-    let is_ours = function.inner().is::<ModelUdf>() || function.inner().is::<DistanceUdf>();
+    let is_ours = function.inner().is::<ModelUdf>() || functions::is_vector_function(function);
     !is_ours
         && SessionStateDefaults::default_scalar_functions().iter().all(|stock| kind(stock) != kind(function))
 }
 
 /// Every scalar function of ours, given how to make those that call a model.
 fn all_functions(of_model: impl Fn(Reading) -> Arc<ScalarUDF>) -> Vec<Arc<ScalarUDF>> {
-    Reading::ALL.map(of_model).into_iter().chain(Metric::ALL.map(DistanceUdf::of)).collect()
+    Reading::ALL.map(of_model).into_iter().chain(functions::vector_functions()).collect()
 }

@@ -12,6 +12,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from . import (
+    joins,
     parquet_search,
     planning,
     requests,
@@ -32,7 +33,6 @@ def cases(setup: Setup) -> dict[str, Callable[[], bool]]:
     program, folder, threads, rounds = setup.program, setup.folder, setup.threads, setup.rounds
     slow = replace(setup, rounds=(rounds + 1) // 2)
     score, read = partial(scoring.in_memory, setup), partial(scoring.from_parquet, setup)
-    find = partial(search.nearest, program, folder, threads, 3 * rounds)
     grow = partial(trees.compare, slow)
     plan = partial(planning.compare, program, folder, threads, (rounds + 2) // 3)
     network_in_python = partial(wheel.of_network, program, folder, threads, rounds)
@@ -77,13 +77,21 @@ def cases(setup: Setup) -> dict[str, Callable[[], bool]]:
         "embed-join-csv": lambda: spellings.embedded_in_join(setup, from_csv=True),
         "embed-join-keyed": lambda: spellings.embedded_in_join(setup, is_keyed=True),
         "embed-memory": lambda: text.memory(program, folder, threads),
-        "nearest": lambda: find(1_000_000, 128, "l2_distance"),
-        "nearest-odd": lambda: find(1_000_000, 100, "l2_distance"),
-        "nearest-wide": lambda: find(200_000, 768, "l2_distance"),
-        "nearest-cosine": lambda: find(200_000, 768, "cosine_distance"),
+        "nearest": lambda: search.every_measure(setup, "float32"),
+        "nearest-f16": lambda: search.every_measure(setup, "float16"),
+        "nearest-int8": lambda: search.every_measure(setup, "int8"),
+        "nearest-odd": lambda: search.nearest(setup, 1_000_000, 100, "l2_distance"),
+        "nearest-sparse": lambda: search.sparse(setup),
+        "nearest-json": lambda: search.from_json(setup),
+        "nearest-groups": lambda: search.in_groups(setup),
         "nearest-parquet": lambda: parquet_search.nearest(program, folder, threads, rounds),
-        "knn-join": lambda: rewrites.knn_join(program, folder, threads, rounds),
-        "knn-scaling": lambda: rewrites.knn_scaling(program, folder, threads),
+        "nearest-parquet-types": lambda: parquet_search.other_types(setup),
+        "knn-join": lambda: joins.nearest(slow, 1000, 10, 3.0),
+        "knn-100": lambda: joins.nearest(slow, 5000, 100, 1.5),
+        "knn-10000": lambda: joins.nearest(slow, 200, 10_000, 1.0),
+        "threshold-join": lambda: joins.within(slow, 2.0),
+        "knn-spellings": lambda: joins.spellings(setup),
+        "knn-scaling": lambda: joins.scaling(setup),
         "unused-columns": lambda: rewrites.unused_columns(program, folder, threads, rounds),
         "planning-features": lambda: plan(planning.many_features),
         "planning-depth": lambda: plan(planning.deep_chain),
@@ -115,7 +123,7 @@ def main() -> None:
         action="append",
         default=[],
         metavar="PEER",
-        help="a peer of the trees to leave out",
+        help="a peer of the trees or of a search to leave out",
     )
     options = parser.parse_args()
     if unknown := set(options.cases) - set(names):

@@ -3,8 +3,12 @@
 from pathlib import Path
 
 import duckdb
+import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 
+from . import search
+from .setup import Setup
 from .shell import started
 from .timing import Run, race, report
 from .workloads import as_table, random_rows
@@ -51,3 +55,31 @@ def in_file(program: Path, threads: int, rounds: int, vector: str, writer: str, 
         times = race(ours | peers, rounds, tolerance=0)
     work = f"{K} nearest of {ROWS:,} x {WIDTH} in Parquet from {writer}"
     return report(work, times, list(peers), GOAL)
+
+
+def other_types(setup: Setup) -> bool:
+    """Each holds the same small integers as the `Float32` file that it is compared with."""
+    query, rows = search.vectors(setup.rows or ROWS, WIDTH, "int8")
+    floats = search.as_table(rows.astype(np.float32))
+    nested = pa.StructArray.from_arrays([floats["v"].combine_chunks()], ["v"])
+    tables = {
+        "Float32": ("v", floats),
+        "Float16": ("v", search.as_table(rows.astype(np.float16))),
+        "Int8": ("v", search.as_table(rows)),
+        "a struct": ("s.v", pa.table({"id": floats["id"], "s": nested})),
+    }
+    with setup.session() as session:
+        runs = {}
+        for name, (column, table) in tables.items():
+            pq.write_table(table, file := setup.folder / f"{name}.parquet", row_group_size=100_000)
+            distance = f"l2_distance({column}, {query[0].tolist()})"
+            runs[name] = search.ids(
+                session, f"SELECT id FROM '{file}' ORDER BY {distance} LIMIT {K}"
+            )
+        times = race(runs, setup.rounds, tolerance=0)
+    others = [{name: times[name], "Float32": times["Float32"]} for name in list(tables)[1:]]
+    met = [
+        report(f"Vectors in Parquet, as {next(iter(own))}", own, ["Float32"], 0.77)
+        for own in others
+    ]
+    return all(met)

@@ -11,6 +11,7 @@ mod distinct;
 mod features;
 mod gather;
 mod names;
+mod numbers;
 mod outputs;
 mod search;
 #[cfg(test)]
@@ -32,7 +33,7 @@ pub(crate) use self::search::VectorColumn;
 pub(crate) use self::types::{
     bind_fields, check_features, check_type, check_vectors, element_type, known_width,
 };
-pub(crate) use self::vectors::{constant_vector, distances, holds_f32, narrows_safely};
+pub(crate) use self::vectors::{constant_vector, distances, holds_f32, is_summed_in_f32, narrows_safely};
 
 /// An argument's values for one batch, with the name that errors call it by.
 #[derive(Clone, Debug)]

@@ -8,11 +8,11 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::ColumnarValue;
 use datafusion_predict_runtime::Metric;
-use datafusion_predict_runtime::search::{Cpu, Float, Vectors};
 
 use super::Argument;
 use super::column::{Column, any_null, valid_runs};
 use super::convert::Number;
+use super::numbers::{Numbers, Selection};
 use super::types::{element_type, unequal_lengths};
 use crate::error::Problem;
 
@@ -37,10 +37,8 @@ pub(crate) fn distances(
 
     let runs = runs_of_one_width(&sides, valid_runs(null_lists.as_ref(), rows));
     let runs = runs.map_err(|[a, b]| unequal_lengths(&left.describe(), a, &right.describe(), b))?;
-    let (values, undefined) = match is_computed_in_f32(&left.value, &right.value)? {
-        true => measure::<f32>(metric, &sides, &runs, rows)?,
-        false => measure::<f64>(metric, &sides, &runs, rows)?,
-    };
+    let (values, undefined) =
+        measure(metric, &sides, is_summed_in_f32(&left.value, &right.value)?, &runs, rows)?;
     let null_values =
         sides.map(|side| side.for_each_row(side.column.rows_with_null_values(0..usize::MAX), rows));
     Ok(Float64Array::new(values.into(), any_null([null_lists, undefined].into_iter().chain(null_values))))
@@ -57,12 +55,16 @@ pub(crate) fn narrows_safely(values: &[f64]) -> bool {
     largest == 0.0 || (largest as f32).is_normal()
 }
 
-fn is_computed_in_f32(left: &ColumnarValue, right: &ColumnarValue) -> Result<bool, Problem> {
-    Ok(match (left, right) {
-        _ if !holds_f32(&left.data_type()) => false,
-        _ if holds_f32(&right.data_type()) => true,
-        (ColumnarValue::Array(_), ColumnarValue::Scalar(constant)) => {
-            narrows_safely(&f64::values(&Column::new(&constant.to_array()?)?.values)?)
+/// Whether the CPU sums in f32. It does for bytes too, whose sums it keeps exact.
+pub(crate) fn is_summed_in_f32(a: &ColumnarValue, b: &ColumnarValue) -> Result<bool, Problem> {
+    let is_narrow = |side: &ColumnarValue| {
+        holds_f32(&side.data_type()) || element_type(&side.data_type()) == Some(&DataType::Int8)
+    };
+    Ok(match (a, b) {
+        _ if is_narrow(a) && is_narrow(b) => true,
+        (column @ ColumnarValue::Array(_), ColumnarValue::Scalar(constant))
+        | (ColumnarValue::Scalar(constant), column @ ColumnarValue::Array(_)) => {
+            is_narrow(column) && narrows_safely(&f64::values(&Column::new(&constant.to_array()?)?.values)?)
         }
         _ => false,
     })
@@ -89,24 +91,23 @@ fn runs_of_one_width(sides: &[Side; 2], runs: Vec<Range<usize>>) -> Result<Vec<R
 }
 
 /// The distances, and the rows that have none.
-fn measure<T: Number + Float>(
+fn measure(
     metric: Metric,
     sides: &[Side; 2],
+    in_f32: bool,
     runs: &[Range<usize>],
     rows: usize,
 ) -> Result<(Vec<f64>, Option<NullBuffer>), Problem> {
-    let values = [T::values(&sides[0].column.values)?, T::values(&sides[1].column.values)?];
+    let (left, right) = (
+        Numbers::as_stored(&sides[0].column.values, in_f32)?,
+        Numbers::widened(&sides[1].column.values, in_f32)?,
+    );
     let mut distances = vec![0.0; rows];
     let mut defined = None;
-    let cpu = Cpu::detect();
     for run in runs {
         let operands = [0, 1].map(|side| {
             let span = sides[side].range(run.start).start..sides[side].range(run.end - 1).end;
-            if sides[side].constant {
-                Vectors::Same(&values[side][span])
-            } else {
-                Vectors::Each(&values[side][span])
-            }
+            if sides[side].constant { Selection::Same(span) } else { Selection::Each(span) }
         });
         let mut undefined = |row: usize| {
             let defined = defined.get_or_insert_with(|| {
@@ -117,7 +118,7 @@ fn measure<T: Number + Float>(
             defined.set_bit(run.start + row, false);
         };
         let width = sides[0].range(run.start).len();
-        cpu.distances(metric, operands, width, &mut distances[run.clone()], &mut undefined)?;
+        left.distances(&right, metric, operands, width, &mut distances[run.clone()], &mut undefined)?;
     }
     Ok((distances, defined.map(|mut defined| NullBuffer::new(defined.finish()))))
 }

@@ -3,8 +3,9 @@
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion_predict_runtime::Metric;
 
-use super::{DistanceUdf, ModelUdf, NamedModel};
+use super::{CosineSimilarity, DistanceUdf, ModelUdf, NamedModel};
 
 /// The function and the arguments, if `expr` is a call of a model, perhaps under an alias.
 pub(crate) fn model_call(expr: &Expr) -> Option<(&ModelUdf, &[Expr])> {
@@ -23,14 +24,26 @@ pub(crate) fn named_call(expr: &Expr) -> Option<(&NamedModel, &[Expr])> {
     }
 }
 
+/// The metric, if `expr` is a call of a distance.
+pub(crate) fn metric_of(expr: &Expr) -> Option<Metric> {
+    let Expr::ScalarFunction(call) = expr else { return None };
+    call.func.inner().downcast_ref().map(|function: &DistanceUdf| function.metric)
+}
+
 pub(crate) fn is_distance(expr: &Expr) -> bool {
-    matches!(expr, Expr::ScalarFunction(call) if call.func.inner().is::<DistanceUdf>())
+    metric_of(expr).is_some()
+}
+
+/// Whether `expr` is a call of a distance, or of the similarity that DataFusion's simplifier turns into one.
+pub(crate) fn compares_vectors(expr: &Expr) -> bool {
+    is_distance(expr)
+        || matches!(expr, Expr::ScalarFunction(call) if call.func.inner().is::<CosineSimilarity>())
 }
 
 /// Whether `expr` is a call of a model or of a distance.
 pub(crate) fn is_our_call(expr: &Expr) -> bool {
     let Expr::ScalarFunction(call) = expr else { return false };
-    call.func.inner().is::<ModelUdf>() || call.func.inner().is::<NamedModel>() || is_distance(expr)
+    call.func.inner().is::<ModelUdf>() || call.func.inner().is::<NamedModel>() || compares_vectors(expr)
 }
 
 pub(crate) fn has_logical_calls(plan: &LogicalPlan) -> Result<bool> {

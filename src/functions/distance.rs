@@ -13,16 +13,20 @@ use datafusion::logical_expr::{
 };
 use datafusion_predict_runtime::Metric;
 
+use super::CosineSimilarity;
 use crate::boundary::{self, Argument};
 use crate::error::{InFunction, Problem, refuse};
 
-const SECTION: DocSection = DocSection {
+const DOT_PRODUCT: &str = "dot_product";
+
+pub(super) const SECTION: DocSection = DocSection {
     include: true,
-    label: "Distance functions",
+    label: "Vector functions",
     description: Some(
-        "Each takes two lists of numbers and returns a `Float64`. A NULL list or element gives NULL, as does a \
-         result that is NaN. Unequal lengths are an error. `Float32` columns are summed in f32, with a constant beside them narrowed to \
-         match; all other types are summed in f64. A row whose sum overflows or underflows is redone in f64 with scaling.",
+        "A distance or a similarity takes two lists of numbers, and returns a `Float64`. A NULL list or element gives NULL, as \
+         does a result that is NaN. Unequal lengths are an error. `Float32`, `Float16` and `Int8` columns are summed in f32, with \
+         a constant beside them narrowed to match; sums of bytes stay exact. All other types are summed in f64. A row whose sum \
+         overflows or underflows is redone in f64 with scaling. [Search](search.md) has the queries that they make fast.",
     ),
 };
 
@@ -38,12 +42,24 @@ static INNER_PRODUCT: LazyLock<Documentation> = LazyLock::new(|| {
     document("inner_product", description, "DESC NULLS LAST")
 });
 
-fn document(name: &str, description: &str, order: &str) -> Documentation {
+pub(super) fn document(name: &str, description: &str, order: &str) -> Documentation {
     Documentation::builder(SECTION, description, format!("{name}(a, b)"))
         .with_sql_example(format!(
             "SELECT id FROM 'models/data/iris.parquet'\nORDER BY {name}(features, [6.0, 3.0, 4.8, 1.8]) {order} LIMIT 5"
         ))
         .build()
+}
+
+/// A written vector with more values than this is a long one.
+pub(crate) const LONGEST_WRITTEN: usize = 16;
+
+/// Whether `name` is that of a distance or of the similarity.
+pub(crate) fn compares_vectors_by_name(name: &str) -> bool {
+    Metric::ALL
+        .map(metric_name)
+        .into_iter()
+        .chain([DOT_PRODUCT, CosineSimilarity::NAME])
+        .any(|own| own.eq_ignore_ascii_case(name))
 }
 
 pub(crate) fn metric_name(metric: Metric) -> &'static str {
@@ -63,18 +79,17 @@ pub(crate) struct DistanceUdf {
 
 impl DistanceUdf {
     pub fn of(metric: Metric) -> Arc<ScalarUDF> {
-        let aliases = Vec::from_iter((metric == Metric::InnerProduct).then(|| "dot_product".to_owned()));
+        let aliases = Vec::from_iter((metric == Metric::InnerProduct).then(|| DOT_PRODUCT.to_owned()));
         let signature = Signature::user_defined(Volatility::Immutable);
         Arc::new(ScalarUDF::new_from_impl(Self { metric, aliases, signature }))
     }
 
-    fn evaluate(&self, call: &ScalarFunctionArgs) -> Result<ColumnarValue, Problem> {
+    pub(super) fn evaluate(metric: Metric, call: &ScalarFunctionArgs) -> Result<ColumnarValue, Problem> {
         let [left, right] = &Argument::all(call, 0)[..] else {
             refuse!("it takes two vectors");
         };
         let constant = left.is_constant() && right.is_constant();
-        let result =
-            boundary::distances(self.metric, left, right, if constant { 1 } else { call.number_rows })?;
+        let result = boundary::distances(metric, left, right, if constant { 1 } else { call.number_rows })?;
         Ok(match constant {
             true => ScalarValue::try_from_array(&result, 0)?.into(),
             false => ColumnarValue::Array(Arc::new(result)),
@@ -82,10 +97,13 @@ impl DistanceUdf {
     }
 }
 
+pub(super) fn call_name(function: &str, arguments: &[Expr]) -> String {
+    format!("{function}({})", Vec::from_iter(arguments.iter().map(argument_name)).join(","))
+}
+
 /// A long vector is named by its length and a hash. Written out, it would make a column's heading pages long, and
 /// planning prints each name many times.
 fn argument_name(argument: &Expr) -> String {
-    const LONGEST_WRITTEN: usize = 16;
     let length = match argument {
         Expr::Cast(cast) => return argument_name(&cast.expr),
         Expr::ScalarFunction(call) if call.func.inner().is::<MakeArray>() => call.args.len(),
@@ -108,8 +126,7 @@ impl ScalarUDFImpl for DistanceUdf {
     }
 
     fn schema_name(&self, arguments: &[Expr]) -> Result<String> {
-        let names: Vec<String> = arguments.iter().map(argument_name).collect();
-        Ok(format!("{}({})", self.name(), names.join(",")))
+        Ok(call_name(self.name(), arguments))
     }
 
     fn signature(&self) -> &Signature {
@@ -131,7 +148,7 @@ impl ScalarUDFImpl for DistanceUdf {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        self.evaluate(&call).in_function(self.name())
+        Self::evaluate(self.metric, &call).in_function(self.name())
     }
 
     fn documentation(&self) -> Option<&Documentation> {

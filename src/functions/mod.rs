@@ -2,6 +2,7 @@
 
 pub(crate) mod calls;
 mod constants;
+mod cosine_similarity;
 mod distance;
 mod embed;
 mod float_extreme;
@@ -16,6 +17,8 @@ mod predict_models;
 mod predict_table;
 mod predict_value;
 mod reading;
+mod to_vector;
+mod vector_avg;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,16 +27,19 @@ use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl};
 use datafusion::common::{ScalarValue, plan_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{DocSection, ScalarUDF};
-use datafusion_predict_runtime::{Assumption, Model, ModelSpec, Outline};
+use datafusion_predict_runtime::{Assumption, Metric, Model, ModelSpec, Outline};
 
 pub(crate) use self::constants::Constants;
-pub(crate) use self::distance::{DistanceUdf, metric_name};
+pub(crate) use self::cosine_similarity::CosineSimilarity;
+pub(crate) use self::distance::{DistanceUdf, LONGEST_WRITTEN, compares_vectors_by_name, metric_name};
 pub(crate) use self::float_extreme::FloatExtreme;
 pub(crate) use self::model_udf::ModelUdf;
 pub(crate) use self::named_model::{ModelFactory, NamedModel};
 pub(crate) use self::predict_label::labels_of;
 pub(crate) use self::predict_table::{PredictTable, results_of};
 pub(crate) use self::reading::Reading;
+pub(crate) use self::to_vector::ToVector;
+pub(crate) use self::vector_avg::VectorAvg;
 use crate::error::{Problem, refuse};
 use crate::{Engine, PredictOptions};
 
@@ -41,6 +47,16 @@ const MODEL_FUNCTIONS: DocSection = DocSection { include: true, label: "Model fu
 const MODEL_ARGUMENT: &str = "A string literal: the path or URL of the model, with any options after `#`.";
 const FEATURES_ARGUMENT: &str = "Lists and scalars, joined in order, or one struct, bound by its fields' names. \
                                  A NULL among them gives NULL, unless the model handles missing values.";
+
+/// The scalar functions that need no model.
+pub(crate) fn vector_functions() -> impl Iterator<Item = Arc<ScalarUDF>> {
+    Metric::ALL.map(DistanceUdf::of).into_iter().chain([CosineSimilarity::function(), ToVector::function()])
+}
+
+pub(crate) fn is_vector_function(function: &ScalarUDF) -> bool {
+    let function = function.inner();
+    function.is::<DistanceUdf>() || function.is::<CosineSimilarity>() || function.is::<ToVector>()
+}
 
 pub(crate) fn table_functions(engine: &Engine) -> Vec<(&'static str, Arc<dyn TableFunctionImpl>)> {
     vec![

@@ -1,4 +1,4 @@
-//! Gives the Parquet scans of a query that calls a model or a distance a faster reader for their float vectors.
+//! Gives the Parquet scans of a query that calls a model or a distance a faster reader for their vectors.
 
 use std::sync::Arc;
 

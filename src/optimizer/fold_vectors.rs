@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::Float64Array;
+use datafusion::arrow::array::{ArrayRef, Float64Array, Int64Array};
 use datafusion::common::ScalarValue;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
@@ -15,7 +15,7 @@ use datafusion::functions_nested::make_array::MakeArray;
 use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 use datafusion::optimizer::AnalyzerRule;
 
-use crate::functions::calls::is_distance;
+use crate::functions::calls::compares_vectors;
 use crate::plans::rewrite_parts;
 
 #[derive(Debug)]
@@ -29,26 +29,25 @@ impl AnalyzerRule for FoldVectors {
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
         let fold = |part: Expr| Ok(as_literal(&part).map_or(Transformed::no(part), Transformed::yes));
         plan.transform_up_with_subqueries(|node| {
-            rewrite_parts(node, is_distance, |call| call.transform_down(fold))
+            rewrite_parts(node, compares_vectors, |call| call.transform_down(fold))
         })
         .data()
     }
 }
 
-/// The list, if DataFusion would make it one of `Float64`.
+/// The list, if DataFusion would make it one of `Int64` or of `Float64`.
 fn as_literal(expr: &Expr) -> Option<Expr> {
     let Expr::ScalarFunction(call) = expr else { return None };
-    let mut has_float = false;
-    let number = |element: &Expr| match *element.as_literal()? {
-        ScalarValue::Float64(value) => {
-            has_float = true;
-            value
-        }
-        ScalarValue::Int64(value) => value.map(|value| value as f64),
-        _ => None,
+    call.func.inner().downcast_ref::<MakeArray>().filter(|_| !call.args.is_empty())?;
+    let integer =
+        |element: &Expr| if let ScalarValue::Int64(value) = *element.as_literal()? { value } else { None };
+    let float = |element: &Expr| match *element.as_literal()? {
+        ScalarValue::Float64(value) => value,
+        _ => integer(element).map(|value| value as f64),
     };
-    call.func.inner().downcast_ref::<MakeArray>()?;
-    let values: Vec<f64> = call.args.iter().map(number).collect::<Option<_>>()?;
-    let values = Arc::new(Float64Array::from(values));
-    has_float.then(|| lit(SingleRowListArrayBuilder::new(values).build_list_scalar()))
+    let values: ArrayRef = match call.args.iter().map(integer).collect::<Option<Vec<_>>>() {
+        Some(integers) => Arc::new(Int64Array::from(integers)),
+        None => Arc::new(Float64Array::from(call.args.iter().map(float).collect::<Option<Vec<_>>>()?)),
+    };
+    Some(lit(SingleRowListArrayBuilder::new(values).build_list_scalar()))
 }

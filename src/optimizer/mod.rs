@@ -6,11 +6,11 @@ mod decode_vectors;
 mod feature_order;
 mod fold_vectors;
 mod guards;
-mod knn_join;
 mod lift_calls;
 mod place;
 mod planner;
 mod rewrite;
+mod search;
 mod unbounded;
 
 use std::any::Any;
@@ -28,10 +28,11 @@ pub use self::bind_models::bind_remote_models;
 use self::decode_vectors::DecodeVectors;
 use self::fold_vectors::FoldVectors;
 use self::guards::KeepCaseBranches;
-use self::knn_join::PlanKnnJoins;
 use self::lift_calls::LiftCalls;
 use self::place::PlaceOperators;
 use self::planner::{Planner, RequirePlanner};
+use self::search::DecorrelateSearches;
+pub(crate) use self::search::PlanKnnJoins;
 use self::unbounded::PassRowsOn;
 use crate::Engine;
 
@@ -57,11 +58,14 @@ pub(crate) fn install(builder: &mut SessionStateBuilder, engine: &Engine) {
     );
 
     let rules = &mut builder.optimizer().get_or_insert_default().rules;
-    rules.retain(|rule| rule.name() != KeepCaseBranches.name());
-    rules.insert(0, Arc::new(KeepCaseBranches));
+    rules.retain(|rule| ![DecorrelateSearches.name(), KeepCaseBranches.name()].contains(&rule.name()));
+    rules.splice(0..0, [Arc::new(DecorrelateSearches) as _, Arc::new(KeepCaseBranches) as _]);
 
-    let first: [PhysicalRule; 3] =
-        [Arc::new(RequirePlanner { engine: engine.clone() }), Arc::new(PlanKnnJoins), Arc::new(LiftCalls)];
+    let first: [PhysicalRule; 3] = [
+        Arc::new(RequirePlanner { engine: engine.clone() }),
+        Arc::new(PlanKnnJoins { is_distributed: false }),
+        Arc::new(LiftCalls),
+    ];
     let late: Vec<PhysicalRule> =
         local_rules(engine).into_iter().chain([Arc::new(PassRowsOn) as _]).collect();
     let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;

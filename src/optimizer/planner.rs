@@ -12,14 +12,16 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::context::QueryPlanner;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{ExplainFormat, Expr, LogicalPlan};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::explain::ExplainExec;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion_predict_runtime::Device;
 
 use super::bind_models::bind_remote_models;
 use super::place::PlaceOperators;
 use super::rewrite::rewrite;
+use super::search::Notes;
 use crate::functions::calls::{is_distance, model_call};
 use crate::physical_plan::questions::has_physical_calls;
 use crate::plans::Plan;
@@ -63,19 +65,40 @@ impl QueryPlanner for Planner {
         if let Some(PlaceOperators(engine)) = placer {
             ready_pinned_gpus(engine, &calls, &options).await;
         }
+        let mut notes = Notes::default();
         let rewritten = match calls.is_empty() {
             true => None,
-            false => Some(rewrite(plan, session).await?),
+            false => Some(rewrite(plan, session, &mut notes).await?),
         };
         let plan = rewritten.as_ref().unwrap_or(plan);
         let (physical, wants_profile) = self.plan(plan, session).await?;
-        let Some(placer) = placer.filter(|_| wants_profile) else { return Ok(physical) };
+        let Some(placer) = placer.filter(|_| wants_profile) else {
+            return Ok(with_notes(physical, plan, &notes));
+        };
         ready_profile(&placer.0, &options).await;
         match plan {
             // Its physical plan is already text.
-            LogicalPlan::Explain(_) => Ok(self.plan(plan, session).await?.0),
+            LogicalPlan::Explain(_) => Ok(with_notes(self.plan(plan, session).await?.0, plan, &notes)),
             _ => placer.optimize(physical, session.config_options()),
         }
+    }
+}
+
+/// Writes the notes below the plan that `EXPLAIN` shows last, unless that is in a format for programs.
+fn with_notes(physical: Plan, plan: &LogicalPlan, Notes(notes): &Notes) -> Plan {
+    let (Some(shown), LogicalPlan::Explain(explain)) = (physical.downcast_ref::<ExplainExec>(), plan) else {
+        return physical;
+    };
+    let mut texts = shown.stringified_plans().to_vec();
+    match texts.iter_mut().rfind(|text| text.should_display(false)) {
+        Some(last)
+            if !notes.is_empty()
+                && matches!(explain.explain_format, ExplainFormat::Indent | ExplainFormat::Tree) =>
+        {
+            last.plan = Arc::new(format!("{}\n{}\n", last.plan.trim_end(), notes.join("\n")));
+            Arc::new(ExplainExec::new(physical.schema(), texts, shown.verbose()))
+        }
+        _ => physical,
     }
 }
 

@@ -110,6 +110,7 @@ impl Values {
             Self::Indices { indices, dictionary } => {
                 let slots = lists.add_slots(count);
                 match size {
+                    2 => indices.look_up(dictionary.as_chunks::<2>().0, slots.as_chunks_mut().0),
                     4 => indices.look_up(dictionary.as_chunks::<4>().0, slots.as_chunks_mut().0),
                     _ => indices.look_up(dictionary.as_chunks::<8>().0, slots.as_chunks_mut().0),
                 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::parquet::arrow::parquet_to_arrow_schema;
 use datafusion::parquet::basic::{Encoding, Repetition, Type};
 use datafusion::parquet::errors::Result;
@@ -10,6 +10,7 @@ use datafusion::parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 
 use super::corrupt;
 use super::lists::ListType;
+use super::split::Split;
 
 /// The column of a file that holds the elements of a list.
 #[derive(Clone)]
@@ -22,8 +23,8 @@ pub(super) struct Leaf {
     pub value_level: u32,
 }
 
-/// The leaf of each of the table's `vectors`, or `None` if the file needs the stock reader.
-pub(super) fn find_leaves(metadata: &ParquetMetaData, vectors: &Schema) -> Option<Vec<Leaf>> {
+/// The leaf of each of the split's vectors, or `None` if the file needs the stock reader.
+pub(super) fn find_leaves(metadata: &ParquetMetaData, split: &Split) -> Option<Vec<Leaf>> {
     // The stock reader numbers the rows by these ordinals.
     let mut groups = metadata.row_groups().iter().enumerate();
     if !groups.all(|(index, group)| group.ordinal().map(usize::try_from) == Some(Ok(index))) {
@@ -31,22 +32,45 @@ pub(super) fn find_leaves(metadata: &ParquetMetaData, vectors: &Schema) -> Optio
     }
     let footer = metadata.file_metadata();
     let stored = parquet_to_arrow_schema(footer.schema_descr(), footer.key_value_metadata()).ok()?;
-    vectors.fields().iter().map(|field| find_leaf(metadata, &stored, field)).collect()
+    split
+        .vectors
+        .fields()
+        .iter()
+        .zip(&split.paths)
+        .map(|(field, path)| find_leaf(metadata, &stored, field, path))
+        .collect()
 }
 
-fn find_leaf(metadata: &ParquetMetaData, stored: &Schema, field: &Field) -> Option<Leaf> {
-    let list = ListType::of(field.data_type())?;
-    let found = ListType::of(stored.field_with_name(field.name()).ok()?.data_type())?;
-    let needs_no_cast = (found.kind, found.size) == (list.kind, list.size)
+fn find_leaf(metadata: &ParquetMetaData, stored: &Schema, field: &Field, path: &[String]) -> Option<Leaf> {
+    let (list, mut found) = (ListType::of(field.data_type())?, stored.field_with_name(&path[0]).ok()?);
+    for name in &path[1..] {
+        let DataType::Struct(fields) = found.data_type() else { return None };
+        found = fields.find(name)?.1;
+    }
+    let found = ListType::of(found.data_type())?;
+    let needs_no_cast = (found.kind, found.element.data_type()) == (list.kind, list.element.data_type())
         && (list.element.is_nullable() || !found.element.is_nullable());
 
     let schema = metadata.file_metadata().schema_descr();
-    let index =
-        (0..schema.num_columns()).find(|&index| schema.get_column_root(index).name() == field.name())?;
-    let (column, root) = (schema.column(index), schema.get_column_root(index).get_basic_info());
-    let element_level = 1 + u32::from(root.has_repetition() && root.repetition() == Repetition::OPTIONAL);
+    let index = schema.columns().iter().position(|column| column.path().parts().starts_with(path))?;
+    let (column, mut node, mut are_optional) = (schema.column(index), schema.root_schema(), Vec::new());
+    for name in path {
+        node = node.is_group().then(|| node.get_fields())?.iter().find(|own| own.name() == name)?;
+        let info = node.get_basic_info();
+        are_optional.push(info.has_repetition() && info.repetition() == Repetition::OPTIONAL);
+    }
+    // A list that cannot be NULL would be read as one where its struct is NULL.
+    let takes_nulls = are_optional.last() == Some(&true) || !are_optional.contains(&true);
+    let element_level = 1 + are_optional.iter().map(|&own| u32::from(own)).sum::<u32>();
     let value_level = u32::try_from(column.max_def_level()).ok()?;
-    let is_flat_list = matches!((column.physical_type(), list.size), (Type::FLOAT, 4) | (Type::DOUBLE, 8))
+    let stored_size = match column.physical_type() {
+        Type::FLOAT | Type::INT32 => 4,
+        Type::DOUBLE => 8,
+        Type::FIXED_LEN_BYTE_ARRAY => usize::try_from(column.type_length()).ok()?,
+        _ => return None,
+    };
+    let is_flat_list = stored_size == list.size
+        && takes_nulls
         && column.max_rep_level() == 1
         && (element_level..=element_level + 1).contains(&value_level);
 

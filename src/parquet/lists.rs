@@ -1,10 +1,10 @@
-//! Builds a list array of floats from runs of rows and of elements.
+//! Builds a list array of numbers from runs of rows and of elements.
 
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayRef, FixedSizeListArray, Float32Array, Float64Array, GenericListArray, NullBufferBuilder,
-    OffsetSizeTrait,
+    ArrayRef, FixedSizeListArray, Float16Array, Float32Array, Float64Array, GenericListArray, Int8Array,
+    NullBufferBuilder, OffsetSizeTrait,
 };
 use datafusion::arrow::buffer::{Buffer, MutableBuffer, NullBuffer, OffsetBuffer};
 use datafusion::arrow::datatypes::{DataType, FieldRef};
@@ -17,7 +17,7 @@ use super::corrupt;
 pub(super) struct ListType {
     pub kind: Kind,
     pub element: FieldRef,
-    /// The bytes in an element: 4 or 8.
+    /// The bytes of an element in the file, where an `Int8` has four.
     pub size: usize,
 }
 
@@ -37,7 +37,8 @@ impl ListType {
             _ => return None,
         };
         let size = match element.data_type() {
-            DataType::Float32 => 4,
+            DataType::Float16 => 2,
+            DataType::Float32 | DataType::Int8 => 4,
             DataType::Float64 => 8,
             _ => return None,
         };
@@ -114,8 +115,13 @@ impl Lists {
         self.starts.push(self.elements());
         self.values.shrink_to_fit();
         let (bytes, null_values) = (Buffer::from(self.values), self.null_values.finish());
-        let values: ArrayRef = match self.list.size {
-            4 => Arc::new(Float32Array::try_new(bytes.into(), null_values)?),
+        let values: ArrayRef = match self.list.element.data_type() {
+            DataType::Int8 => {
+                let narrowed = Vec::from_iter(bytes.typed_data::<i32>().iter().map(|&wide| wide as i8));
+                Arc::new(Int8Array::try_new(narrowed.into(), null_values)?)
+            }
+            DataType::Float16 => Arc::new(Float16Array::try_new(bytes.into(), null_values)?),
+            DataType::Float32 => Arc::new(Float32Array::try_new(bytes.into(), null_values)?),
             _ => Arc::new(Float64Array::try_new(bytes.into(), null_values)?),
         };
         let (element, nulls) = (self.list.element, self.nulls.finish());

@@ -1,4 +1,4 @@
-//! Reads columns of float vectors from Parquet, by runs of levels where the stock reader goes element by element.
+//! Reads columns of vectors from Parquet, by runs of levels where the stock reader goes element by element.
 //!
 //! The stock reader still prunes, filters and reads the other columns, and adds each row's number in its file. The
 //! vectors of those rows are then decoded here, from pages that the parquet crate parses and decompresses.

@@ -63,7 +63,7 @@ impl Opener {
         let Ok(mut metadata) = first.get_metadata(Some(&with_index(PageIndexPolicy::Skip))).await else {
             return Ok(None);
         };
-        let Some(leaves) = find_leaves(&metadata, &self.source.split.vectors) else {
+        let Some(leaves) = find_leaves(&metadata, &self.source.split) else {
             return Ok(None);
         };
         // The page index is of use only where rows are skipped.

@@ -3,22 +3,26 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
-use datafusion::arrow::datatypes::{Int64Type, SchemaRef};
+use datafusion::arrow::datatypes::{Int64Type, Schema, SchemaRef};
 use datafusion::common::internal_datafusion_err;
-use datafusion::common::tree_node::TreeNode;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::physical_plan::FileSource;
 use datafusion::error::Result;
 use datafusion::functions::core::file_row_index;
+use datafusion::functions::core::getfield::GetFieldFunc;
 use datafusion::functions::core::input_file_name::InputFileNameFunc;
 use datafusion::physical_expr::ScalarFunctionExpr;
+use datafusion::physical_expr::expressions::{Column, Literal};
 use datafusion::physical_expr::projection::{ProjectionExpr, ProjectionExprs};
 
 use super::lists::ListType;
-use crate::plans::{ExprRef, Subset, columns_of};
+use crate::plans::{ExprRef, columns_of};
 
 pub(super) struct Split {
     /// The columns of the file that are read here.
     pub vectors: SchemaRef,
+    /// For each of those, the name of a column and then of the fields of any structs that it lies in.
+    pub paths: Vec<Vec<String>>,
     /// For each column of the scan, an expression over `vectors`, or `None` for the stock reader's next column.
     outputs: Vec<Option<ExprRef>>,
     schema: SchemaRef,
@@ -32,31 +36,42 @@ impl Split {
             return Ok(None);
         };
         let (table, stored) = (stock.table_schema().table_schema(), stock.table_schema().file_schema());
-        let is_vector = |&index: &usize| {
-            stored.fields().get(index).is_some_and(|f| ListType::of(f.data_type()).is_some())
-        };
-        let vectors = Subset(projection.column_indices().into_iter().filter(is_vector).collect());
-        if vectors.0.is_empty() {
-            return Ok(None);
-        }
-
         let schema = Arc::new(projection.project_schema(table)?);
-        let (mut outputs, mut rest) = (Vec::new(), Vec::new());
+        let (mut outputs, mut rest, mut paths, mut fields) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (ProjectionExpr { expr, .. }, column) in projection.iter().zip(columns_of(&schema)) {
-            let Subset(read) = Subset::read_by([expr]);
-            if !read.iter().any(is_vector) {
-                outputs.push(None);
-                rest.push(column);
-            } else if read.iter().all(is_vector) && !expr.exists(|part| Ok(names_the_file(part)))? {
-                outputs.push(Some(vectors.renumber(expr)?));
-            } else {
-                return Ok(None);
+            let mut reads_others = false;
+            let of_vectors = Arc::clone(expr).transform_down(|part| {
+                let path = path_of(&part, stored.fields().len());
+                let Some(path) =
+                    path.filter(|_| part.data_type(table).is_ok_and(|own| ListType::of(&own).is_some()))
+                else {
+                    reads_others |= part.is::<Column>() || names_the_file(&part);
+                    return Ok(Transformed::no(part));
+                };
+                let (name, index) =
+                    (path.join("."), paths.iter().position(|own| *own == path).unwrap_or(paths.len()));
+                if index == paths.len() {
+                    fields.push(Arc::unwrap_or_clone(part.return_field(table)?).with_name(&name));
+                    paths.push(path);
+                }
+                Ok(Transformed::new(Arc::new(Column::new(&name, index)) as _, true, TreeNodeRecursion::Jump))
+            })?;
+            match (of_vectors.transformed, reads_others) {
+                (true, true) => return Ok(None),
+                (true, false) => outputs.push(Some(of_vectors.data)),
+                (false, _) => {
+                    outputs.push(None);
+                    rest.push(column);
+                }
             }
+        }
+        if paths.is_empty() {
+            return Ok(None);
         }
         let row_number = ScalarFunctionExpr::try_new(file_row_index(), Vec::new(), &schema, Arc::default())?;
         rest.push(ProjectionExpr::new(Arc::new(row_number), "__predict_row"));
 
-        let split = Self { vectors: Arc::new(table.project(&vectors.0)?), outputs, schema };
+        let split = Self { vectors: Arc::new(Schema::new(fields)), paths, outputs, schema };
         Ok(stock.try_pushdown_projection(&ProjectionExprs::new(rest))?.map(|rest| (split, rest)))
     }
 
@@ -78,6 +93,19 @@ impl Split {
         });
         Ok(RecordBatch::try_new(Arc::clone(&self.schema), columns.collect::<Result<_>>()?)?)
     }
+}
+
+/// The names that lead to `expr`, if it is one of the first `columns` of the table, or a field of a struct there.
+fn path_of(expr: &ExprRef, columns: usize) -> Option<Vec<String>> {
+    if let Some(column) = expr.downcast_ref::<Column>() {
+        return (column.index() < columns).then(|| vec![column.name().to_owned()]);
+    }
+    let call =
+        expr.downcast_ref::<ScalarFunctionExpr>().filter(|call| call.fun().inner().is::<GetFieldFunc>())?;
+    let (record, names) = call.args().split_first()?;
+    let names =
+        names.iter().map(|name| Some(name.downcast_ref::<Literal>()?.value().try_as_str()??.to_owned()));
+    path_of(record, columns)?.into_iter().map(Some).chain(names).collect()
 }
 
 /// Only the stock reader can evaluate `input_file_name()`.

@@ -38,16 +38,25 @@ impl Gather {
         context: &Arc<TaskContext>,
         enough_rows: usize,
     ) -> Result<Self> {
+        let stream = input.execute(partition, Arc::clone(context))?;
         Ok(Self {
-            input: Some(input.execute(partition, Arc::clone(context))?),
+            may_wait: !input.boundedness().is_unbounded(),
+            ..Self::of_stream(stream, context, enough_rows)
+        })
+    }
+
+    /// For an input that ends.
+    pub fn of_stream(input: SendableRecordBatchStream, context: &TaskContext, enough_rows: usize) -> Self {
+        Self {
+            input: Some(input),
             // Two batches that are each too small then make at most one full batch.
             enough_rows: enough_rows.min(context.session_config().batch_size() / 2),
-            may_wait: !input.boundedness().is_unbounded(),
+            may_wait: true,
             small: Vec::new(),
             small_rows: 0,
             small_bytes: 0,
             ready: VecDeque::new(),
-        })
+        }
     }
 
     fn flush(&mut self) -> Option<Result<RecordBatch>> {

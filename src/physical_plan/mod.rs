@@ -22,7 +22,7 @@ use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan};
 
 pub(crate) use self::call::{Call, Function};
 pub(crate) use self::gpu::{GPU_TILE_ROWS, OnGpu};
-pub(crate) use self::knn::{BLOCK_QUERIES, Knn, KnnJoinExec};
+pub(crate) use self::knn::{BLOCK_QUERIES, Exclusion, Knn, KnnJoinExec, Ranking, position};
 pub(crate) use self::predict::PredictExec;
 pub(crate) use self::remarks::{Estimates, Remarks};
 use crate::plans::Plan;

@@ -11,7 +11,6 @@ use datafusion::logical_expr::ScalarUDF;
 use datafusion::physical_expr::ScalarFunctionExpr;
 use datafusion::physical_expr::expressions::LambdaVariable;
 use datafusion::physical_plan::joins::{CrossJoinExec, NestedLoopJoinExec};
-use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::{StatisticsArgs, StatisticsContext};
 
@@ -60,10 +59,6 @@ pub(crate) fn must_keep_shape(plan: &Plan) -> Result<bool> {
 /// Only a scan can evaluate these.
 pub(crate) fn needs_scan(function: &ScalarUDF) -> bool {
     function.inner().is::<InputFileNameFunc>() || function.inner().is::<FileRowIndexFunc>()
-}
-
-pub(crate) fn below_projections(plan: &Plan) -> &Plan {
-    plan.downcast_ref::<ProjectionExec>().map_or(plan, |projection| below_projections(projection.input()))
 }
 
 pub(crate) fn estimated_rows(plan: &Plan) -> Result<Option<usize>> {

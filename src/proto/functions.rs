@@ -12,7 +12,10 @@ use super::model;
 use super::unavailable::Unavailable;
 use crate::Engine;
 use crate::error::Problem;
-use crate::functions::{DistanceUdf, FloatExtreme, ModelUdf, Reading, metric_name};
+use crate::functions::{
+    FloatExtreme, ModelUdf, Reading, VectorAvg, is_vector_function, metric_name, vector_functions,
+};
+use crate::upstream::sliced_lists::Unsliced;
 use crate::upstream::sliding_sums::SlidingSum;
 
 /// Says whether the function is one of ours. A distance is never left to be found by its name, which might find
@@ -25,7 +28,9 @@ pub(super) fn encode(function: &ScalarUDF, buffer: &mut Vec<u8>) -> bool {
             is_lenient: udf.is_lenient(),
             failure: None,
         },
-        None if function.inner().is::<DistanceUdf>() => messages::Function::default(),
+        None if is_vector_function(function) || function.inner().is::<Unsliced>() => {
+            messages::Function::default()
+        }
         None => match function.inner().downcast_ref::<Unavailable>() {
             Some(stand_in) => {
                 messages::Function { failure: Some(stand_in.cause.clone()), ..Default::default() }
@@ -46,8 +51,8 @@ pub(super) fn decode(
     if let Some(cause) = &message.failure {
         return Ok(Err(cause.clone().into()));
     }
-    if let Ok(metric) = metric(name) {
-        return Ok(Ok(DistanceUdf::of(metric)));
+    if let Some(function) = vector_functions().chain([Unsliced::function()]).find(|own| own.name() == name) {
+        return Ok(Ok(function));
     }
     let reading = reading(name)?;
     let Some(model) = &message.model else { return Ok(Ok(ModelUdf::unbound(reading, engine.clone()))) };
@@ -60,7 +65,9 @@ pub(super) fn decode(
 
 /// Says whether the aggregate is ours. By its name alone, it would come back as DataFusion's.
 pub(super) fn encode_aggregate(function: &AggregateUDF, buffer: &mut Vec<u8>) -> bool {
-    let is_ours = function.inner().is::<FloatExtreme>() || function.inner().is::<SlidingSum>();
+    let is_ours = function.inner().is::<FloatExtreme>()
+        || function.inner().is::<SlidingSum>()
+        || function.inner().is::<VectorAvg>();
     if is_ours {
         messages::write(&messages::Function::default(), buffer);
     }
@@ -70,6 +77,7 @@ pub(super) fn encode_aggregate(function: &AggregateUDF, buffer: &mut Vec<u8>) ->
 pub(super) fn decode_aggregate(name: &str, bytes: &[u8]) -> Result<Option<Arc<AggregateUDF>>> {
     Ok(messages::read::<messages::Function>(bytes)?.map(|_| match SlidingSum::named(name) {
         Some(function) => Arc::new(function.into()),
+        None if name == VectorAvg::NAME => VectorAvg::function(),
         None => FloatExtreme::function(name == "max"),
     }))
 }

@@ -7,102 +7,108 @@ use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use datafusion::common::{JoinSide, NullEquality};
 use datafusion::error::Result;
 use datafusion::physical_expr::PhysicalSortExpr;
-use datafusion::physical_plan::joins::utils::{ColumnIndex, JoinFilter};
 
 use super::functions;
 use super::messages::{self, malformed, required};
 use super::physical::{Reader, Writer};
 use crate::functions::metric_name;
-use crate::physical_plan::{Knn, KnnJoinExec};
+use crate::physical_plan::{Exclusion, Knn, KnnJoinExec, Ranking};
 use crate::plans::{ExprRef, Plan};
 
 pub(super) fn encode(knn: &Knn, writer: &Writer) -> Result<messages::KnnJoin> {
-    let boxed = |expr| writer.expr(expr).map(|node| Some(Box::new(node)));
-    let pair = |exprs: &[ExprRef; 2]| {
-        let [query, row] = exprs.each_ref().map(|expr| writer.expr(expr).map(Box::new));
-        Ok(messages::Pair { query: Some(query?), row: Some(row?) })
+    let all = |exprs: &[ExprRef]| exprs.iter().map(|expr| writer.expr(expr)).collect::<Result<Vec<_>>>();
+    let keys = |keys: &[[ExprRef; 2]], equality| -> Result<_> {
+        Ok(messages::Keys {
+            pairs: all(keys.as_flattened())?,
+            null_equals_null: equality == NullEquality::NullEqualsNull,
+        })
     };
-    let order = |SortOptions { descending, nulls_first }| Some(messages::Order { descending, nulls_first });
-    let tie = |tie: &PhysicalSortExpr| {
-        Ok(messages::Tie { expr: Some(writer.expr(&tie.expr)?), order: order(tie.options) })
+    let sort_key = |expr: &ExprRef, SortOptions { descending, nulls_first }| -> Result<_> {
+        Ok(messages::SortKey { expr: Some(writer.expr(expr)?), descending, nulls_first })
     };
-    let column = |column: &ColumnIndex| messages::FilterColumn {
-        is_right: column.side == JoinSide::Right,
-        index: column.index as u32,
-    };
-    let filter = match &knn.filter {
-        Some(filter) => Some(messages::Filter {
-            expr: boxed(filter.expression())?,
-            columns: filter.column_indices().iter().map(column).collect(),
-            schema: Some(filter.schema().as_ref().try_into()?),
-        }),
-        None => None,
+    let ranking = |own: &Ranking| -> Result<_> {
+        let ties = own.ties.iter().map(|tie| sort_key(&tie.expr, tie.options));
+        let order = [sort_key(&own.key, own.order)].into_iter().chain(ties).collect::<Result<_>>()?;
+        Ok(messages::Ranking { k: own.k as u64, with_ties: own.with_ties, groups: all(&own.groups)?, order })
     };
     Ok(messages::KnnJoin {
         metric: metric_name(knn.metric).to_owned(),
-        order: order(knn.order),
-        k: knn.k as u32,
-        vectors: Some(pair(&knn.vectors)?),
-        ties: knn.ties.iter().map(tie).collect::<Result<_>>()?,
-        keys: knn.keys.iter().map(pair).collect::<Result<_>>()?,
-        null_equals_null: knn.null_equality == NullEquality::NullEqualsNull,
-        filter,
+        vectors: all(&knn.vectors)?,
+        keys: Some(keys(&knn.keys, knn.null_equality)?),
+        conditions: all(&knn.conditions)?,
+        exclusions: knn
+            .exclusions
+            .iter()
+            .map(|own| keys(&own.keys, own.null_equality))
+            .collect::<Result<_>>()?,
+        descending: knn.descending,
+        bound: all(knn.bound.as_slice())?,
+        ranking: knn.ranking.as_ref().map(ranking).transpose()?,
+        join_type: knn.join_type.to_string(),
         queries_are_right: knn.queries == JoinSide::Right,
-        held_is_right: knn.held == JoinSide::Right,
+        is_symmetric: knn.is_symmetric,
+        split_is_right: knn.split.map(|side| side == JoinSide::Right),
+        output: knn.output.iter().map(|&column| column as u32).collect(),
         schema: Some(knn.schema.as_ref().try_into()?),
     })
 }
 
-pub(super) fn decode(message: &messages::KnnJoin, inputs: [Plan; 2], reader: &Reader) -> Result<Plan> {
-    let schemas = inputs.each_ref().map(|input| input.schema());
-    let [queries, rows] = [true, false].map(|of| &schemas[usize::from(message.queries_are_right == of)]);
-    let pair = |pair: &messages::Pair| {
-        let (query, row) = (required(pair.query.as_ref())?, required(pair.row.as_ref())?);
-        Ok([reader.expr(query, queries)?, reader.expr(row, rows)?])
+pub(super) fn decode(message: &messages::KnnJoin, inputs: &[Plan], reader: &Reader) -> Result<Plan> {
+    let [left, right, excluded @ ..] = inputs else { return Err(malformed("a search has too few inputs")) };
+    let pair = Knn::pair_schema([&left.schema(), &right.schema()]);
+    let all = |exprs: &[_]| exprs.iter().map(|expr| reader.expr(expr, &pair)).collect::<Result<Vec<_>>>();
+    let keys = |keys: &messages::Keys, second: &SchemaRef| -> Result<_> {
+        let pairs = keys
+            .pairs
+            .as_chunks()
+            .0
+            .iter()
+            .map(|[a, b]| Ok([reader.expr(a, &pair)?, reader.expr(b, second)?]));
+        let null_equality = if keys.null_equals_null {
+            NullEquality::NullEqualsNull
+        } else {
+            NullEquality::NullEqualsNothing
+        };
+        Ok(Exclusion { keys: pairs.collect::<Result<_>>()?, null_equality })
     };
-    let tie = |tie: &messages::Tie| {
-        Ok(PhysicalSortExpr::new(
-            reader.expr(required(tie.expr.as_ref())?, rows)?,
-            order(tie.order.as_ref())?,
-        ))
+    let ranking = |own: &messages::Ranking| -> Result<_> {
+        let mut order = own.order.iter().map(|key| {
+            let options = SortOptions::new(key.descending, key.nulls_first);
+            Ok(PhysicalSortExpr::new(reader.expr(required(key.expr.as_ref())?, &pair)?, options))
+        });
+        let first: Result<PhysicalSortExpr> = required(order.next())?;
+        let (PhysicalSortExpr { expr: key, options }, k) =
+            (first?, usize::try_from(own.k).unwrap_or(usize::MAX));
+        let (groups, ties) = (all(&own.groups)?, order.collect::<Result<_>>()?);
+        Ok(Ranking { k, with_ties: own.with_ties, key, order: options, groups, ties })
     };
+    let on = keys(required(message.keys.as_ref())?, &pair)?;
+    let exclusions = message.exclusions.iter().zip(excluded).map(|(own, input)| keys(own, &input.schema()));
     let knn = Knn {
         metric: functions::metric(&message.metric)?,
-        order: order(message.order.as_ref())?,
-        k: u16::try_from(message.k).map_err(|_| malformed("k is too large"))?.into(),
-        vectors: pair(required(message.vectors.as_ref())?)?,
-        ties: message.ties.iter().map(tie).collect::<Result<_>>()?,
-        keys: message.keys.iter().map(pair).collect::<Result<_>>()?,
-        null_equality: match message.null_equals_null {
-            true => NullEquality::NullEqualsNull,
-            false => NullEquality::NullEqualsNothing,
-        },
-        filter: message.filter.as_ref().map(|filter| decode_filter(filter, &schemas, reader)).transpose()?,
+        vectors: required(all(&message.vectors)?.try_into().ok())?,
+        keys: on.keys,
+        null_equality: on.null_equality,
+        conditions: all(&message.conditions)?,
+        exclusions: exclusions.collect::<Result<_>>()?,
+        descending: message.descending,
+        bound: all(&message.bound)?.pop(),
+        ranking: message.ranking.as_ref().map(ranking).transpose()?,
+        join_type: message.join_type.parse()?,
         queries: side(message.queries_are_right),
-        held: side(message.held_is_right),
+        is_symmetric: message.is_symmetric,
+        split: message.split_is_right.map(side),
+        output: message.output.iter().map(|&column| column as usize).collect(),
         schema: Arc::new(Schema::try_from(required(message.schema.as_ref())?)?),
     };
-    Ok(KnnJoinExec::plan(Arc::new(knn), inputs))
-}
-
-fn decode_filter(message: &messages::Filter, inputs: &[SchemaRef; 2], reader: &Reader) -> Result<JoinFilter> {
-    let schema = Arc::new(Schema::try_from(required(message.schema.as_ref())?)?);
-    let column = |&messages::FilterColumn { is_right, index }: &_| {
-        let index =
-            Some(index as usize).filter(|&index| index < inputs[usize::from(is_right)].fields().len());
-        Ok(ColumnIndex {
-            index: index.ok_or_else(|| malformed("a filter's column is missing"))?,
-            side: side(is_right),
-        })
-    };
-    let columns = message.columns.iter().map(column).collect::<Result<_>>()?;
-    Ok(JoinFilter::new(reader.expr(required(message.expr.as_ref())?, &schema)?, columns, schema))
+    if excluded.len() != message.exclusions.len()
+        || knn.output.iter().any(|&column| column > pair.fields().len())
+    {
+        return Err(malformed("a search does not fit its inputs"));
+    }
+    Ok(KnnJoinExec::plan(Arc::new(knn), inputs.to_vec()))
 }
 
 fn side(is_right: bool) -> JoinSide {
     if is_right { JoinSide::Right } else { JoinSide::Left }
-}
-
-fn order(message: Option<&messages::Order>) -> Result<SortOptions> {
-    required(message).map(|order| SortOptions::new(order.descending, order.nulls_first))
 }

@@ -8,7 +8,7 @@ use prost::{Message, Oneof};
 /// No protobuf message starts with a zero byte, so another codec's is never taken for one of these.
 const MARK: &[u8] = b"\0predict";
 /// Raise it with any change to a message's meaning.
-const VERSION: u8 = 2;
+const VERSION: u8 = 3;
 
 pub(super) fn write(message: &impl Message, buffer: &mut Vec<u8>) {
     buffer.extend(MARK.iter().chain(&[VERSION]).chain(&message.encode_to_vec()));
@@ -101,7 +101,7 @@ pub(super) enum Kind {
     #[prost(message, tag = "1")]
     Predict(Predict),
     #[prost(message, tag = "2")]
-    KnnJoin(KnnJoin),
+    KnnJoin(Box<KnnJoin>),
     #[prost(message, tag = "3")]
     Run(Run),
 }
@@ -145,66 +145,63 @@ pub(super) struct Output {
 pub(super) struct KnnJoin {
     #[prost(string, tag = "1")]
     pub metric: String,
-    #[prost(message, optional, tag = "2")]
-    pub order: Option<Order>,
-    #[prost(uint32, tag = "3")]
-    pub k: u32,
-    #[prost(message, optional, tag = "4")]
-    pub vectors: Option<Pair>,
+    #[prost(message, repeated, tag = "2")]
+    pub vectors: Vec<PhysicalExprNode>,
+    #[prost(message, optional, tag = "3")]
+    pub keys: Option<Keys>,
+    #[prost(message, repeated, tag = "4")]
+    pub conditions: Vec<PhysicalExprNode>,
     #[prost(message, repeated, tag = "5")]
-    pub ties: Vec<Tie>,
-    #[prost(message, repeated, tag = "6")]
-    pub keys: Vec<Pair>,
-    #[prost(bool, tag = "7")]
-    pub null_equals_null: bool,
+    pub exclusions: Vec<Keys>,
+    #[prost(bool, tag = "6")]
+    pub descending: bool,
+    /// One or none.
+    #[prost(message, repeated, tag = "7")]
+    pub bound: Vec<PhysicalExprNode>,
     #[prost(message, optional, tag = "8")]
-    pub filter: Option<Filter>,
-    #[prost(bool, tag = "9")]
-    pub queries_are_right: bool,
+    pub ranking: Option<Ranking>,
+    #[prost(string, tag = "9")]
+    pub join_type: String,
     #[prost(bool, tag = "10")]
-    pub held_is_right: bool,
-    #[prost(message, optional, tag = "11")]
+    pub queries_are_right: bool,
+    #[prost(bool, tag = "11")]
+    pub is_symmetric: bool,
+    #[prost(bool, optional, tag = "12")]
+    pub split_is_right: Option<bool>,
+    #[prost(uint32, repeated, tag = "13")]
+    pub output: Vec<u32>,
+    #[prost(message, optional, tag = "14")]
     pub schema: Option<Schema>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Order {
-    #[prost(bool, tag = "1")]
-    pub descending: bool,
+pub(super) struct Keys {
+    /// Two for each key.
+    #[prost(message, repeated, tag = "1")]
+    pub pairs: Vec<PhysicalExprNode>,
     #[prost(bool, tag = "2")]
-    pub nulls_first: bool,
+    pub null_equals_null: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Pair {
-    #[prost(message, optional, boxed, tag = "1")]
-    pub query: Option<Box<PhysicalExprNode>>,
-    #[prost(message, optional, boxed, tag = "2")]
-    pub row: Option<Box<PhysicalExprNode>>,
+pub(super) struct Ranking {
+    #[prost(uint64, tag = "1")]
+    pub k: u64,
+    #[prost(bool, tag = "2")]
+    pub with_ties: bool,
+    #[prost(message, repeated, tag = "3")]
+    pub groups: Vec<PhysicalExprNode>,
+    /// The function of the distance, and then the keys that break its ties.
+    #[prost(message, repeated, tag = "4")]
+    pub order: Vec<SortKey>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Tie {
+pub(super) struct SortKey {
     #[prost(message, optional, tag = "1")]
     pub expr: Option<PhysicalExprNode>,
-    #[prost(message, optional, tag = "2")]
-    pub order: Option<Order>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(super) struct Filter {
-    #[prost(message, optional, boxed, tag = "1")]
-    pub expr: Option<Box<PhysicalExprNode>>,
-    #[prost(message, repeated, tag = "2")]
-    pub columns: Vec<FilterColumn>,
-    #[prost(message, optional, tag = "3")]
-    pub schema: Option<Schema>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(super) struct FilterColumn {
-    #[prost(bool, tag = "1")]
-    pub is_right: bool,
-    #[prost(uint32, tag = "2")]
-    pub index: u32,
+    #[prost(bool, tag = "2")]
+    pub descending: bool,
+    #[prost(bool, tag = "3")]
+    pub nulls_first: bool,
 }

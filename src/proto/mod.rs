@@ -25,6 +25,7 @@ use std::sync::Arc;
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::prelude::SessionContext;
 use datafusion_proto::physical_plan::DefaultPhysicalExtensionCodec;
@@ -35,7 +36,7 @@ use self::round_trip::RefuseLosses;
 pub use self::round_trip::lost_in_encoding;
 use self::runs::{FoldRuns, unfold};
 pub use crate::optimizer::bind_remote_models;
-use crate::optimizer::local_rules;
+use crate::optimizer::{PlanKnnJoins, local_rules};
 use crate::physical_plan::gpu::DeviceToHostExec;
 use crate::physical_plan::{KnnJoinExec, PredictExec};
 #[doc(hidden)]
@@ -54,6 +55,11 @@ pub fn install_unplaced(engine: &Engine, builder: SessionStateBuilder) -> Sessio
     let codec = PhysicalCodec::new(engine, Arc::new(DefaultPhysicalExtensionCodec {}));
     let rules = &mut builder.physical_optimizers().get_or_insert_default().rules;
     rules.retain(|rule| local.iter().all(|local| local.name() != rule.name()));
+    let searches = Arc::new(PlanKnnJoins { is_distributed: true });
+    rules
+        .iter_mut()
+        .filter(|rule| rule.name() == searches.name())
+        .for_each(|rule| *rule = Arc::clone(&searches) as _);
     rules.push(Arc::new(FoldRuns));
     rules.push(Arc::new(RefuseLosses { codec, context }));
     builder

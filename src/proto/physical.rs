@@ -77,7 +77,7 @@ impl PhysicalExtensionCodec for PhysicalCodec {
         let kind = if let Some(operator) = node.downcast_ref::<PredictExec>() {
             Kind::Predict(predict::encode(operator.call(), &writer)?)
         } else if let Some(operator) = node.downcast_ref::<KnnJoinExec>() {
-            Kind::KnnJoin(knn::encode(operator.knn(), &writer)?)
+            Kind::KnnJoin(knn::encode(operator.knn(), &writer)?.into())
         } else if let Some(run) = node.downcast_ref::<RunExec>() {
             let alone = |step: &Plan| {
                 let empty = Arc::new(EmptyExec::new(step.children()[0].schema()));
@@ -111,9 +111,7 @@ impl PhysicalExtensionCodec for PhysicalCodec {
             (Kind::Predict(message), [input]) => {
                 predict::decode(&self.engine, &message, Arc::clone(input), &reader)
             }
-            (Kind::KnnJoin(message), [left, right]) => {
-                knn::decode(&message, [left, right].map(Arc::clone), &reader)
-            }
+            (Kind::KnnJoin(message), inputs) => knn::decode(&message, inputs, &reader),
             (Kind::Run(run), [input]) => {
                 let steps = run.steps.iter().map(|step| converter.proto_to_execution_plan(step, &reader.0));
                 RunExec::above(Arc::clone(input), &steps.collect::<Result<Vec<_>>>()?)

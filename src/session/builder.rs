@@ -10,6 +10,7 @@ use datafusion::prelude::{SessionConfig, SessionContext};
 
 use super::Session;
 use super::external::ExternalTables;
+use super::vectors::PlanNumbers;
 use super::write::{WritePlanner, Writes};
 use crate::Engine;
 use crate::upstream::spaceship::Spaceship;
@@ -55,7 +56,10 @@ impl SessionBuilder {
             .with_config(config)
             .with_runtime_env(environment.build_arc()?)
             .with_query_planner(Arc::new(WritePlanner(writes.clone())));
-        state.expr_planners().get_or_insert_default().insert(0, Arc::new(Spaceship));
+        state
+            .expr_planners()
+            .get_or_insert_default()
+            .splice(0..0, [Arc::new(Spaceship) as _, Arc::new(PlanNumbers) as _]);
         for factory in state.table_factories().iter_mut().flat_map(|factories| factories.values_mut()) {
             *factory = Arc::new(ExternalTables(Arc::clone(factory)));
         }

@@ -7,6 +7,7 @@ mod models;
 mod parameters;
 mod replace;
 mod syntax;
+mod vectors;
 mod write;
 
 use std::fmt;
@@ -126,6 +127,7 @@ impl Session {
             parameters::bind(&mut statement, parameters, &mut state)?;
         }
         syntax::change(&mut statement, &mut syntax::InputsAsQueries);
+        syntax::change(&mut statement, &mut syntax::NameSubqueries);
         let names = syntax::Names::in_statement(&statement);
         // Held, so that planning finds them even if the cache has no room.
         let _models = models::load(&names.models, &state).await?;

@@ -9,8 +9,8 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::sql::parser::{CopyToSource, CopyToStatement, DFParserBuilder, Statement};
 use datafusion::sql::sqlparser::ast::{
-    self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, ObjectName, TableFactor, Value, Visit,
-    VisitMut, Visitor, VisitorMut,
+    self, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, ObjectName, SelectItem, TableFactor, Value,
+    Visit, VisitMut, Visitor, VisitorMut,
 };
 use datafusion::sql::sqlparser::dialect::dialect_from_str;
 use datafusion::sql::sqlparser::parser::ParserError;
@@ -36,6 +36,9 @@ pub(super) fn parse(
         {
             *token = Token::SingleQuotedString(text.to_owned());
         }
+    }
+    if !options.sql_parser.parse_float_as_decimal {
+        tokens = super::vectors::join_numbers(tokens);
     }
     let parser = DFParserBuilder::new(tokens).with_dialect(dialect.as_ref());
     parser.with_recursion_limit(options.sql_parser.recursion_limit.get()).build()?.parse_statements()
@@ -73,6 +76,39 @@ impl VisitorMut for InputsAsQueries {
             && let Some(query) = PredictTable::as_query(input)
         {
             *input = Expr::Subquery(query);
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+/// Names a scalar subquery in a select list by its position, if its own name would clash with a column beside it. DataFusion
+/// refuses `SELECT a.id, (SELECT b.id ...)` as ambiguous.
+pub(super) struct NameSubqueries;
+
+impl VisitorMut for NameSubqueries {
+    type Break = Infallible;
+
+    fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Infallible> {
+        fn column_name(item: &SelectItem) -> Option<String> {
+            match item {
+                SelectItem::UnnamedExpr(Expr::Identifier(name)) => Some(name.value.to_lowercase()),
+                SelectItem::UnnamedExpr(Expr::CompoundIdentifier(parts)) => {
+                    Some(parts.last()?.value.to_lowercase())
+                }
+                _ => None,
+            }
+        }
+        let columns: Vec<String> = select.projection.iter().filter_map(column_name).collect();
+        for (position, item) in (1..).zip(&mut select.projection) {
+            if let SelectItem::UnnamedExpr(expr @ Expr::Subquery(query)) = &*item
+                && let Some([selected]) = query.body.as_select().map(|inner| &inner.projection[..])
+                && column_name(selected).is_some_and(|name| columns.contains(&name))
+            {
+                *item = SelectItem::ExprWithAlias {
+                    expr: expr.clone(),
+                    alias: ast::Ident::new(format!("column{position}")),
+                };
+            }
         }
         ControlFlow::Continue(())
     }

@@ -18,6 +18,7 @@ mod padded_constants;
 pub(crate) mod prepared;
 pub(crate) mod row_changes;
 mod shadowed_columns;
+pub(crate) mod sliced_lists;
 pub(crate) mod sliding_sums;
 pub(crate) mod spaceship;
 mod total_rows;
@@ -117,6 +118,7 @@ impl AnalyzerRule for NodeRemedies {
             grouped_extremes::in_total_order(node)?
                 .transform_data(sliding_sums::restarting)?
                 .transform_data(null_members::spelled_out)?
+                .transform_data(sliced_lists::from_their_start)?
                 .transform_data(|node| match config.execution.time_zone {
                     Some(_) => zoned_timestamps::as_casts(node),
                     None => Ok(Transformed::no(node)),

@@ -9,10 +9,6 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Window, id
 
 const PREFIX: &str = "__window_key_";
 
-pub(crate) fn is_window_key(column: &str) -> bool {
-    column.starts_with(PREFIX)
-}
-
 /// Computes each key that is not a plain column in a projection below its window.
 pub(crate) fn computed_first(plan: LogicalPlan) -> Result<LogicalPlan> {
     let mut added = 0;

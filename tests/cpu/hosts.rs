@@ -42,7 +42,8 @@ async fn a_function_that_has_replaced_an_alias_of_a_built_in_stays() {
         let before = ctx.state();
         engine.register(&ctx).unwrap();
         let after = ctx.state();
-        assert_eq!(after.aggregate_functions(), before.aggregate_functions());
+        let mut aggregates = after.aggregate_functions().clone();
+        assert!(aggregates.remove("vector_avg").is_some() && aggregates == *before.aggregate_functions());
         for name in ["length", "char_length"] {
             assert_eq!(after.scalar_functions()[name], before.scalar_functions()[name]);
         }

@@ -10,17 +10,14 @@ use crate::support::session::Session;
 #[tokio::test(flavor = "multi_thread")]
 async fn random_searches_give_the_rows_of_the_plain_plan() {
     let session = Session::on("cpu").await;
-    let (mut held_sides, mut found) = ([0; 2], 0);
+    let mut found = 0;
     for seed in 0..70 {
         let sql = random_search(&session, seed).await;
         let (outcome, _) = rewritten(&session, &sql).await;
         assert_eq!(outcome.count("KnnJoinExec"), 1, "{sql}\n{}", outcome.explained());
-        let holds_queries = ["left", "right"]
-            .map(|side| outcome.explained().contains(&format!("queries={side}, held={side}")));
-        held_sides[usize::from(holds_queries.contains(&true))] += 1;
         found += outcome.rows().len();
     }
-    assert!(held_sides.iter().all(|&count| count > 3) && found > 2000, "{held_sides:?} {found}");
+    assert!(found > 2000, "{found}");
 }
 
 const NEAREST: &str = "SELECT q.id, d.id FROM q CROSS JOIN d
@@ -51,7 +48,7 @@ async fn few_pairs_are_measured_and_memory_does_not_grow_with_the_rows() {
     let measured = session.run(NEAREST).await.metric("pairs_measured");
     assert!((16..2000).contains(&measured), "{measured}");
 
-    session.set("datafusion.runtime.memory_limit", "20K").await;
+    session.set("datafusion.runtime.memory_limit", "2K").await;
     session.assert_error(NEAREST, "KnnJoinExec").await;
 }
 
@@ -78,11 +75,11 @@ async fn other_rankings_keep_the_plain_plan() {
         register(&session, name, 5, Cloud { width: 2, centre: 0.0, spread: 1.0, awkward: 0.0 }, rng);
     }
     for (old, new) in [
-        ("row_number", "rank"),
+        ("row_number", "dense_rank"),
         ("<= 2", ">= 2"),
-        ("BY q.id", "BY q.id, d.g"),
+        ("BY q.id", "BY q.id + d.g"),
         ("d.v))", "d.v), q.id + d.id)"),
-        ("CROSS JOIN d", "LEFT JOIN d ON q.g = d.g"),
+        ("CROSS JOIN d", "FULL JOIN d ON q.g = d.g"),
         ("<= 2", "<= 2 AND count(*) OVER (PARTITION BY q.id) > 3"),
     ] {
         assert_eq!(session.run(&NEAREST.replace(old, new)).await.count("KnnJoinExec"), 0, "{new}");

@@ -3,26 +3,34 @@
 use std::fmt::Write;
 
 use datafusion::config::ExtensionOptions;
+use datafusion::logical_expr::Documentation;
 use datafusion_predict::{Engine, PredictOptions};
 
 use crate::support::session::Session;
 
 const PAGE: &str = "docs/functions.md";
 
+/// The documentation and the aliases of each function.
+fn functions() -> Vec<(Documentation, Vec<String>)> {
+    let (scalars, aggregates) = (Engine::new().scalar_functions(), Engine::new().aggregate_functions());
+    let scalars = scalars.iter().map(|own| (own.documentation(), own.aliases()));
+    let all = scalars.chain(aggregates.iter().map(|own| (own.documentation(), own.aliases())));
+    all.map(|(documentation, aliases)| (documentation.unwrap().clone(), aliases.to_vec())).collect()
+}
+
 fn page() -> Result<String, std::fmt::Error> {
     let mut page = "# Function reference\n\n<!-- Generated from the source: UPDATE_DOCS=1 cargo test -->\n\n\
                     [SQL](sql.md) has the rules that the functions share, and the table functions.\n"
         .to_owned();
     let mut section = "";
-    for function in Engine::new().scalar_functions() {
-        let documentation = function.documentation().unwrap();
+    for (documentation, aliases) in functions() {
         if section != documentation.doc_section.label {
             section = documentation.doc_section.label;
             writeln!(page, "\n## {section}")?;
             documentation.doc_section.description.iter().try_for_each(|text| writeln!(page, "\n{text}"))?;
         }
         writeln!(page, "\n### `{}`\n\n{}", documentation.syntax_example, documentation.description)?;
-        function.aliases().iter().try_for_each(|alias| writeln!(page, "\n`{alias}` is an alias."))?;
+        aliases.iter().try_for_each(|alias| writeln!(page, "\n`{alias}` is an alias."))?;
         if let Some(arguments) = &documentation.arguments {
             writeln!(page)?;
             arguments.iter().try_for_each(|(name, text)| writeln!(page, "- **{name}**: {text}"))?;
@@ -53,8 +61,8 @@ fn the_page_is_current() {
 #[tokio::test]
 async fn every_example_returns_rows() {
     let session = Session::on("cpu").await;
-    for function in session.engine.scalar_functions() {
-        let example = function.documentation().unwrap().sql_example.as_ref().unwrap();
+    for (documentation, _) in functions() {
+        let example = documentation.sql_example.as_ref().unwrap();
         assert!(!session.rows(example).await.is_empty(), "{example}");
     }
 }

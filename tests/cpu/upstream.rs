@@ -135,6 +135,12 @@ async fn null_members() {
 }
 
 #[tokio::test]
+async fn sliced_lists() {
+    let sql = "SELECT (v::FLOAT[2])[1], arrow_cast(v, 'FixedSizeList(2, Int64)')[2] FROM (SELECT * FROM t OFFSET 2)";
+    assert_remedied(&[("t", "SELECT [value, 2 * value] AS v FROM range(3)")], sql, &["2.0 4"]).await;
+}
+
+#[tokio::test]
 async fn row_changes() {
     assert_remedied(
         &[],

@@ -21,11 +21,7 @@ fn random_searches_give_the_rows_of_the_plain_plan() {
             let sql = random_search(&session, seed).await;
             let outcome = session.run(&sql).await;
             assert_eq!(outcome.count("GpuKnnJoinExec"), 1, "{sql}");
-            // The distance that is selected comes from a GPU, which rounds in its own way.
-            let [found, expected] = [outcome.rows(), plain_rows(&session, &sql).await].map(|rows| {
-                Vec::from_iter(rows.iter().map(|row| row.split(' ').take(2).collect::<Vec<_>>().join(" ")))
-            });
-            assert_eq!(found, expected, "{sql}\n{}", outcome.explained());
+            assert_eq!(outcome.rows(), plain_rows(&session, &sql).await, "{sql}\n{}", outcome.explained());
             let join = outcome.operators().into_iter().find(|node| node.name() == "GpuKnnJoinExec").unwrap();
             screened +=
                 usize::from(join.metrics().unwrap().sum_by_name("kernel_launches").unwrap().as_usize() > 0);

@@ -145,7 +145,7 @@ def test_one_side_of_a_join_is_embedded_once(local, text, rest):
     sql = f"SELECT q.id, d.id FROM {rest}".replace("DISTANCE", distance)
     rows, count = scored(local, sql)
     assert len(rows) >= 5 and count == 6
-    assert ("KnnJoinExec" in plan(local, sql)) == ("QUALIFY" in sql)
+    assert "KnnJoinExec:" in plan(local, sql)
 
 
 def test_a_search_keeps_a_case_of_the_user(local):

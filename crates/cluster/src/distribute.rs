@@ -18,7 +18,9 @@ use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, Partiti
 use datafusion::physical_plan::placeholder_row::PlaceholderRowExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties, replace_children_if_necessary};
+use datafusion::physical_plan::{
+    Distribution, ExecutionPlan, ExecutionPlanProperties, replace_children_if_necessary,
+};
 use datafusion::prelude::SessionContext;
 use datafusion_predict::Engine;
 use datafusion_predict::proto::install_unplaced;
@@ -82,7 +84,10 @@ impl PhysicalOptimizerRule for FitToTasks {
 
     fn optimize(&self, plan: Plan, _: &ConfigOptions) -> Result<Plan> {
         plan.transform_up(|node| {
-            probed_by_one_task(node)?.transform_data(measured_leaf)?.transform_data(sorted_by_own_keys)
+            probed_by_one_task(node)?
+                .transform_data(joined_by_one_task)?
+                .transform_data(measured_leaf)?
+                .transform_data(sorted_by_own_keys)
         })
         .data()
     }
@@ -106,6 +111,34 @@ fn probed_by_one_task(node: Plan) -> Result<Transformed<Plan>> {
         }
         _ => Ok(Transformed::no(node)),
     }
+}
+
+/// Gives one task all of a join whose tasks would each compute an input for themselves, and might not agree on it.
+///
+/// The rows of an earlier stage reach each task in another order, so a window may number them differently, and a limit may
+/// take others.
+fn joined_by_one_task(node: Plan) -> Result<Transformed<Plan>> {
+    fn depends_on_order(plan: &Plan) -> bool {
+        let is_ordered =
+            plan.is::<BoundedWindowAggExec>() || plan.is::<WindowAggExec>() || plan.fetch().is_some();
+        is_ordered || plan.children().into_iter().any(|input| is_whole(input) && depends_on_order(input))
+    }
+    fn is_whole(plan: &Plan) -> bool {
+        plan.output_partitioning().partition_count() == 1
+    }
+    let (inputs, required) = (node.children(), node.input_distribution_requirements());
+    let is_shared =
+        |index: usize| matches!(required.child_distribution(index), Some(Distribution::SinglePartition));
+    if is_whole(&node) || !(0..inputs.len()).any(|index| is_shared(index) && depends_on_order(inputs[index]))
+    {
+        return Ok(Transformed::no(node));
+    }
+    let gathered = |input: &Plan| match is_whole(input) {
+        true => Arc::clone(input),
+        false => Arc::new(CoalescePartitionsExec::new(Arc::clone(input))) as Plan,
+    };
+    let inputs = inputs.into_iter().map(gathered).collect();
+    replace_children_if_necessary(node, inputs).map(Transformed::yes)
 }
 
 /// Makes a table in memory of each leaf that has no metrics.

@@ -12,15 +12,17 @@ from ._host import host
 from ._names import Model, file_content, location, quoted
 
 if TYPE_CHECKING:
-    from datafusion import DataFrame, Expr, ScalarUDF, SessionContext
+    from datafusion import AggregateUDF, DataFrame, Expr, ScalarUDF, SessionContext
 
     Column = Expr | str
     """A string is a column's name."""
     Vector = Column | Sequence[float]
 
 
-# The ids of the contexts that have our functions, which another engine may replace.
-_joined: set[str] = set()
+# The ids of the contexts that have our functions, which another engine may replace, each with
+# the names under which it has kept a function of its own.
+_joined: dict[str, set[str]] = {}
+_COMMON_NAMES = {"cosine_similarity", "to_vector", "vector_avg"}
 
 
 def native_engine(
@@ -60,18 +62,28 @@ class Engine:
         adopt = host().ScalarUDF.from_pycapsule
         return {name: adopt(capsule) for name, capsule in self._native.scalar_functions()}
 
+    @cached_property
+    def _aggregates(self) -> dict[str, AggregateUDF]:
+        adopt = host().AggregateUDF.from_pycapsule
+        return {name: adopt(capsule) for name, capsule in self._native.aggregate_functions()}
+
     def register(self, ctx: SessionContext) -> None:
         """Adds the functions to `ctx`."""
         if not isinstance(ctx, host().SessionContext):
             raise TypeError(f"register takes a datafusion.SessionContext, not {type(ctx).__name__}")
-        if ctx.session_id() not in _joined:
+        if (kept := _joined.get(ctx.session_id())) is None:
             own = {*ctx.udfs(), *ctx.udafs(), *ctx.udwfs()} - {*host().SessionContext().udfs()}
-            if taken := sorted(own & {*self._functions, "dot_product"}):
+            kept = own & _COMMON_NAMES
+            if taken := sorted((own - kept) & {*self._functions, "dot_product"}):
                 message = f"the context has its own {', '.join(taken)}; rename or remove that first"
                 raise _native.PredictError(f"register: {message}")
-        _joined.add(ctx.session_id())
-        for function in self._functions.values():
-            ctx.register_udf(function)
+        _joined[ctx.session_id()] = kept
+        for name, function in self._functions.items():
+            if name not in kept:
+                ctx.register_udf(function)
+        for name, aggregate in self._aggregates.items():
+            if name not in kept:
+                ctx.register_udaf(aggregate)
         for name, capsule in self._native.table_functions():
             ctx.register_udtf(host().user_defined.TableFunction(name, _TableFunction(capsule)))
 
@@ -134,6 +146,18 @@ class Engine:
     def inner_product(self, a: Vector, b: Vector) -> Expr:
         """The sum of the products."""
         return self._functions["inner_product"](_vector(a), _vector(b))
+
+    def cosine_similarity(self, a: Vector, b: Vector) -> Expr:
+        """The cosine of the angle."""
+        return self._functions["cosine_similarity"](_vector(a), _vector(b))
+
+    def to_vector(self, value: Expr | str) -> Expr:
+        """A list, from a column of pgvector's text or of Spark ML's structs."""
+        return self._functions["to_vector"](_vector(value))
+
+    def vector_avg(self, vector: Vector) -> Expr:
+        """An aggregate: the mean of each position."""
+        return self._aggregates["vector_avg"](_vector(vector))
 
     def predict_table(self, model: Model, frame: DataFrame) -> DataFrame:
         """The frame's columns, and the model's results for those that have its features' names.

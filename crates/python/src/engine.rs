@@ -6,6 +6,7 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
+use datafusion_ffi::udaf::FFI_AggregateUDF;
 use datafusion_ffi::udf::FFI_ScalarUDF;
 use datafusion_ffi::udtf::FFI_TableFunction;
 use datafusion_predict::{EngineBuilder, Stores};
@@ -51,6 +52,17 @@ impl Engine {
             ))
         };
         Plain::all(&self.0).map(export).collect()
+    }
+
+    fn aggregate_functions<'py>(&self, py: Python<'py>) -> Capsules<'py> {
+        let export = |function: Arc<_>| {
+            let function = FFI_AggregateUDF::from(function);
+            Ok((
+                function.name.to_string(),
+                PyCapsule::new_with_value(py, function, c"datafusion_aggregate_udf")?,
+            ))
+        };
+        self.0.engine.aggregate_functions().into_iter().map(export).collect()
     }
 
     fn table_functions<'py>(&self, py: Python<'py>) -> Capsules<'py> {

@@ -61,6 +61,23 @@ def test_the_context_keeps_its_own_aggregate(ctx, risk):
     assert ctx.sql(f"SELECT max({CALL}) AS m FROM customers").to_pydict() == {"m": [7.0]}
 
 
+def test_the_vector_functions(engine):
+    ctx = SessionContext()
+    sql = """SELECT cosine_similarity(vector_avg(to_vector(column1)), [3, 4]) AS s
+             FROM (VALUES ('[2,2]'), ('[4,6]'), (NULL))"""
+    engine.register(ctx)
+    assert ctx.sql(sql).to_pydict() == {"s": [1.0]}
+    mean = engine.vector_avg(engine.to_vector("t")).alias("v")
+    frame = ctx.from_pydict({"t": ["[1,0]", "[3,0]"]}).aggregate([], [mean])
+    assert frame.select(engine.cosine_similarity("v", [0, 1]).alias("s")).to_pydict() == {"s": [0]}
+
+    own = SessionContext()
+    own.register_udf(udf(lambda x: x, [pa.int64()], pa.int64(), "stable", name="to_vector"))
+    for _ in range(2):
+        engine.register(own)
+        assert own.sql("SELECT to_vector(7) AS x").to_pydict() == {"x": [7]}
+
+
 def test_the_context_keeps_its_limits(engine, risk):
     runtime = RuntimeEnvBuilder().with_greedy_memory_pool(1000).with_disk_manager_disabled()
     limited = SessionContext(runtime=runtime)

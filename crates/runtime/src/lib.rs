@@ -46,7 +46,7 @@ pub mod gpu {
 
 /// Distances between vectors, and the screen that finds the nearest ones.
 pub mod search {
-    pub use crate::cpu::{Cpu, Float, Rows, Screen, ScreenScratch, Vectors};
+    pub use crate::cpu::{AsDouble, Cpu, Float, Rows, Screen, ScreenScratch, Stored, Thresholds, Vectors};
     /// The network that multiplies a row with each query, on a GPU.
     pub type Products = std::sync::Arc<crate::ir::Graph>;
 }

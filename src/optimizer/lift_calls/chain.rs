@@ -43,7 +43,7 @@ impl Names {
         Ok(Self(Cell::new(highest.into())))
     }
 
-    fn next(&self) -> String {
+    pub fn next(&self) -> String {
         self.0.set(self.0.get() + 1);
         format!("{PREFIX}{}", self.0.get())
     }

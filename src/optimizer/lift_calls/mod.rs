@@ -6,6 +6,7 @@
 
 mod aggregate;
 mod chain;
+mod fields;
 mod find;
 mod stage;
 
@@ -16,15 +17,12 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::projection::ProjectionExec;
 
 use self::chain::{Chain, Names, is_link};
 use self::find::as_call;
 use crate::PredictOptions;
-use crate::physical_plan::KnnJoinExec;
-use crate::physical_plan::questions::{below_projections, must_keep_shape, plan_contains};
+use crate::physical_plan::questions::{must_keep_shape, plan_contains};
 use crate::plans::Plan;
-use crate::upstream::window_keys::is_window_key;
 
 #[derive(Debug)]
 pub(super) struct LiftCalls;
@@ -43,12 +41,13 @@ impl PhysicalOptimizerRule for LiftCalls {
             return Ok(plan);
         }
         let (options, names) = (PredictOptions::of(config), Names::unused_in(&plan)?);
+        let plan = plan.transform_up(|node| fields::read_first(node, &names))?.data;
         // The input of each chain is visited afterwards, as a descendant of what the chain became.
         plan.transform_down(|node| {
             let chain = |top: &Plan| Chain::ending_at(top, &options, &names);
             let lifted = if let Some(aggregate) = node.downcast_ref::<AggregateExec>() {
                 aggregate::lift(aggregate, chain(aggregate.input())?)?
-            } else if is_link(&node) && !ranks_nearest_pairs(&node) {
+            } else if is_link(&node) {
                 chain(&node)?.close()?
             } else {
                 None
@@ -57,12 +56,4 @@ impl PhysicalOptimizerRule for LiftCalls {
         })
         .data()
     }
-}
-
-/// Whether `node` computes the keys by which a window numbers a kNN join's pairs. The join chose those pairs by the
-/// CPU's distances. As operators, the distances could move to a GPU, which rounds in another way.
-fn ranks_nearest_pairs(node: &Plan) -> bool {
-    let has_keys =
-        |projection: &ProjectionExec| projection.expr().iter().any(|column| is_window_key(&column.alias));
-    node.downcast_ref().is_some_and(has_keys) && below_projections(node).is::<KnnJoinExec>()
 }

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use datafusion::common::JoinSide;
 use datafusion::error::Result;
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion_predict_runtime::placement::{Placer, Side, Step, Value, Work, Workload};
 
 use super::Context;
@@ -14,13 +13,16 @@ use crate::boundary::known_width;
 use crate::error::InFunction;
 use crate::physical_plan::questions::estimated_rows;
 use crate::physical_plan::questions::{ASSUMED_WIDTH, likely_rows};
-use crate::physical_plan::{BLOCK_QUERIES, GPU_TILE_ROWS, Knn, KnnJoinExec, OnGpu};
+use crate::physical_plan::{BLOCK_QUERIES, GPU_TILE_ROWS, Knn, KnnJoinExec, OnGpu, position};
 use crate::plans::Plan;
 
 impl Context<'_> {
     pub(super) fn place_knn(&self, join: &KnnJoinExec) -> Result<Plan> {
-        let inputs =
-            [self.place(Arc::clone(join.children()[0]))?, self.place(Arc::clone(join.children()[1]))?];
+        let inputs = join
+            .children()
+            .into_iter()
+            .map(|input| self.place(Arc::clone(input)))
+            .collect::<Result<Vec<_>>>()?;
         let choice = match self.pin_to(self.options.device) {
             Some(pin) => pin,
             None => self.choose_for_knn(join.knn(), &inputs)?,
@@ -31,14 +33,16 @@ impl Context<'_> {
         Ok(KnnJoinExec::placed(Arc::clone(join.knn()), inputs, on_gpu, choice.remarks))
     }
 
-    fn choose_for_knn(&self, knn: &Knn, inputs: &[Plan; 2]) -> Result<Choice> {
-        let input = |side| &inputs[usize::from(side == JoinSide::Right)];
-        let partitions = input(knn.held.negate()).output_partitioning().partition_count();
-        let sides = [input(knn.queries), input(knn.queries.negate())];
+    fn choose_for_knn(&self, knn: &Knn, inputs: &[Plan]) -> Result<Choice> {
+        let (partitions, sides) = (
+            self.config.execution.target_partitions,
+            [knn.queries, knn.queries.negate()].map(|side| &inputs[position(side)]),
+        );
         let likely = [likely_rows(sides[0])?, likely_rows(sides[1])?];
         let (queries, rows) = (likely[0].unwrap_or(BLOCK_QUERIES).max(1), likely[1].unwrap_or(ASSUMED_ROWS));
         let assumed_rows = estimated_rows(sides[1])?.is_none().then_some(rows);
-        let widths = sides.iter().zip(&knn.vectors).map(|(side, vector)| vector.data_type(&side.schema()));
+        let pair = Knn::pair_schema([&inputs[0].schema(), &inputs[1].schema()]);
+        let widths = knn.vectors.iter().map(|vector| vector.data_type(&pair));
         let width = widths.flatten().find_map(|data_type| known_width(&data_type)).unwrap_or(ASSUMED_WIDTH);
         let is_large = match likely {
             [Some(_), Some(_)] => self.could_repay(queries as f64 * rows as f64 * width as f64, partitions),

@@ -59,7 +59,7 @@ fn source_of(node: &LogicalPlan, index: usize) -> Option<Expr> {
 }
 
 /// `expr` over a projection or an alias, in the columns of its input.
-pub(super) fn through(expr: Expr, node: &LogicalPlan) -> Result<Expr> {
+pub(in crate::optimizer) fn through(expr: Expr, node: &LogicalPlan) -> Result<Expr> {
     expr.transform_up(|part| {
         let source = part.try_as_col().map(|column| node.schema().index_of_column(column)).transpose()?;
         Ok(source.and_then(|index| source_of(node, index)).map_or(Transformed::no(part), Transformed::yes))
@@ -68,12 +68,12 @@ pub(super) fn through(expr: Expr, node: &LogicalPlan) -> Result<Expr> {
 }
 
 /// `plan` with just the columns of `schema`.
-pub(super) fn narrowed(plan: LogicalPlan, schema: &DFSchema) -> Result<LogicalPlan> {
+pub(in crate::optimizer) fn narrowed(plan: LogicalPlan, schema: &DFSchema) -> Result<LogicalPlan> {
     LogicalPlanBuilder::from(plan).project(schema.columns().into_iter().map(Expr::Column))?.build()
 }
 
 /// What is below the projections that only choose columns. It has those columns too, under the same names.
-pub(super) fn widest(plan: &LogicalPlan) -> &LogicalPlan {
+pub(in crate::optimizer) fn widest(plan: &LogicalPlan) -> &LogicalPlan {
     match plan {
         LogicalPlan::Projection(projection)
             if projection.expr.iter().all(|expr| expr.try_as_col().is_some()) =>
@@ -82,4 +82,16 @@ pub(super) fn widest(plan: &LogicalPlan) -> &LogicalPlan {
         }
         _ => plan,
     }
+}
+
+/// The number of nodes in the expressions.
+pub(in crate::optimizer) fn size<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> usize {
+    let mut nodes = 0;
+    for expr in exprs {
+        let _ = expr.apply(|_| {
+            nodes += 1;
+            Ok(TreeNodeRecursion::Continue)
+        });
+    }
+    nodes
 }

@@ -5,16 +5,13 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder, ident, when};
-use datafusion::physical_expr::ScalarFunctionExpr;
-use datafusion::physical_expr::expressions::{CaseExpr, Column, IsNotNullExpr};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
 use super::estimate::Estimates;
 use super::expressions::{calls_in, cannot_fail, is_call, is_same_run, narrowed, widest};
-use crate::functions::ModelUdf;
 use crate::functions::calls::model_call;
-use crate::plans::{ExprRef, rewrite_parts};
+use crate::plans::rewrite_parts;
 
 const PREFIX: &str = "__scored_";
 
@@ -150,14 +147,4 @@ fn conditions_at_top(plan: &LogicalPlan) -> Result<Option<Expr>> {
         LogicalPlan::Filter(filter) => Ok(Some(filter.predicate.clone())),
         _ => Ok(None),
     }
-}
-
-/// The column, if `expr` is what is left above a join of a call that has moved below it.
-pub(in crate::optimizer) fn scored_column(expr: &ExprRef) -> Option<&ExprRef> {
-    let case = expr.downcast_ref::<CaseExpr>().filter(|case| case.expr().is_none())?;
-    let [(when, column)] = case.when_then_expr() else { return None };
-    let call = case.else_expr()?.downcast_ref::<ScalarFunctionExpr>()?;
-    let is_fallback =
-        when.downcast_ref::<IsNotNullExpr>()?.arg() == column && call.fun().inner().is::<ModelUdf>();
-    (is_fallback && column.downcast_ref::<Column>()?.name().starts_with(PREFIX)).then_some(column)
 }

@@ -6,7 +6,7 @@ use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode, Tr
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, Sort, SortExpr};
 
-use super::expressions::{calls_in, through};
+use super::expressions::{calls_in, size, through};
 use crate::functions::calls::model_call;
 
 pub(super) fn score_after_limits(plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -62,18 +62,6 @@ fn sorted_if_worthwhile(
     let is_repeatable = |key: &SortExpr| !key.expr.is_volatile() && !has_subquery(&key.expr);
     (is_spared && keys.iter().all(is_repeatable))
         .then(|| LogicalPlan::Sort(Sort { expr: keys, input: Arc::new(plan.clone()), fetch }))
-}
-
-/// The number of nodes in the expressions.
-fn size<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> usize {
-    let mut nodes = 0;
-    for expr in exprs {
-        let _ = expr.apply(|_| {
-            nodes += 1;
-            Ok(TreeNodeRecursion::Continue)
-        });
-    }
-    nodes
 }
 
 fn has_subquery(expr: &Expr) -> bool {

@@ -5,7 +5,7 @@
 
 mod domains;
 mod estimate;
-mod expressions;
+pub(super) mod expressions;
 mod joins;
 mod late;
 mod lists;
@@ -22,18 +22,22 @@ use datafusion::logical_expr::{Analyze, Explain, Expr, LogicalPlan, PlanType, Wr
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::{Optimizer, OptimizerContext};
 
-pub(super) use self::joins::scored_column;
 use super::guards::guard_conditions;
+use super::search::{self, Notes};
 use crate::PredictOptions;
-use crate::functions::calls::plan_contains;
+use crate::functions::calls::{is_distance, plan_contains};
 use crate::physical_plan::questions::needs_scan;
 use crate::upstream::window_keys;
 
 /// `plan` has a call of a model or of a distance.
-pub(super) async fn rewrite(plan: &LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
+pub(super) async fn rewrite(
+    plan: &LogicalPlan,
+    session: &dyn Session,
+    notes: &mut Notes,
+) -> Result<LogicalPlan> {
     Ok(match plan {
         LogicalPlan::Explain(explain) if explain.logical_optimization_succeeded => {
-            let plan = Arc::new(query(&explain.plan, session).await?);
+            let plan = Arc::new(query(&explain.plan, session, notes).await?);
             let mut stringified_plans = explain.stringified_plans.clone();
             if plan != explain.plan {
                 let optimizer_name = "rewrite_models".to_owned();
@@ -44,14 +48,14 @@ pub(super) async fn rewrite(plan: &LogicalPlan, session: &dyn Session) -> Result
         }
         LogicalPlan::Explain(_) => plan.clone(),
         LogicalPlan::Analyze(analyze) => LogicalPlan::Analyze(Analyze {
-            input: Arc::new(query(&analyze.input, session).await?),
+            input: Arc::new(query(&analyze.input, session, notes).await?),
             ..analyze.clone()
         }),
-        _ => query(plan, session).await?,
+        _ => query(plan, session, notes).await?,
     })
 }
 
-async fn query(original: &LogicalPlan, session: &dyn Session) -> Result<LogicalPlan> {
+async fn query(original: &LogicalPlan, session: &dyn Session, notes: &mut Notes) -> Result<LogicalPlan> {
     // A table evaluates the conditions of these statements itself.
     let changes_rows =
         matches!(original, LogicalPlan::Dml(change) if !matches!(change.op, WriteOp::Insert(_)));
@@ -59,11 +63,17 @@ async fn query(original: &LogicalPlan, session: &dyn Session) -> Result<LogicalP
         matches!(expr, Expr::Lambda(_))
             || matches!(expr, Expr::ScalarFunction(call) if needs_scan(&call.func))
     };
+    search::refuse_correlated(original)?;
     if changes_rows || plan_contains(original, keeps_shape)? {
+        search::note_refusal(
+            original,
+            "the query has a lambda, input_file_name() or file_row_index()",
+            notes,
+        )?;
         return guard_conditions(original.clone());
     }
-    let rewrites = PredictOptions::of(session.config_options()).optimize
-        && plan_contains(original, expressions::is_call)?;
+    let optimizes = PredictOptions::of(session.config_options()).optimize;
+    let rewrites = optimizes && plan_contains(original, expressions::is_call)?;
     let plan =
         if rewrites { windows::share_calls(lists::open_lists(original.clone())?)? } else { original.clone() };
     let mut plan = window_keys::computed_first(plan)?;
@@ -72,6 +82,11 @@ async fn query(original: &LogicalPlan, session: &dyn Session) -> Result<LogicalP
         plan = late::score_after_limits(plan)?;
         plan = joins::move_calls(plan, estimates).await?;
         plan = specialize::specialize_models(plan, estimates).await?;
+    }
+    if !optimizes {
+        search::note_refusal(original, "predict.optimize is false", notes)?;
+    } else if plan_contains(&plan, is_distance)? {
+        plan = search::plan_searches(plan, notes)?;
     }
     if plan == *original {
         return Ok(plan);

@@ -3,15 +3,14 @@
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
-use datafusion_predict_runtime::gpu::Output;
-use datafusion_predict_runtime::search::{Products, Screen, ScreenScratch};
+use datafusion_predict_runtime::gpu::{HostColumn, Output, Pipeline};
+use datafusion_predict_runtime::search::Screen;
 use datafusion_predict_runtime::{Error, ErrorKind};
 
 use super::access::{Access, finish};
 use super::job_size::JobSize;
 use super::metrics::Metrics;
 use crate::Engine;
-use crate::boundary::VectorColumn;
 use crate::physical_plan::remarks::{Fallbacks, FirstFallback};
 
 /// The most rows of a job. Between two jobs, the queries' cutoffs rise.
@@ -61,23 +60,20 @@ impl DeviceScreen {
     /// Appends the pairs that survive, or else returns `false`, having made the next tile smaller or left it to the CPU.
     pub async fn survivors(
         &mut self,
-        (screen, products): (&Screen, &Products),
-        (vectors, tile): (&VectorColumn, &[u32]),
-        scratch: &mut ScreenScratch,
+        pipeline: &Pipeline,
+        rows: usize,
+        columns: &[HostColumn<'_>],
         pairs: &mut Vec<[u32; 2]>,
     ) -> Result<bool> {
-        let job = self.access.open().await.and_then(|(_, scope)| {
-            vectors.with_rows(tile, |rows| screen.prepare(rows, scratch));
-            scope.submit(&screen.pipeline(products), tile.len(), &screen.columns(scratch))
-        });
+        let job = self.access.open().await.and_then(|(_, scope)| scope.submit(pipeline, rows, columns));
         let outcome: Result<Output, Error> = finish(job).await;
         match &outcome {
             Ok(output) => {
-                self.metrics.ran_on_gpu(tile.len(), output);
+                self.metrics.ran_on_gpu(rows, output);
                 self.size.note_room(GPU_TILE_ROWS);
                 Screen::read_survivors(output.column(0), pairs);
             }
-            Err(error) if error.kind() == ErrorKind::OutOfMemory && self.size.halve(tile.len()) => {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory && self.size.halve(rows) => {
                 self.metrics.retries.add(1)
             }
             Err(error) => {

@@ -1,70 +1,70 @@
-//! `KnnJoinExec`: an inner join that keeps, for each row of one side, only its `k` best pairs.
+//! `KnnJoinExec`: a join on the distance between two vectors, which never builds the pairs that the query has no use for.
 //!
-//! It stands in for the join below a ranking window, which stays. Each partition gives its own best pairs, and the
-//! window ranks those few as it would have ranked them all.
+//! It gives the pairs within a threshold, or each query's best pairs. The window, aggregate or sort that ranks the pairs
+//! stays above it, and ranks those few as it would have ranked them all. So giving too many is never wrong.
 
 mod best;
+mod candidates;
+mod exclusions;
+mod input;
 mod kept;
-mod pairs;
+mod keys;
+mod output;
+mod roles;
 mod run;
 mod search;
+mod side;
+mod spec;
+mod standings;
+mod worker;
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::compute::SortOptions;
-use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNodeRecursion;
-use datafusion::common::{JoinSide, NullEquality, internal_err};
+use datafusion::common::{JoinType, internal_err};
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::{EquivalenceProperties, PhysicalSortExpr};
-use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
-use datafusion::physical_plan::joins::utils::JoinFilter;
-use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricsSet};
+use datafusion::physical_expr::EquivalenceProperties;
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType, reset_plan_states};
+use datafusion::physical_plan::metrics::{
+    BaselineMetrics, ExecutionPlanMetricsSet, MetricBuilder, MetricsSet,
+};
+use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, ExecutionPlanProperties,
     InputDistributionRequirements, Partitioning, PlanProperties, apply_expression_roots, execute_stream,
 };
-use datafusion_predict_runtime::{Device, Metric};
+use datafusion_predict_runtime::Device;
 
+use self::exclusions::Excluded;
+use self::input::Input;
+use self::output::Output;
+use self::run::Run;
 pub(crate) use self::search::BLOCK_QUERIES;
+pub(crate) use self::spec::{Exclusion, Knn, Ranking, position};
+use self::worker::Worker;
 use super::call::shown;
+use super::gather::Gather;
 use super::gpu::{DeviceScreen, OnGpu};
-use super::hold::{Held, hold};
+use super::pace::Pace;
 use super::remarks::{Fallbacks, FirstFallback};
 use super::{Remarks, listed, write_operator};
 use crate::functions::metric_name;
 use crate::plans::{ExprRef, Plan};
 
-/// What to search for. Each pair of expressions has that of the queries first, and that of the rows second.
-#[derive(Debug)]
-pub(crate) struct Knn {
-    pub metric: Metric,
-    pub order: SortOptions,
-    pub k: usize,
-    pub vectors: [ExprRef; 2],
-    /// Decide between rows at the same distance.
-    pub ties: Vec<PhysicalSortExpr>,
-    pub keys: Vec<[ExprRef; 2]>,
-    pub null_equality: NullEquality,
-    pub filter: Option<JoinFilter>,
-    /// Which input has the queries.
-    pub queries: JoinSide,
-    /// Which input is held in memory. The other streams past it.
-    pub held: JoinSide,
-    /// The left input's columns, and then the right's.
-    pub schema: SchemaRef,
-}
+/// Fewer rows at a time would leave the matrix kernel short of work.
+const ENOUGH_ROWS: usize = 1024;
 
 #[derive(Debug)]
 pub(crate) struct KnnJoinExec {
     knn: Arc<Knn>,
-    inputs: [Plan; 2],
-    /// Read once, for all partitions.
-    held: OnceLock<Held<RecordBatch>>,
+    /// The left, the right, and one for each exclusion.
+    inputs: Vec<Plan>,
+    /// Whether a partition has started on the inputs that are not split. Any other reads copies of their plans.
+    has_started: AtomicBool,
     on_gpu: Option<OnGpu>,
     remarks: Remarks,
     first_fallback: FirstFallback,
@@ -73,61 +73,65 @@ pub(crate) struct KnnJoinExec {
 }
 
 impl KnnJoinExec {
-    pub fn plan(knn: Arc<Knn>, inputs: [Plan; 2]) -> Plan {
+    pub fn plan(knn: Arc<Knn>, inputs: Vec<Plan>) -> Plan {
         Self::placed(knn, inputs, None, Remarks::default())
     }
 
-    pub fn placed(knn: Arc<Knn>, inputs: [Plan; 2], on_gpu: Option<OnGpu>, remarks: Remarks) -> Plan {
+    pub fn placed(knn: Arc<Knn>, inputs: Vec<Plan>, on_gpu: Option<OnGpu>, remarks: Remarks) -> Plan {
         let partitions =
-            inputs[usize::from(knn.held == JoinSide::Left)].output_partitioning().partition_count();
+            knn.split.map_or(1, |side| inputs[position(side)].output_partitioning().partition_count());
         let properties = Arc::new(PlanProperties::new(
             EquivalenceProperties::new(Arc::clone(&knn.schema)),
             Partitioning::UnknownPartitioning(partitions),
-            EmissionType::Final,
+            EmissionType::Both,
             Boundedness::Bounded,
         ));
-        let (held, first_fallback, metrics) = Default::default();
-        Arc::new(Self { knn, inputs, held, on_gpu, remarks, first_fallback, properties, metrics })
+        let (has_started, first_fallback, metrics) = Default::default();
+        Arc::new(Self { knn, inputs, has_started, on_gpu, remarks, first_fallback, properties, metrics })
     }
 
     pub fn knn(&self) -> &Arc<Knn> {
         &self.knn
     }
 
-    /// The held input, and the streamed one.
-    fn roles(&self) -> [&Plan; 2] {
-        let [left, right] = &self.inputs;
-        if self.knn.held == JoinSide::Left { [left, right] } else { [right, left] }
+    fn is_split(&self, input: usize) -> bool {
+        self.knn.split.map(position) == Some(input)
     }
 }
 
 impl DisplayAs for KnnJoinExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        let Knn { metric, order, k, vectors, ties, keys, filter, queries, held, .. } = &*self.knn;
-        let (name, vectors) = (metric_name(*metric), listed(vectors.iter().map(shown)));
-        let mut details = vec![
-            format!("k={k}"),
-            format!("by={name}({vectors}) {order}"),
-            format!("queries={queries}"),
-            format!("held={held}"),
-        ];
+        let Knn { metric, vectors, keys, conditions, exclusions, bound, ranking, join_type, queries, .. } =
+            &*self.knn;
+        let mut details =
+            vec![format!("distance={}({})", metric_name(*metric), listed(vectors.iter().map(shown)))];
+        details.extend((*join_type != JoinType::Inner).then(|| format!("join_type={join_type}")));
+        if let Some(Ranking { k, with_ties, key, order, .. }) = ranking {
+            details.push(format!("k={k}{}", if *with_ties { " with ties" } else { "" }));
+            details.push(format!("by={key} {order}"));
+        }
+        let equalities = |keys: &[[ExprRef; 2]]| listed(keys.iter().map(|[a, b]| format!("{a} = {b}")));
         let lists = [
-            ("then", listed(ties)),
-            ("on", listed(keys.iter().map(|[query, row]| format!("{query} = {row}")))),
-            ("filter", listed(filter.iter().map(JoinFilter::expression))),
+            ("then", listed(ranking.iter().flat_map(|own| &own.ties))),
+            ("for_each", listed(ranking.iter().flat_map(|own| &own.groups))),
+            ("within", listed(bound)),
+            ("on", equalities(keys)),
+            ("filter", listed(conditions.iter().filter(|&own| Some(own) != bound.as_ref()))),
+            ("except", listed(exclusions.iter().map(|own| equalities(&own.keys)))),
         ];
-        for (name, list) in lists.iter().filter(|(_, list)| !list.is_empty()) {
-            details.push(format!("{name}=[{list}]"));
-        }
-        if let Some(OnGpu { gpu, .. }) = self.on_gpu {
-            details.push(format!("device={}", Device::Cuda(gpu)));
-        }
-        write_operator(
-            f,
-            format,
-            self,
-            details.into_iter().chain(self.remarks.details()).chain(self.first_fallback.detail()),
-        )
+        details.extend(
+            lists.iter().filter(|(_, list)| !list.is_empty()).map(|(name, list)| format!("{name}=[{list}]")),
+        );
+        details.push(if self.knn.is_symmetric {
+            "queries=either".to_owned()
+        } else {
+            format!("queries={queries}")
+        });
+        details
+            .push(format!("gives=[{}]", listed(self.knn.schema.fields().iter().map(|field| field.name()))));
+        details.extend(self.on_gpu.as_ref().map(|on| format!("device={}", Device::Cuda(on.gpu))));
+        let remarks = self.remarks.details().into_iter().chain(self.first_fallback.detail());
+        write_operator(f, format, self, details.into_iter().chain(remarks))
     }
 }
 
@@ -145,8 +149,10 @@ impl ExecutionPlan for KnnJoinExec {
     }
 
     fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
-        let Ok(inputs) = children.try_into() else { return internal_err!("expected two inputs") };
-        Ok(Self::placed(Arc::clone(&self.knn), inputs, self.on_gpu.clone(), self.remarks.clone()))
+        if children.len() != self.inputs.len() {
+            return internal_err!("expected {} inputs", self.inputs.len());
+        }
+        Ok(Self::placed(Arc::clone(&self.knn), children, self.on_gpu.clone(), self.remarks.clone()))
     }
 
     fn reset_state(self: Arc<Self>) -> Result<Plan> {
@@ -159,20 +165,23 @@ impl ExecutionPlan for KnnJoinExec {
     }
 
     fn input_distribution_requirements(&self) -> InputDistributionRequirements {
-        let of = |side| match side == self.knn.held {
-            true => Distribution::SinglePartition,
-            false => Distribution::UnspecifiedDistribution,
+        let of = |input| match self.is_split(input) {
+            true => Distribution::UnspecifiedDistribution,
+            false => Distribution::SinglePartition,
         };
-        InputDistributionRequirements::new(vec![of(JoinSide::Left), of(JoinSide::Right)])
+        InputDistributionRequirements::new((0..self.inputs.len()).map(of).collect())
     }
 
     fn apply_expressions(
         &self,
         f: &mut dyn FnMut(&ExprRef) -> Result<TreeNodeRecursion>,
     ) -> Result<TreeNodeRecursion> {
-        let Knn { vectors, ties, keys, filter, .. } = &*self.knn;
-        let exprs = vectors.iter().chain(keys.as_flattened()).chain(ties.iter().map(|tie| &tie.expr));
-        apply_expression_roots(exprs.chain(filter.iter().map(JoinFilter::expression)), f)
+        let Knn { vectors, keys, conditions, exclusions, bound, ranking, .. } = &*self.knn;
+        let keys = keys.iter().chain(exclusions.iter().flat_map(|own| &own.keys)).flatten();
+        let ranked = ranking
+            .iter()
+            .flat_map(|own| own.ties.iter().map(|tie| &tie.expr).chain(&own.groups).chain([&own.key]));
+        apply_expression_roots(vectors.iter().chain(keys).chain(conditions).chain(bound).chain(ranked), f)
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
@@ -180,18 +189,63 @@ impl ExecutionPlan for KnnJoinExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let [held, streamed] = self.roles();
         if let Some(reason) = &self.remarks.fallback {
             Fallbacks::new(&context, &self.metrics, partition, &self.first_fallback).take(reason)?;
         }
-        let held = self.held.get_or_init(|| {
-            let memory = MemoryConsumer::new("KnnJoinExec").register(context.memory_pool());
-            hold(execute_stream(Arc::clone(held), Arc::clone(&context)), memory, |rows, _| Ok(rows))
+        let is_later = self.knn.split.is_some() && self.has_started.swap(true, Ordering::Relaxed);
+        let start = |(index, plan): (usize, &Plan)| match self.is_split(index) {
+            true => plan.execute(partition, Arc::clone(&context)),
+            false if is_later => execute_stream(reset_plan_states(Arc::clone(plan))?, Arc::clone(&context)),
+            false => execute_stream(Arc::clone(plan), Arc::clone(&context)),
+        };
+        let mut streams = self.inputs.iter().enumerate().map(start).collect::<Result<Vec<_>>>()?.into_iter();
+        let memory = MemoryConsumer::new(format!("KnnJoinExec[{partition}]")).register(context.memory_pool());
+        let [Some(left), Some(right)] = [streams.next(), streams.next()] else {
+            return internal_err!("expected two inputs");
+        };
+        let inputs = [left, right].map(|own| {
+            Input::new(own.schema(), Gather::of_stream(own, &context, ENOUGH_ROWS), memory.new_empty())
         });
-        let device = self
-            .on_gpu
-            .as_ref()
-            .map(|on| DeviceScreen::new(on, partition, &context, &self.metrics, &self.first_fallback));
-        run::start(Arc::clone(&self.knn), held.clone(), device, streamed, partition, &context, &self.metrics)
+
+        let partitions = self.properties.partitioning.partition_count();
+        let threads = context.session_config().target_partitions().div_ceil(partitions).max(1);
+        let mut builder = RecordBatchReceiverStreamBuilder::new(Arc::clone(&self.knn.schema), threads);
+        let (baseline, batch_size) =
+            (BaselineMetrics::new(&self.metrics, partition), context.session_config().batch_size());
+        let counter = |name: &'static str| MetricBuilder::new(&self.metrics).counter(name, partition);
+        let worker = |thread: usize| Worker {
+            device: self.on_gpu.as_ref().map(|on| {
+                DeviceScreen::new(
+                    on,
+                    partition * threads + thread,
+                    &context,
+                    &self.metrics,
+                    &self.first_fallback,
+                )
+            }),
+            output: Output { sender: builder.tx(), batch_size, baseline: baseline.clone() },
+            pace: Pace::new(baseline.elapsed_compute()),
+            memory: memory.new_empty(),
+            pairs_measured: counter("pairs_measured"),
+            pairs_rounded: counter("pairs_screened_in_integers"),
+            buffers: Default::default(),
+        };
+        let workers = (0..threads).map(worker).collect();
+        let run = Run {
+            knn: Arc::clone(&self.knn),
+            workers,
+            partition,
+            context,
+            metrics: self.metrics.clone(),
+            memory,
+        };
+        builder.spawn(async move {
+            let mut excluded = Vec::new();
+            for (exclusion, input) in run.knn.exclusions.iter().zip(streams) {
+                excluded.push(Arc::new(Excluded::read(exclusion, input, run.memory.new_empty()).await?));
+            }
+            run.run(inputs, excluded).await
+        });
+        Ok(builder.build())
     }
 }

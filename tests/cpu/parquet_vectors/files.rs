@@ -63,7 +63,7 @@ impl Shape {
         let shares = [None, Some(0.0), Some(0.02), Some(0.02), Some(0.5), Some(0.99)];
         Self {
             kind: pick(rng, &[Kind::List, Kind::Large, Kind::Fixed]),
-            element: pick(rng, &[DataType::Float32, DataType::Float64]),
+            element: pick(rng, &[DataType::Float32, DataType::Float64, DataType::Float16, DataType::Int8]),
             child: pick(rng, &["item", "element"]),
             width: pick(rng, &[1, 2, 7, 8, 9, 33, 70]),
             is_ragged: rng.random(),
@@ -82,9 +82,10 @@ impl Shape {
             (_, false, _) => 0,
         });
         let lengths: Vec<usize> = lengths.collect();
+        let largest = if self.element.primitive_width() < Some(4) { 127.0 } else { f64::MAX };
         let value = |_| {
             let is_null = rng.random_bool(self.null_elements.unwrap_or(0.0));
-            (!is_null).then(|| f64::from(rng.random_range(0..self.distinct)) / 7.0 - 1.0)
+            (!is_null).then(|| (f64::from(rng.random_range(0..self.distinct)) / 7.0 - 1.0) % largest)
         };
         let values: Float64Array = (0..lengths.iter().sum::<usize>()).map(value).collect();
         let values = cast(&values, &self.element).unwrap();
@@ -122,6 +123,8 @@ pub fn random_properties(rng: &mut StdRng) -> WriterPropertiesBuilder {
     ];
     let has_index = rng.random_bool(0.7);
     WriterProperties::builder()
+        // In version 2, bytes and 16-bit floats would otherwise get a delta encoding.
+        .set_encoding(Encoding::PLAIN)
         .set_writer_version(pick(rng, &[WriterVersion::PARQUET_1_0, WriterVersion::PARQUET_2_0]))
         .set_compression(pick(rng, &codecs))
         .set_dictionary_enabled(rng.random())

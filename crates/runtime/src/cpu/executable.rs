@@ -27,7 +27,7 @@ pub struct Executable {
 
 enum Engine {
     Network(Arc<Network>),
-    SomeOutputs(SomeOutputs),
+    SomeOutputs(Box<SomeOutputs>),
     Encoder(Box<CpuEncoder>),
     Interpreter(Interpreter),
 }
@@ -126,7 +126,7 @@ impl Executable {
         } else if let Some(encoder) = Encoder::of(graph)? {
             Engine::Encoder(CpuEncoder::new(prepared.cpu, encoder)?.into())
         } else if let Some(network) = SomeOutputs::of(graph, &mut prepared)? {
-            Engine::SomeOutputs(network)
+            Engine::SomeOutputs(network.into())
         } else {
             Engine::Interpreter(Interpreter::tuned(graph, &mut prepared)?)
         };

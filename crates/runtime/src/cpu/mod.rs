@@ -37,12 +37,12 @@ mod trees;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-pub use distance::{Float, Vectors};
+pub use distance::{AsDouble, Float, Stored, Vectors};
 pub use executable::{CpuNeeds, Executable};
 use isa::Isa;
 pub use network::Network;
 pub use operators::evaluate;
-pub use screen::{Rows, Screen, ScreenScratch};
+pub use screen::{Rows, Screen, ScreenScratch, Thresholds};
 pub use source::FeatureSource;
 pub use transpose::transpose;
 

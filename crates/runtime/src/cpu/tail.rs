@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use pulp::Simd;
 
 #[derive(Clone, Copy)]
-pub(super) struct Tail<S: Simd> {
+pub struct Tail<S: Simd> {
     /// Set in the lanes that are left over.
     mask: S::u32s,
     exists: bool,

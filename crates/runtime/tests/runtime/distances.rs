@@ -3,7 +3,8 @@
 use datafusion_predict_runtime::ErrorKind;
 use datafusion_predict_runtime::Metric::{self, Cosine, InnerProduct, L2};
 use datafusion_predict_runtime::cpu::Vectors::{self, Each, Same};
-use datafusion_predict_runtime::cpu::{Cpu, Float};
+use datafusion_predict_runtime::cpu::{AsDouble, Cpu, Float, Stored};
+use half::f16;
 
 use crate::support::assert_error;
 use crate::support::graphs::Random;
@@ -18,7 +19,7 @@ fn measure<T: Float>(
     rows: usize,
 ) -> Vec<Option<f64>> {
     let (mut output, mut undefined) = (vec![-777.0; rows], Vec::new());
-    cpu.distances(metric, sides, width, &mut output, &mut |row| undefined.push(row)).unwrap();
+    cpu.distances::<T>(metric, sides.into(), width, &mut output, &mut |row| undefined.push(row)).unwrap();
     (0..rows).map(|row| (!undefined.contains(&row)).then_some(output[row])).collect()
 }
 
@@ -47,6 +48,7 @@ fn check<T: Float>(left: &[T], right: &[T], width: usize, tolerance: f64) {
                 let [a, b] = sides.map(|side| match side {
                     Each(values) => &values[row * width..][..width],
                     Same(values) => values,
+                    Vectors::At(values, starts) => &values[starts[row]..][..width],
                 });
                 let (expected, scale) = reference(metric, a, b);
                 let close = match (actual, expected) {
@@ -84,6 +86,58 @@ fn any_width_and_number_of_rows() {
             // Thirds have digits that f32 would lose.
             let thirds = |values| widen(values).iter().map(|value| value / 3.0).collect::<Vec<_>>();
             check(&thirds(&left), &thirds(&right), width, 1e-13);
+        }
+    }
+}
+
+/// Compares `left` as it is stored with the same values widened, against one vector and in a shuffled order.
+fn check_stored<T: Stored>(left: &[T], widened: &[T::Wide], query: &[T::Wide]) {
+    let (width, rows) = (query.len(), left.len() / query.len());
+    let starts = Vec::from_iter((0..rows).rev().map(|row| row * width));
+    for (cpu, metric) in Cpu::all().into_iter().flat_map(|cpu| METRICS.map(|metric| (cpu, metric))) {
+        let mut expected = measure(cpu, metric, [Each(widened), Same(query)], width, rows);
+        for side in [Each(left), Vectors::At(left, &starts)] {
+            let (mut output, mut undefined) = (vec![0.0; rows], Vec::new());
+            cpu.distances(metric, (side, Same(query)), width, &mut output, &mut |row| undefined.push(row))
+                .unwrap();
+            let actual =
+                Vec::from_iter((0..rows).map(|row| (!undefined.contains(&row)).then_some(output[row])));
+            assert_eq!(actual, expected, "{metric:?}, width {width}, {}", cpu.instruction_set());
+            expected.reverse();
+        }
+    }
+}
+
+#[test]
+fn narrow_types_give_the_bits_of_their_widened_values() {
+    let mut random = Random::new(5);
+    for width in [1, 7, 15, 16, 17, 31, 32, 33, 100, 128, 300, 4200] {
+        let (mut values, query) = (random.values(11 * width), random.values(width));
+        values[width..2 * width].fill(0.0);
+        let mut halves = Vec::from_iter(values.iter().map(|&x| f16::from_f32(x)));
+        (halves[2 * width], halves[3 * width], halves[4 * width]) =
+            (f16::NAN, f16::INFINITY, f16::MIN_POSITIVE_SUBNORMAL);
+        check_stored(&halves, &Vec::from_iter(halves.iter().map(|x| x.to_f32())), &query);
+        check_stored(&Vec::from_iter(values.iter().map(|&x| AsDouble(x))), &widen(&values), &widen(&query));
+        let bytes = Vec::from_iter(values.iter().map(|&x| (x * 200.0) as i8));
+        let widened = Vec::from_iter(bytes.iter().map(|&x| f32::from(x)));
+        check_stored(&bytes, &widened, &query);
+        check_stored(&bytes, &widened, &widened[..width]);
+    }
+}
+
+#[test]
+fn the_sums_of_bytes_are_exact() {
+    for width in [256, 257, 4113, 40_000] {
+        let (row, query, terms) = (vec![-128i8; width], vec![127.0; width], width as f64);
+        for (cpu, side) in
+            Cpu::all().into_iter().flat_map(|cpu| [Each(&row[..]), Same(&row[..])].map(|side| (cpu, side)))
+        {
+            for (metric, expected) in [(L2, (65_025.0 * terms).sqrt()), (InnerProduct, -16_256.0 * terms)] {
+                let mut output = [0.0];
+                cpu.distances(metric, (side, Same(&query)), width, &mut output, &mut |_| {}).unwrap();
+                assert_eq!(output, [expected], "{metric:?}, width {width}, {}", cpu.instruction_set());
+            }
         }
     }
 }
@@ -177,7 +231,7 @@ fn a_distance_is_the_same_whatever_its_batch_and_beside_a_constant_or_a_column()
 fn operands_of_the_wrong_length_are_refused() {
     let values = [1.0f32; 7];
     for sides in [[Each(&values[..]), Same(&values[..3])], [Each(&values[..6]), Same(&values[..2])]] {
-        let result = Cpu::detect().distances(L2, sides, 3, &mut [0.0; 2], &mut |_| {});
+        let result = Cpu::detect().distances::<f32>(L2, sides.into(), 3, &mut [0.0; 2], &mut |_| {});
         assert_error(result, ErrorKind::Input, "not 2 vectors of 3 values");
     }
 }

@@ -17,5 +17,6 @@ mod options;
 mod passes;
 mod precisions;
 mod pytorch;
+mod screen;
 mod support;
 mod versions;

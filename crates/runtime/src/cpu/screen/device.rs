@@ -2,36 +2,31 @@
 
 use std::sync::Arc;
 
-use super::{Rows, Screen, ScreenScratch};
+use super::{Screen, ScreenScratch};
 use crate::base::Result;
-use crate::ir::{Graph, Op};
+use crate::ir::{Graph, Linear, Op};
 use crate::lowered::pipeline::{Element, HostColumn, Pipeline, Stage};
 
 impl Screen {
-    /// The network that gives a row's products, from the queries that the screen was made with.
-    pub fn products(&self, queries: Rows) -> Result<Arc<Graph>> {
-        let (layer, _) = match queries {
-            Rows::F32(queries) => self.layer(queries),
-            Rows::F64(queries) => self.layer(queries),
-        };
-        let mut graph = Graph::new(self.centre.len());
-        graph.then(Op::Linear(layer.into()))?;
+    /// The network that gives a row's products with the queries.
+    pub fn products(&self) -> Result<Arc<Graph>> {
+        let mut graph = Graph::new(self.forms.width());
+        graph.then(Op::Linear(Linear::new(self.queries.clone(), self.outcomes.len()).into()))?;
         Ok(graph.into())
     }
 
-    /// Builds the GPU pipeline from each query's current distance threshold.
-    pub fn pipeline(&self, products: &Arc<Graph>) -> Pipeline {
-        let thresholds = self.thresholds[..self.squared_lengths.len()].to_vec();
+    /// Builds the GPU pipeline from each query's current threshold.
+    pub fn pipeline(products: &Arc<Graph>, thresholds: &[f32]) -> Pipeline {
         let stages = vec![
             Stage::Network { graph: Arc::clone(products), features: vec![0] },
-            Stage::Reach { products: 2, row_offsets: 1, thresholds },
+            Stage::Reach { products: 2, row_offsets: 1, thresholds: thresholds.to_vec() },
         ];
         Pipeline { stages, outputs: vec![3] }
     }
 
     /// The pipeline's input, for the rows last [prepared](Self::prepare).
     pub fn columns<'a>(&self, scratch: &'a ScreenScratch) -> [HostColumn<'a>; 2] {
-        [(&scratch.rows, self.centre.len()), (&scratch.row_offsets, 1)].map(|(values, width)| HostColumn {
+        [(&scratch.rows, self.forms.width()), (&scratch.row_offsets, 1)].map(|(values, width)| HostColumn {
             element: Element::F32,
             width,
             values: bytemuck::cast_slice(values),

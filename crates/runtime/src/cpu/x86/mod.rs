@@ -2,15 +2,21 @@
 //! same results or, in place of those that round, more exact ones.
 
 mod bf16;
+mod bytes;
 mod fixed_point;
+mod halves;
 mod masks;
 mod rounded;
+mod screen;
 mod transpose;
 mod words;
 
 use pulp::x86::{V3, V4};
 
+pub(super) use self::bytes::sum_bytes;
+pub(super) use self::halves::{load_halves, run_with_halves};
 pub(super) use self::rounded::{RoundedLinear, Rounding};
+pub(super) use self::screen::{RoundedQueries, RoundedRows};
 pub(super) use self::transpose::transpose_wide;
 
 /// Proof that the processor has AVX2 and FMA.

@@ -46,7 +46,7 @@ fn distance<T: Float>(rows: usize, width: usize, deadline: Instant, convert: fn(
     let (query, column) = (&values[..width], values[width..].repeat(rows));
     let (cpu, mut output) = (Cpu::detect(), vec![0.0; rows]);
     let operands = [Vectors::Each(&column), Vectors::Same(query)];
-    fastest(deadline, || cpu.distances(Metric::L2, operands, width, &mut output, &mut |_| {}))
+    fastest(deadline, || cpu.distances::<T>(Metric::L2, operands.into(), width, &mut output, &mut |_| {}))
 }
 
 fn trees(rows: usize, steps: usize, small: bool, deadline: Instant) -> Result<f64> {
