@@ -11,6 +11,8 @@ DOCS = Path(__file__).parents[1] / "docs"
 CASES = [
     "lightgbm",
     "xgboost",
+    "threshold-join",
+    "knn-join",
     "nearest-parquet",
     "forest",
     "trained",
@@ -18,9 +20,7 @@ CASES = [
     "columns",
     "medium",
     "large",
-    "knn-join",
-    "nearest",
-    "nearest-wide",
+    "nearest-odd",
     "embed",
 ]
 WIDTH, ROW, AXIS, DOUBLING = 860, 26, 400, 60

@@ -210,7 +210,7 @@ def test_centroids_and_vectors_from_text(db):
 
 
 def test_the_neighbours_of_one_row_are_searched_for_that_row_alone(python):
-    start, distances = clouds(300, 300)
+    start, distances = clouds(300, 301)
     near = "(SELECT id FROM d ORDER BY l2_distance(q.v, d.v) LIMIT {})"
     sql = f"SELECT n.id FROM q LEFT JOIN LATERAL {near} n ON true WHERE q.id = 5"
     python.rows(f"{start}PREPARE nearest(BIGINT) AS {sql.format('$1')}")
