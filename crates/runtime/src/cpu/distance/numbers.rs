@@ -19,7 +19,7 @@ pub trait Stored: Pod + Into<f64> {
     fn run(cpu: &Cpu, kernel: Distances<Self>);
     /// `values` has one for each lane.
     fn load<S: Simd>(simd: S, values: &[Self]) -> <Self::Wide as Float>::Vector<S>;
-    /// What [`Tail::load`] gives for the widened row.
+    /// What `Tail::load` gives for the widened row.
     #[inline(always)]
     fn load_tail<S: Simd>(simd: S, tail: &Tail<S>, row: &[Self]) -> <Self::Wide as Float>::Vector<S> {
         let lanes = size_of::<<Self::Wide as Float>::Vector<S>>() / size_of::<Self::Wide>();
