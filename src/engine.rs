@@ -54,13 +54,17 @@ impl Engine {
     ///
     /// Every context sees it, unless this engine is from [`for_context`](Self::for_context). This blocks while the model
     /// is loaded, and changes nothing if that fails.
+    ///
+    /// Options after the name, as in `churn#labels=stays,leaves`, apply to each query that does not give its own.
     pub fn register_model(&self, name: &str, bytes: impl Into<Vec<u8>>) -> Result<()> {
         let register = || {
-            let (spec, registered) = (registered_spec(name)?, self.locator.registered());
-            let model = registered.prepare(&spec.location, bytes.into().into())?;
+            let (mut spec, registered) = (registered_spec(name)?, self.locator.registered());
+            let model = registered.prepare(&spec, bytes.into().into())?;
+            let has_options = spec.name() != spec.location;
+            spec = ModelSpec::parse(&spec.location)?;
             match self.cache.through(Arc::new(model.clone())).current(&spec) {
                 // A query may give the options that it lacks.
-                Err(error) if error.kind() != ErrorKind::Options => return Err(Problem::from(error)),
+                Err(error) if has_options || error.kind() != ErrorKind::Options => return Err(Problem::from(error)),
                 _ => registered.insert(model),
             }
             Ok(())
@@ -71,7 +75,7 @@ impl Engine {
     /// Forgets a model from [`register_model`](Self::register_model), and says whether it was there.
     pub fn unregister_model(&self, name: &str) -> Result<bool> {
         let forget = || {
-            let spec = registered_spec(name)?;
+            let spec = ModelSpec::parse(&registered_spec(name)?.location)?;
             let Some(model) = self.locator.registered().remove(&spec.location)? else { return Ok(false) };
             self.cache.through(Arc::new(model)).unload(&spec)?;
             Ok::<_, Problem>(true)
@@ -200,7 +204,8 @@ impl Engine {
     }
 }
 
-fn registered_spec(name: &str) -> Result<ModelSpec, Problem> {
+fn registered_spec(written: &str) -> Result<ModelSpec, Problem> {
+    let name = written.split_once('#').map_or(written, |(name, _)| name);
     let is_plain = |letter: char| letter.is_alphanumeric() || "-_./".contains(letter);
     if !name.split('/').all(|part| part.starts_with(char::is_alphanumeric)) || !name.chars().all(is_plain) {
         refuse!(
@@ -208,7 +213,11 @@ fn registered_spec(name: &str) -> Result<ModelSpec, Problem> {
             "'{name}' is not a name; use letters, digits and - _ . /, with a letter or a digit first and after each /"
         );
     }
-    Ok(ModelSpec::parse(&format!("{REGISTERED_SCHEME}://{name}"))?)
+    let spec = ModelSpec::parse(&format!("{REGISTERED_SCHEME}://{written}"))?;
+    if spec.to_string() != spec.name() {
+        refuse!(Options, "device, precision and version belong to a query, and not to the registered model");
+    }
+    Ok(spec)
 }
 
 impl Default for Engine {

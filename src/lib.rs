@@ -39,6 +39,8 @@ mod builder;
 
 mod functions;
 
+mod csv;
+
 mod parquet;
 
 mod physical_plan;

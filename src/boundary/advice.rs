@@ -29,7 +29,8 @@ pub(super) fn for_type(name: &str, data_type: &DataType, target: ValueType) -> S
             let cast =
                 format!("TRY_CAST({x} AS {})", if target == ValueType::I64 { "BIGINT" } else { "DOUBLE" });
             return format!(
-                ". A CSV column is read as text if any cell, such as NA, is not a number. To make those cells NULL, \
+                ". A CSV column is read as text if any cell, such as ?, is not a number. Numbers such as 1,5 need \
+                 the table's option decimal_comma. To make other cells NULL, \
                  write {cast}, or for predict_table, (SELECT * REPLACE ({cast} AS {x}) FROM ...)"
             );
         }

@@ -2,6 +2,7 @@
 
 mod columns;
 mod expressions;
+mod pattern;
 mod scans;
 mod size;
 
@@ -12,6 +13,8 @@ use datafusion::physical_plan::{ExecutionPlan, PhysicalExpr};
 pub(crate) use self::columns::{Subset, columns_of, substitute};
 pub use self::expressions::rewrite_parts;
 pub(crate) use self::expressions::{Operation, list_index};
+pub(crate) use self::pattern::Location;
+pub use self::pattern::listing_table;
 pub(crate) use self::scans::change_parquet_scans;
 pub(crate) use self::size::{batch_bytes, rows_per_batch};
 

@@ -8,7 +8,7 @@ use prost::{Message, Oneof};
 /// No protobuf message starts with a zero byte, so another codec's is never taken for one of these.
 const MARK: &[u8] = b"\0predict";
 /// Raise it with any change to a message's meaning.
-const VERSION: u8 = 3;
+const VERSION: u8 = 4;
 
 pub(super) fn write(message: &impl Message, buffer: &mut Vec<u8>) {
     buffer.extend(MARK.iter().chain(&[VERSION]).chain(&message.encode_to_vec()));
@@ -92,7 +92,7 @@ pub(super) struct Feature {
 
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Operator {
-    #[prost(oneof = "Kind", tags = "1, 2, 3")]
+    #[prost(oneof = "Kind", tags = "1, 2, 3, 4")]
     pub kind: Option<Kind>,
 }
 
@@ -104,6 +104,27 @@ pub(super) enum Kind {
     KnnJoin(Box<KnnJoin>),
     #[prost(message, tag = "3")]
     Run(Run),
+    #[prost(message, tag = "4")]
+    CsvScan(Box<CsvScan>),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(super) struct CsvScan {
+    /// DataFusion's scan of the same files, which has the other options.
+    #[prost(message, optional, tag = "1")]
+    pub stock: Option<PhysicalPlanNode>,
+    #[prost(uint64, tag = "2")]
+    pub skip_rows: u64,
+    #[prost(bool, tag = "3")]
+    pub keep_empty_rows: bool,
+    #[prost(bool, tag = "4")]
+    pub decimal_comma: bool,
+    #[prost(string, optional, tag = "5")]
+    pub null_regex: Option<String>,
+    #[prost(uint32, optional, tag = "6")]
+    pub terminator: Option<u32>,
+    #[prost(string, tag = "7")]
+    pub compression: String,
 }
 
 #[derive(Clone, PartialEq, Message)]

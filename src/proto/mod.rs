@@ -9,6 +9,7 @@
 //! | Makes the physical plan | [`install_unplaced`] and both codecs |
 //! | Runs the plan | [`PhysicalCodec`], and then [`place`] |
 
+mod csv;
 mod functions;
 mod knn;
 mod logical;
@@ -40,7 +41,7 @@ use crate::optimizer::{PlanKnnJoins, local_rules};
 use crate::physical_plan::gpu::DeviceToHostExec;
 use crate::physical_plan::{KnnJoinExec, PredictExec};
 #[doc(hidden)]
-pub use crate::plans::rewrite_parts;
+pub use crate::plans::{listing_table, rewrite_parts};
 pub use crate::upstream::function_aliases::builder_from;
 use crate::{Engine, PredictOptions};
 

@@ -19,7 +19,7 @@ use datafusion_proto::protobuf::PhysicalExprNode;
 use super::messages::{self, Kind, Operator, malformed, required};
 use super::runs::RunExec;
 use super::unavailable::unavailable;
-use super::{functions, knn, predict};
+use super::{csv, functions, knn, predict};
 use crate::Engine;
 use crate::physical_plan::gpu::DeviceToHostExec;
 use crate::physical_plan::{KnnJoinExec, PredictExec};
@@ -87,6 +87,8 @@ impl PhysicalExtensionCodec for PhysicalCodec {
                 )
             };
             Kind::Run(messages::Run { steps: run.steps().iter().map(alone).collect::<Result<_>>()? })
+        } else if let Some(scan) = csv::encode(&node, |stock| converter.execution_plan_to_proto(&stock, self))? {
+            Kind::CsvScan(scan.into())
         } else if node.is::<DeviceToHostExec>() {
             return Err(placed("work on a GPU"));
         } else {
@@ -116,6 +118,7 @@ impl PhysicalExtensionCodec for PhysicalCodec {
                 let steps = run.steps.iter().map(|step| converter.proto_to_execution_plan(step, &reader.0));
                 RunExec::above(Arc::clone(input), &steps.collect::<Result<Vec<_>>>()?)
             }
+            (Kind::CsvScan(scan), []) => csv::decode(&scan, |stock| converter.proto_to_execution_plan(stock, &reader.0)),
             _ => Err(malformed("an operator has the wrong number of inputs")),
         }
     }

@@ -5,7 +5,7 @@ use std::io::{self, Cursor, Read};
 use std::sync::Arc;
 
 use datafusion_predict_runtime::source::{Locate, Member, Opened, Source, Stamp};
-use datafusion_predict_runtime::{Error, ModelSpec, Result};
+use datafusion_predict_runtime::{Error, ModelSpec, Options, Result};
 use parking_lot::Mutex;
 
 use super::address::Address;
@@ -25,6 +25,7 @@ pub(crate) struct Registration {
     url: String,
     store: u64,
     bytes: Arc<[u8]>,
+    options: Options,
     stamp: Stamp,
 }
 
@@ -36,9 +37,9 @@ impl Default for Registered {
 
 impl Registered {
     /// A registration that can be loaded, but that no query finds until it is [inserted](Self::insert).
-    pub fn prepare(&self, url: &str, bytes: Arc<[u8]>) -> Result<Registration> {
-        let url = Address::parse(url)?.to_string();
-        Ok(Registration { url, store: self.identity, bytes, stamp: Stamp::new(new_identity(), true) })
+    pub fn prepare(&self, spec: &ModelSpec, bytes: Arc<[u8]>) -> Result<Registration> {
+        let (url, options) = (Address::parse(&spec.location)?.to_string(), spec.options.clone());
+        Ok(Registration { url, store: self.identity, bytes, options, stamp: Stamp::new(new_identity(), true) })
     }
 
     pub fn insert(&self, model: Registration) {
@@ -67,6 +68,10 @@ impl Source for Registration {
 
     fn store(&self) -> u64 {
         self.store
+    }
+
+    fn options(&self) -> Options {
+        self.options.clone()
     }
 
     fn stamps(&self, members: &[Member]) -> Result<Vec<Option<Stamp>>> {

@@ -13,6 +13,7 @@ use super::external::ExternalTables;
 use super::vectors::PlanNumbers;
 use super::write::{WritePlanner, Writes};
 use crate::Engine;
+use crate::csv::CsvFactory;
 use crate::upstream::spaceship::Spaceship;
 use crate::upstream::{self, Scope};
 
@@ -60,7 +61,12 @@ impl SessionBuilder {
             .expr_planners()
             .get_or_insert_default()
             .splice(0..0, [Arc::new(Spaceship) as _, Arc::new(PlanNumbers) as _]);
-        for factory in state.table_factories().iter_mut().flat_map(|factories| factories.values_mut()) {
+        let formats = state.file_formats().get_or_insert_default();
+        formats.retain(|format| format.get_ext() != "csv");
+        formats.extend(CsvFactory::ALL.map(|format| Arc::new(format) as _));
+        let factories = state.table_factories().get_or_insert_default();
+        factories.extend(factories.get("CSV").cloned().map(|csv| ("TSV".to_owned(), csv)));
+        for factory in factories.values_mut() {
             *factory = Arc::new(ExternalTables(Arc::clone(factory)));
         }
         upstream::install(&mut state, Scope::EveryQuery);

@@ -1,18 +1,22 @@
-//! Makes `CREATE EXTERNAL TABLE` find the columns of several files as a quoted path does.
+//! Makes `CREATE EXTERNAL TABLE` read files as a quoted path does.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::datatypes::DataType;
 use datafusion::catalog::{Session, TableProvider, TableProviderFactory};
-use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableUrl};
+use datafusion::common::plan_err;
+use datafusion::datasource::listing::{ListingOptions, ListingTable, ListingTableConfig};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::CreateExternalTable;
+use object_store::ObjectMeta;
 
 use super::files;
+use crate::csv::add_delimiter;
+use crate::plans::Location;
 
-/// Leaves to DataFusion's factory a table that declares its columns, or is not several files at one location.
+/// Finds a CSV table's delimiter, the columns of several files, and the files of a pattern that spans folders. The rest
+/// is left to DataFusion's factory.
 #[derive(Debug)]
 pub(super) struct ExternalTables(pub Arc<dyn TableProviderFactory>);
 
@@ -23,47 +27,67 @@ impl TableProviderFactory for ExternalTables {
         session: &dyn Session,
         table: &CreateExternalTable,
     ) -> Result<Arc<dyn TableProvider>> {
-        if let Some(state) = session.as_any().downcast_ref()
-            && let Some(files) = several_files(table, state).await?
-        {
-            return Ok(Arc::new(files));
+        let (Some(state), [text], false) = (session.as_any().downcast_ref(), &table.locations[..], table.unbounded)
+        else {
+            return self.0.create(session, table).await;
+        };
+        let (mut table, mut location) = (table.clone(), Location::parse(text)?);
+        location.url = location.url.with_table_ref(table.name.clone());
+        let is_inferred = table.schema.fields().is_empty();
+        let has_pattern = location.pattern.is_some() || (text.contains("://") && location.url.get_glob().is_some());
+        let may_have_delimiter = table.file_type.eq_ignore_ascii_case("csv")
+            && table.schema.fields().len().checked_sub(table.table_partition_cols.len() + 1) != Some(0);
+        let files = if is_inferred || has_pattern || may_have_delimiter { location.list(session).await? } else { Vec::new() };
+        let is_data = |file: &&ObjectMeta| {
+            let name = file.location.filename().unwrap_or_default().to_ascii_lowercase();
+            file.size > 0 && !files::is_left_out(file, &location) && (files.len() == 1 || name.contains(".csv"))
+        };
+        if let Some(file) = files.iter().find(is_data).filter(|_| may_have_delimiter) {
+            let store = session.runtime_env().object_store(&location.url)?;
+            add_delimiter(&table.file_type, &mut table.options, session, &store, file).await?;
         }
-        self.0.create(session, table).await
+        if has_pattern || (is_inferred && files.len() > 1) {
+            return of_files(&table, location, files, state).await;
+        }
+        self.0.create(session, &table).await
     }
 }
 
-async fn several_files(table: &CreateExternalTable, state: &SessionState) -> Result<Option<ListingTable>> {
-    let is_inferred = table.schema.fields().is_empty() && !table.unbounded;
-    let ([location], Some(factory), true) =
-        (&table.locations[..], state.get_file_format_factory(&table.file_type), is_inferred)
-    else {
-        return Ok(None);
+async fn of_files(
+    table: &CreateExternalTable,
+    location: Location,
+    files: Vec<ObjectMeta>,
+    state: &SessionState,
+) -> Result<Arc<dyn TableProvider>> {
+    let Some(factory) = state.get_file_format_factory(&table.file_type) else {
+        return plan_err!("there is no file format {}", table.file_type);
     };
-    let url = ListingTableUrl::parse(location)?.with_table_ref(table.name.clone());
-    let files = files::list(&url, state).await?;
-    if files.len() < 2 {
-        return Ok(None);
-    }
-    let format = factory.create(state, &table.options)?;
+    let (format, url, partitions) = (factory.create(state, &table.options)?, &location.url, &table.table_partition_cols);
     let extension = match format.compression_type() {
-        _ if !url.is_collection() || url.get_glob().is_some() => String::new(),
+        _ if !url.is_collection() || url.get_glob().is_some() || location.pattern.is_some() => String::new(),
         Some(compression) => format!(".{}", format.get_ext_with_compression(&compression)?),
         None => format!(".{}", format.get_ext()),
     };
-    let options = ListingOptions::new(format)
-        .with_file_extension(extension)
-        .with_file_sort_order(table.order_exprs.clone());
-    let mut config = files::configure(url, options, files, state).await?;
-    if !table.table_partition_cols.is_empty() {
-        let text = DataType::Dictionary(Box::new(DataType::UInt16), Box::new(DataType::Utf8));
-        let columns = table.table_partition_cols.iter().map(|name| (name.clone(), text.clone())).collect();
-        let Some(options) = config.options.take() else { return Ok(None) };
-        let options = options.with_table_partition_cols(columns);
-        options.validate_partitions(state, &config.table_paths[0]).await?;
-        config = config.with_listing_options(options);
-    } else if state.config_options().execution.listing_table_factory_infer_partitions {
-        config = config.infer_partitions_from_path(state).await?;
+    let options = ListingOptions::new(format).with_file_extension(extension);
+    let mut options = files::with_partitions(options.with_file_sort_order(table.order_exprs.clone()), partitions.clone());
+    if location.pattern.is_none() {
+        options.validate_partitions(state, url).await?;
+    } else if !files::common_partitions(&location, &files).starts_with(partitions) {
+        return plan_err!("not every file of the pattern is in folders for the partitions {}", partitions.join(", "));
     }
+    let config = if !table.schema.fields().is_empty() {
+        let schema = table.schema.as_arrow();
+        for (name, data_type) in &mut options.table_partition_cols {
+            *data_type = schema.field_with_name(name)?.data_type().clone();
+        }
+        let in_files = Vec::from_iter((0..schema.fields().len()).filter(|&at| !partitions.contains(schema.field(at).name())));
+        ListingTableConfig::new(url.clone()).with_listing_options(options).with_schema(schema.project(&in_files)?.into())
+    } else if files.is_empty() {
+        return plan_err!("no file matches {}, so the table must declare its columns", table.locations[0]);
+    } else {
+        let infers = partitions.is_empty() && state.config_options().execution.listing_table_factory_infer_partitions;
+        files::configure(&location, options, files, infers, state).await?
+    };
     let statistics = state.runtime_env().cache_manager.get_file_statistic_cache();
-    Ok(Some(ListingTable::try_new(config)?.with_cache(statistics).with_definition(table.definition.clone())))
+    Ok(location.select(ListingTable::try_new(config)?.with_cache(statistics).with_definition(table.definition.clone())))
 }

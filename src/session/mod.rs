@@ -128,6 +128,7 @@ impl Session {
         }
         syntax::change(&mut statement, &mut syntax::InputsAsQueries);
         syntax::change(&mut statement, &mut syntax::NameSubqueries);
+        syntax::change(&mut statement, &mut syntax::LimitsAsNumbers);
         let names = syntax::Names::in_statement(&statement);
         // Held, so that planning finds them even if the cache has no room.
         let _models = models::load(&names.models, &state).await?;

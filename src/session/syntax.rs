@@ -114,6 +114,24 @@ impl VisitorMut for NameSubqueries {
     }
 }
 
+/// Reads `LIMIT '10'` as a number, as PostgreSQL does, so that the limit can be one of the shell's variables.
+pub(super) struct LimitsAsNumbers;
+
+impl VisitorMut for LimitsAsNumbers {
+    type Break = Infallible;
+
+    fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Infallible> {
+        if let Some(ast::LimitClause::LimitOffset { limit, offset, .. }) = &mut query.limit_clause {
+            for count in limit.iter_mut().chain(offset.iter_mut().map(|offset| &mut offset.value)) {
+                if let Some(Ok(number)) = string_literal(count).map(str::parse::<u64>) {
+                    *count = Expr::value(Value::Number(number.to_string(), false));
+                }
+            }
+        }
+        ControlFlow::Continue(())
+    }
+}
+
 /// What a statement names.
 #[derive(Default)]
 pub(super) struct Names {

@@ -6,7 +6,6 @@
 pub(crate) mod bare_from;
 mod boolean_dictionaries;
 pub(crate) mod counted_sets;
-pub(crate) mod csv_headers;
 mod filter_names;
 mod float_statistics;
 pub(crate) mod function_aliases;

@@ -111,8 +111,8 @@ async fn a_plan_runs_its_own_version_or_says_why_not() {
 #[tokio::test(flavor = "multi_thread")]
 async fn another_version_of_the_format_is_refused() {
     let mut bytes = planned(&session().await, SUM).await;
-    let mark = bytes.windows(9).position(|window| window == b"\0predict\x03").unwrap();
-    bytes[mark + 8] = 4;
+    let mark = bytes.windows(9).position(|window| window == b"\0predict\x04").unwrap();
+    bytes[mark + 8] = 5;
     let message = run(&Engine::new(), &bytes).await.err().unwrap().to_string();
-    assert!(message.contains("version 4 of datafusion-predict's format"), "{message}");
+    assert!(message.contains("version 5 of datafusion-predict's format"), "{message}");
 }

@@ -138,9 +138,9 @@ def test_numbers_read_as_text_get_the_cast_to_paste(local):
     rows.loc[3, "Age"] = np.nan
     boosted(rows.fillna(0))
     expected = xgboost.Booster(model_file="m.json").inplace_predict(rows)
-    rows.to_csv("t.csv", index=False, na_rep="NA")
+    rows.to_csv("t.csv", index=False, na_rep="?")
     sql = "SELECT predicted_value FROM predict_table('m.json', {})"
-    with pytest.raises(Refused, match="if any cell, such as NA, is not a number") as refusal:
+    with pytest.raises(Refused, match=r"if any cell, such as \?, is not a number") as refusal:
         local.rows(sql.format("'t.csv'"))
     cast, table = re.search(
         r"write (.*), or for predict_table, (.*\))", str(refusal.value)

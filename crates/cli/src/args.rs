@@ -1,5 +1,6 @@
 //! The command line.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use clap::error::ErrorKind;
@@ -8,6 +9,7 @@ use datafusion_predict::{Engine, EngineBuilder, Session, SessionBuilder, Stores}
 
 use crate::format::{Format, MaxRows};
 use crate::script::Source;
+use crate::variables::{Variables, parse_assignment};
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -18,6 +20,10 @@ pub struct Cli {
 
     #[command(flatten)]
     pub shell: ShellArgs,
+
+    /// Make $NAME stand for this text, as one string literal; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_assignment, global = true)]
+    set: Vec<(String, String)>,
 
     /// Keep the timings that place work on the CPU or a GPU in this file, not in the user's cache folder
     #[arg(long, value_name = "FILE", global = true)]
@@ -53,6 +59,10 @@ pub enum Tool {
 }
 
 impl Cli {
+    pub fn variables(&self) -> Variables {
+        Variables::new(&self.set)
+    }
+
     pub fn stores(&self) -> Stores {
         Stores::from_env().with_instance_credentials(self.instance_credentials)
     }
@@ -76,12 +86,12 @@ impl Cli {
 /// The options of the shell itself. None is positional, which leaves bare words to subcommands.
 #[derive(Args)]
 pub struct ShellArgs {
-    /// Run these statements and exit; may be repeated, and mixed with -f
-    #[arg(short, long, value_name = "SQL", allow_hyphen_values = true)]
+    /// Run these statements and exit, or with `test`, before each file; may be repeated, and mixed with -f
+    #[arg(short, long, value_name = "SQL", allow_hyphen_values = true, global = true)]
     command: Vec<String>,
 
-    /// Run this script and exit; may be repeated, and mixed with -c
-    #[arg(short, long, value_name = "FILE")]
+    /// Run this script and exit, or with `test`, before each file; may be repeated, and mixed with -c
+    #[arg(short, long, value_name = "FILE", global = true)]
     file: Vec<PathBuf>,
 
     /// How to print results
@@ -106,15 +116,15 @@ pub struct ShellArgs {
     pub cluster: Option<datafusion_predict_cluster::Address>,
 }
 
-/// Parses the process's arguments. The sources are in the order in which they were given.
-pub fn parse() -> (Cli, Vec<Source>) {
-    let matches = Cli::command().get_matches();
+/// Parses the command line. The sources are in the order in which they were given.
+pub fn parse(arguments: impl IntoIterator<Item = OsString>) -> (Cli, Vec<Source>) {
+    let matches = Cli::command().get_matches_from(arguments);
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let sources = sources(&cli.shell, &matches);
     // Not left to clap, which would also refuse `--profile` before the subcommand.
-    if cli.tool.is_some() && !sources.is_empty() {
+    if cli.tool.as_ref().is_some_and(|tool| !matches!(tool, Tool::Test(_))) && !sources.is_empty() {
         Cli::command()
-            .error(ErrorKind::ArgumentConflict, "-c and -f cannot be used with a subcommand")
+            .error(ErrorKind::ArgumentConflict, "-c and -f cannot be used with this subcommand")
             .exit();
     }
     (cli, sources)

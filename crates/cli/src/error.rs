@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
-use std::process::ExitCode;
 
 use datafusion::arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
@@ -48,12 +47,12 @@ impl Error {
         }
     }
 
-    pub fn exit_code(&self) -> ExitCode {
+    pub fn exit_code(&self) -> u8 {
         match self {
-            Self::Failed(_) => ExitCode::FAILURE,
+            Self::Failed(_) => 1,
             // 128 + SIGINT, as shells report it.
-            Self::Cancelled => ExitCode::from(130),
-            Self::OutputClosed => ExitCode::SUCCESS,
+            Self::Cancelled => 130,
+            Self::OutputClosed => 0,
         }
     }
 }

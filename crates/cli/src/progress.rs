@@ -1,20 +1,19 @@
 //! The line that a terminal shows while a long statement runs.
 
 use std::io::{self, IsTerminal};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use datafusion::config::ConfigOptions;
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::ExecutionPlan;
-use datafusion_predict::Download;
-use indicatif::{HumanBytes, HumanCount, ProgressBar};
+use indicatif::ProgressBar;
+
+use crate::Activity;
 
 /// The line appears once nothing has been printed for this long.
 const DELAY: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
 pub struct Progress {
+    pub activity: Activity,
     enabled: bool,
     output_is_file: bool,
     statement: Mutex<Option<Statement>>,
@@ -22,19 +21,20 @@ pub struct Progress {
 
 #[derive(Debug)]
 struct Statement {
-    started: Instant,
     /// `None` while something is being printed.
     silent_since: Option<Instant>,
-    plans: Vec<Arc<dyn ExecutionPlan>>,
-    /// How far the file of a model that is arriving has come.
-    download: Option<String>,
     spinner: Option<Spinner>,
 }
 
 impl Progress {
     pub fn new(wanted: bool) -> Self {
         let enabled = wanted && io::stderr().is_terminal();
-        Self { enabled, output_is_file: output_is_file(), statement: Mutex::new(None) }
+        Self {
+            activity: Activity::default(),
+            enabled,
+            output_is_file: output_is_file(),
+            statement: Mutex::new(None),
+        }
     }
 
     pub fn is_enabled(&self) -> bool {
@@ -42,29 +42,15 @@ impl Progress {
     }
 
     pub fn start(&self) {
-        let started = Instant::now();
-        let statement = Statement {
-            started,
-            silent_since: Some(started),
-            plans: Vec::new(),
-            download: None,
-            spinner: None,
-        };
-        *self.statement() = self.enabled.then_some(statement);
+        if self.enabled {
+            self.activity.start();
+            *self.statement() = Some(Statement { silent_since: Some(Instant::now()), spinner: None });
+        }
     }
 
     pub fn stop(&self) {
+        self.activity.stop();
         *self.statement() = None;
-    }
-
-    pub fn downloading(&self, Download { url, bytes, total_bytes, .. }: Download) {
-        if let Some(statement) = &mut *self.statement() {
-            let name = url.rsplit('/').next().unwrap_or(url);
-            let total = total_bytes.map(|total| format!(" of {}", HumanBytes(total))).unwrap_or_default();
-            let is_under_way = total_bytes != Some(bytes);
-            statement.download =
-                is_under_way.then(|| format!("downloading {name}: {}{total}", HumanBytes(bytes)));
-        }
     }
 
     pub fn tick(&self) {
@@ -72,12 +58,7 @@ impl Progress {
         if statement.silent_since.is_none_or(|since| since.elapsed() < DELAY) {
             return;
         }
-        let seconds = statement.started.elapsed().as_secs_f64();
-        let message = match (statement.plans.iter().map(rows_read).sum(), &statement.download) {
-            (0, None) => format!("{seconds:.1} s"),
-            (0, Some(download)) => format!("{seconds:.1} s, {download}"),
-            (rows, _) => format!("{seconds:.1} s, {} rows read", HumanCount(rows)),
-        };
+        let Some(message) = self.activity.message() else { return };
         let spinner = statement.spinner.get_or_insert_with(|| Spinner(ProgressBar::new_spinner()));
         spinner.0.set_message(message);
         spinner.0.tick();
@@ -119,44 +100,6 @@ impl Drop for Spinner {
     fn drop(&mut self) {
         self.0.finish_and_clear();
     }
-}
-
-/// Hands every physical plan, unchanged, to the progress line. It is a rule because `CREATE TABLE AS`
-/// plans and runs its query inside DataFusion, where the shell would not otherwise see it.
-#[derive(Debug)]
-pub struct PlanWatcher(pub Arc<Progress>);
-
-impl PhysicalOptimizerRule for PlanWatcher {
-    fn optimize(
-        &self,
-        plan: Arc<dyn ExecutionPlan>,
-        _config: &ConfigOptions,
-    ) -> datafusion::error::Result<Arc<dyn ExecutionPlan>> {
-        if let Some(statement) = &mut *self.0.statement() {
-            statement.plans.push(Arc::clone(&plan));
-        }
-        Ok(plan)
-    }
-
-    fn name(&self) -> &str {
-        "watch_progress"
-    }
-
-    fn schema_check(&self) -> bool {
-        false
-    }
-}
-
-fn rows_read(plan: &Arc<dyn ExecutionPlan>) -> u64 {
-    let (mut rows, mut pending) = (0, vec![plan]);
-    while let Some(node) = pending.pop() {
-        let children = node.children();
-        if children.is_empty() {
-            rows += node.metrics().and_then(|metrics| metrics.output_rows()).unwrap_or(0) as u64;
-        }
-        pending.extend(children);
-    }
-    rows
 }
 
 #[cfg(unix)]

@@ -4,21 +4,27 @@ use std::ops::ControlFlow;
 
 use clap::ValueEnum;
 use rustyline::error::ReadlineError;
-use rustyline::{Behavior, Config, DefaultEditor};
+use rustyline::{Behavior, CompletionType, Config};
 
+use crate::completion::Completion;
 use crate::error::{Error, Result, say};
 use crate::format::Format;
 use crate::history::HistoryFile;
 use crate::script::Source;
 use crate::shell::Shell;
 use crate::splitter::Splitter;
+use crate::text::split_word;
+
+pub type Editor = rustyline::Editor<Completion, rustyline::history::DefaultHistory>;
 
 const HISTORY_ENTRIES: usize = 10_000;
 
 const HELP: &str = r"End a statement with a semicolon. Ctrl-C cancels it, while it is typed or while it runs.
+Tab completes keywords, functions, tables, columns and paths.
 
   \d                   list the tables
   \d NAME              list the columns of a table or a 'file'
+  \set NAME VALUE      make $NAME stand for a text; \set lists them, \unset NAME removes one
   \pset format FORMAT  print results as table, csv, json or nd-json
   \pset maxrows ROWS   print at most this many rows of a table, or inf
   \?                   show this help
@@ -28,6 +34,7 @@ Try: SELECT predict_value('model.safetensors', features) FROM 'data.parquet' LIM
 
 pub fn run(shell: &mut Shell) -> Result<()> {
     let mut editor = new_editor().map_err(terminal_failed)?;
+    editor.set_helper(Some(shell.completion()));
     let history = HistoryFile::load(&mut editor);
     if !shell.options.quiet {
         say(concat!("dfpredict ", env!("CARGO_PKG_VERSION"), r". Type \? for help, \q to leave."));
@@ -48,17 +55,18 @@ pub fn run(shell: &mut Shell) -> Result<()> {
     }
 }
 
-fn new_editor() -> rustyline::Result<DefaultEditor> {
+fn new_editor() -> rustyline::Result<Editor> {
     // `PreferTerm` keeps the prompt on the terminal when results are redirected.
     let config = Config::builder().behavior(Behavior::PreferTerm).max_history_size(HISTORY_ENTRIES)?;
-    DefaultEditor::with_config(config.build())
+    Editor::with_config(config.completion_type(CompletionType::List).build())
 }
 
 /// Reads a command, or lines up to the end of a statement. `\q` also works in the middle of one.
-fn read_entry(editor: &mut DefaultEditor) -> rustyline::Result<String> {
+fn read_entry(editor: &mut Editor) -> rustyline::Result<String> {
     let mut splitter = Splitter::default();
     let mut entry = String::new();
     loop {
+        editor.helper_mut().into_iter().for_each(|completion| completion.earlier.clone_from(&entry));
         let line = editor.readline(if entry.is_empty() { "> " } else { ". " })? + "\n";
         if (entry.is_empty() && as_command(&line).is_some()) || line.trim() == r"\q" {
             return Ok(line);
@@ -81,13 +89,9 @@ fn as_command(entry: &str) -> Option<(&str, &str)> {
     }
 }
 
-fn split_word(text: &str) -> (&str, &str) {
-    text.split_once(char::is_whitespace).map_or((text, ""), |(word, rest)| (word, rest.trim()))
-}
-
 fn evaluate(shell: &mut Shell, entry: &str) -> Result<ControlFlow<()>> {
     match as_command(entry) {
-        None => run_sql(shell, entry.to_owned())?,
+        None | Some((r"\set" | r"\unset", _)) => run_sql(shell, entry.to_owned())?,
         Some((r"\q", _)) => return Ok(ControlFlow::Break(())),
         Some((r"\?", _)) => say(HELP),
         Some((r"\d", "")) => run_sql(shell, "SHOW TABLES".to_owned())?,
@@ -99,7 +103,7 @@ fn evaluate(shell: &mut Shell, entry: &str) -> Result<ControlFlow<()>> {
 }
 
 fn run_sql(shell: &Shell, sql: String) -> Result<()> {
-    shell.run(move |runner| Source::Command(sql).run(runner))
+    shell.run(move |runner| runner.run(&Source::Command(sql)))
 }
 
 fn set_option(shell: &mut Shell, setting: &str) -> std::result::Result<(), &'static str> {

@@ -12,6 +12,8 @@ use crate::cancel::Cancellation;
 use crate::error::{Error, Result, say};
 use crate::format::PrintOptions;
 use crate::progress::Progress;
+use crate::script::Source;
+use crate::variables::Variables;
 
 /// Output is written in pieces of this size, so that Ctrl-C stops it on a slow terminal.
 const WRITE_BYTES: usize = 64 << 10;
@@ -19,6 +21,7 @@ const WRITE_BYTES: usize = 64 << 10;
 /// What a job needs of the shell.
 pub struct Runner {
     pub session: Session,
+    pub variables: Variables,
     pub runtime: Handle,
     pub options: PrintOptions,
     pub progress: Arc<Progress>,
@@ -26,7 +29,11 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub fn execute(&self, sql: &str) -> Result<()> {
+    pub fn run(&self, source: &Source) -> Result<()> {
+        source.run(&self.variables, &|sql| self.execute(sql))
+    }
+
+    fn execute(&self, sql: &str) -> Result<()> {
         self.cancellation.check()?;
         let started = Instant::now();
         self.progress.start();
@@ -43,7 +50,7 @@ impl Runner {
 
     async fn run_and_print(&self, sql: &str) -> Result<()> {
         // Planning can block without yielding, so each stage checks that it is still wanted.
-        let frame = self.session.sql(sql).await?;
+        let frame = self.variables.sql(&self.session, sql).await?;
         self.cancellation.check()?;
         let mut batches = frame.execute_stream().await?;
         self.cancellation.check()?;

@@ -5,8 +5,8 @@ use std::io::{self, BufRead, BufReader};
 use std::path::PathBuf;
 
 use crate::error::{Error, Result};
-use crate::runner::Runner;
 use crate::splitter::{Splitter, Statement};
+use crate::variables::Variables;
 
 pub enum Source {
     Command(String),
@@ -17,36 +17,46 @@ pub enum Source {
 impl Source {
     /// Runs each statement as soon as it has been read, and stops at the first that fails. A query whose output
     /// is closed stops early, and that is no failure.
-    pub fn run(&self, runner: &Runner) -> Result<()> {
+    pub fn run(&self, variables: &Variables, execute: &dyn Fn(&str) -> Result<()>) -> Result<()> {
+        let run = |reader: &mut dyn BufRead, name| run_lines(reader, name, variables, execute);
         match self {
-            Self::Command(sql) => run_lines(runner, sql.as_bytes(), None),
+            Self::Command(sql) => run(&mut sql.as_bytes(), None),
             Self::File(path) => {
                 let name = path.display().to_string();
                 let file = File::open(path).map_err(|error| cannot_read(&name, error))?;
-                run_lines(runner, BufReader::new(file), Some(&name))
+                run(&mut BufReader::new(file), Some(name))
             }
-            Self::StandardInput => run_lines(runner, io::stdin().lock(), Some("<stdin>")),
+            Self::StandardInput => run(&mut io::stdin().lock(), Some("<stdin>".to_owned())),
         }
     }
 }
 
-fn run_lines(runner: &Runner, mut reader: impl BufRead, name: Option<&str>) -> Result<()> {
-    let execute = |statement: Statement| {
-        match (runner.execute(&statement.sql), name) {
-            // The reader has seen enough, but a later statement may write a file.
-            (Err(Error::OutputClosed), _) => Ok(()),
-            (Err(error), Some(name)) => Err(error.at(name, statement.line)),
-            (outcome, _) => outcome,
-        }
+fn run_lines(
+    reader: &mut dyn BufRead,
+    name: Option<String>,
+    variables: &Variables,
+    execute: &dyn Fn(&str) -> Result<()>,
+) -> Result<()> {
+    let placed = |outcome, line| match (outcome, &name) {
+        // The reader has seen enough, but a later statement may write a file.
+        (Err(Error::OutputClosed), _) => Ok(()),
+        (Err(error), Some(name)) => Err(Error::at(error, name, line)),
+        (outcome, _) => outcome,
     };
-    let mut splitter = Splitter::default();
-    let mut line = String::new();
-    let mut first = true;
-    while reader.read_line(&mut line).map_err(|error| cannot_read(name.unwrap_or("-c"), error))? > 0 {
-        let text = if first { without_preamble(&line) } else { &line };
+    let execute = |statement: Statement| placed(execute(&statement.sql), statement.line);
+    let (mut splitter, mut line) = (Splitter::default(), String::new());
+    while reader.read_line(&mut line).map_err(|error| cannot_read(name.as_deref().unwrap_or("-c"), error))?
+        > 0
+    {
+        let mut text = if splitter.next_line() == 1 { without_preamble(&line) } else { &line };
+        if !splitter.is_pending()
+            && let Some(outcome) = variables.command(text)
+        {
+            placed(outcome, splitter.next_line())?;
+            text = "\n";
+        }
         splitter.push(text).into_iter().try_for_each(execute)?;
         line.clear();
-        first = false;
     }
     splitter.finish().map_or(Ok(()), execute)
 }

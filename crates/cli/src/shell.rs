@@ -8,25 +8,27 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use datafusion::execution::SessionStateBuilder;
 use datafusion_predict::{Engine, Session};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::oneshot;
 use tokio::{signal, time};
 
 use crate::args::Cli;
+use crate::completion::Completion;
 use crate::error::{Error, Result};
 use crate::format::PrintOptions;
 use crate::logger;
-use crate::progress::{PlanWatcher, Progress};
+use crate::progress::Progress;
 use crate::runner::Runner;
 use crate::termination::Termination;
+use crate::variables::Variables;
 use crate::workers::{GRACE, STACK_BYTES, Workers, cannot_start};
 
 const TICK: Duration = Duration::from_millis(100);
 
 pub struct Shell {
     pub options: PrintOptions,
+    variables: Variables,
     progress: Arc<Progress>,
     // Fields drop in this order, so that the engine outlives every plan and task that uses it.
     termination: Termination,
@@ -45,14 +47,12 @@ impl Shell {
 
         let workers = Workers::start()?;
         let supervisor = Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
-        let watcher = Arc::clone(&progress);
+        let watcher = progress.activity.clone();
         let engine =
             cli.engine(cli.stores()).on_download(move |download| watcher.downloading(download)).build()?;
         let session = cli.session().build(&engine)?;
         if progress.is_enabled() {
-            let state = SessionStateBuilder::new_from_existing(session.context().state());
-            let watcher = Arc::new(PlanWatcher(Arc::clone(&progress)));
-            *session.context().state_ref().write() = state.with_physical_optimizer_rule(watcher).build();
+            progress.activity.watch(&session);
         }
         #[cfg(feature = "cluster")]
         if let Some(scheduler) = &args.cluster {
@@ -67,7 +67,22 @@ impl Shell {
 
         let termination = Termination::watch(session.clone()).map_err(cannot_start)?;
         let options = PrintOptions { format: args.format, max_rows: args.maxrows, quiet: args.quiet };
-        Ok(Self { options, progress, termination, session, workers, supervisor, _engine: engine })
+        Ok(Self {
+            options,
+            variables: cli.variables(),
+            progress,
+            termination,
+            session,
+            workers,
+            supervisor,
+            _engine: engine,
+        })
+    }
+
+    pub fn completion(&self) -> Completion {
+        let (session, variables, runtime) =
+            (self.session.clone(), self.variables.clone(), self.workers.handle.clone());
+        Completion { session, variables, runtime, earlier: String::new() }
     }
 
     /// Runs `job` until it ends or the user presses Ctrl-C.
@@ -75,6 +90,7 @@ impl Shell {
         let cancellation = self.termination.next_job();
         let runner = Runner {
             session: self.session.clone(),
+            variables: self.variables.clone(),
             runtime: self.workers.handle.clone(),
             options: self.options,
             progress: Arc::clone(&self.progress),

@@ -64,6 +64,16 @@ impl Splitter {
         self.has_code || !matches!(self.state, State::Code)
     }
 
+    /// The quote that has been opened and not closed, if any.
+    pub fn open_quote(&self) -> Option<char> {
+        if let State::Quoted(quote) = self.state { Some(quote) } else { None }
+    }
+
+    /// The number of the line that comes next, from 1.
+    pub fn next_line(&self) -> usize {
+        self.lines_seen + 1
+    }
+
     /// The last statement, which needs no semicolon. An unclosed comment is left for the parser to report.
     pub fn finish(mut self) -> Option<Statement> {
         self.is_pending().then(|| self.take())

@@ -4,16 +4,20 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use async_trait::async_trait;
 use clap::Args;
+use datafusion::arrow::array::RecordBatch;
 use datafusion::error::DataFusionError;
-use datafusion_predict::Engine;
-use datafusion_predict::testing::{Report, Tests};
+use datafusion_predict::testing::{Database, Report, Tests};
+use datafusion_predict::{Engine, Session};
 
 use crate::args::Cli;
 use crate::error::{Error, Result};
 use crate::logger;
 use crate::progress::Progress;
+use crate::script::Source;
 use crate::text::shown;
+use crate::variables::Variables;
 use crate::workers::Workers;
 
 #[derive(Args)]
@@ -35,14 +39,19 @@ pub struct TestArgs {
     tolerance: f64,
 }
 
-pub fn run(cli: &Cli, args: &TestArgs) -> Result<()> {
+/// Runs `scripts` and then a file in one session, for each file.
+pub fn run(cli: &Cli, args: &TestArgs, scripts: &[Source]) -> Result<()> {
     logger::install(Arc::new(Progress::new(false)));
     let (workers, engine) = (Workers::start()?, cli.engine(cli.stores()).build()?);
-    // A wrong device is said once, and not for each file.
-    session(cli, args, &engine)?;
     let mut failed_files = 0;
     for file in &args.files {
-        let outcome = workers.handle.block_on(run_file(cli, args, &engine, file));
+        let database = Scripted { session: session(cli, args, &engine)?, variables: cli.variables() };
+        let execute = |sql: &str| Ok(workers.handle.block_on(database.rows(sql)).map(drop)?);
+        let prepared = scripts.iter().try_for_each(|script| script.run(&database.variables, &execute));
+        let tests = Tests::new().tolerance(args.tolerance).complete(args.complete);
+        let outcome = prepared.map(|()| workers.handle.block_on(tests.run(&database, file)));
+        workers.handle.block_on(database.session.close());
+        let outcome = outcome?;
         failed_files += usize::from(!outcome.as_ref().is_ok_and(|report| report.failures.is_empty()));
         let text = match outcome {
             Ok(report) => describe(file, &report),
@@ -58,11 +67,7 @@ pub fn run(cli: &Cli, args: &TestArgs) -> Result<()> {
     }
 }
 
-fn session(
-    cli: &Cli,
-    args: &TestArgs,
-    engine: &Engine,
-) -> datafusion::error::Result<datafusion_predict::Session> {
+fn session(cli: &Cli, args: &TestArgs, engine: &Engine) -> datafusion::error::Result<Session> {
     let session = cli.session().build(engine)?;
     let state = session.context().state_ref();
     let mut state = state.write();
@@ -74,16 +79,17 @@ fn session(
     Ok(session)
 }
 
-async fn run_file(
-    cli: &Cli,
-    args: &TestArgs,
-    engine: &Engine,
-    file: &Path,
-) -> datafusion::error::Result<Report> {
-    let session = session(cli, args, engine)?;
-    let report = Tests::new().tolerance(args.tolerance).complete(args.complete).run(&session, file).await;
-    session.close().await;
-    report
+/// A session whose statements may use the variables.
+struct Scripted {
+    session: Session,
+    variables: Variables,
+}
+
+#[async_trait]
+impl Database for Scripted {
+    async fn rows(&self, sql: &str) -> datafusion::error::Result<Vec<RecordBatch>> {
+        self.variables.sql(&self.session, sql).await?.collect().await
+    }
 }
 
 fn describe(file: &Path, Report { passed, completed, failures, .. }: &Report) -> String {

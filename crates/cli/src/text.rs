@@ -1,4 +1,4 @@
-//! Makes text safe to show on a terminal.
+//! Helpers for the text that a terminal gives and shows.
 
 use std::borrow::Cow;
 
@@ -13,4 +13,9 @@ pub fn shown(text: &str) -> Cow<'_, str> {
         if is_obeyed(letter) { letter.escape_default().to_string() } else { letter.to_string() }
     };
     text.chars().map(write).collect()
+}
+
+/// The first word, and the rest without the space around it.
+pub fn split_word(text: &str) -> (&str, &str) {
+    text.split_once(char::is_whitespace).map_or((text, ""), |(word, rest)| (word, rest.trim()))
 }

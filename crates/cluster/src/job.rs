@@ -24,7 +24,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::network::{MESSAGE_BYTES, SchedulerClient};
 use crate::session::from_ballista;
-use crate::{Address, Secret};
+use crate::{Address, Secret, failure};
 
 /// How long a scheduler has to take a cancellation.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -92,18 +92,10 @@ async fn wait(scheduler: &mut SchedulerClient, job_id: &str) -> Result<Vec<Parti
             scheduler.get_job_status(GetJobStatusParams { job_id: job_id.to_owned() }).await.map_err(lost)?;
         match answer.into_inner().status.and_then(|job| job.status) {
             Some(Status::Successful(job)) => return Ok(job.partition_location),
-            Some(Status::Failed(job)) => return exec_err!("job {job_id} failed: {}", cause_in(&job.error)),
+            Some(Status::Failed(job)) => return Err(failure::from_report(job_id, &job.error)),
             _ => tokio::time::sleep(PAUSE).await,
         }
     }
-}
-
-/// The message of a task's error, without the names of the types that Ballista has written around it.
-fn cause_in(report: &str) -> &str {
-    let cause = report
-        .split_once("DataFusionError(External(")
-        .and_then(|(_, rest)| rest.trim_end().strip_suffix("))"));
-    cause.unwrap_or(report)
 }
 
 async fn fetch(result: PartitionLocation, secret: Secret) -> Result<SendableRecordBatchStream> {

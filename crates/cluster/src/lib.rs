@@ -9,6 +9,7 @@ mod configured;
 mod control;
 mod distribute;
 mod executor;
+mod failure;
 mod job;
 mod network;
 mod scheduler;

@@ -5,13 +5,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use ballista_core::JobId;
-use ballista_core::error::BallistaError;
 use ballista_core::serde::protobuf::{
     RuntimeStatsReport, ShuffleWritePartition, TaskColumnStats, WindowStateReport,
 };
 use ballista_executor::execution_engine::{DefaultExecutionEngine, ExecutionEngine, QueryStageExecutor};
 use datafusion::common::exec_datafusion_err;
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::MetricsSet;
@@ -21,6 +20,7 @@ use datafusion_predict::Engine;
 use datafusion_predict::proto::{place, planned_name};
 
 use crate::control::{Running, TaskId};
+use crate::failure;
 
 pub(crate) struct Stages {
     engine: Engine,
@@ -47,7 +47,7 @@ impl ExecutionEngine for Stages {
     ) -> Result<Arc<dyn QueryStageExecutor>> {
         let (name, planned) = (format!("job {job}, stage {stage}, task {task}"), measured_operators(&plan));
         let (id, running) = ((job.to_string(), stage, task), self.running.clone());
-        let plan = place(&self.engine, plan, config.options())?;
+        let plan = place(&self.engine, plan, config.options()).map_err(failure::for_report)?;
         let placed = measured_operators(&plan);
         let stock =
             self.stock.create_query_stage_exec(job, stage, task, partitions, plan, work_dir, config)?;
@@ -91,8 +91,9 @@ impl QueryStageExecutor for Task {
         log::info!("{} started", self.name);
         let written =
             self.running.unless_cancelled(&self.id, self.stock.execute_query_stage(task, context)).await;
-        let written =
-            written.ok_or_else(|| exec_datafusion_err!("{} was cancelled", self.name))?.map_err(readable)?;
+        let written = written
+            .ok_or_else(|| exec_datafusion_err!("{} was cancelled", self.name))?
+            .map_err(failure::for_report)?;
         let operators = self.placed.iter().zip(self.stock.collect_plan_metrics());
         let work: String = operators
             .filter(|(operator, _)| operator.planned_name.is_some())
@@ -119,35 +120,6 @@ impl QueryStageExecutor for Task {
     fn collect_column_stats(&self) -> Vec<TaskColumnStats> {
         self.stock.collect_column_stats()
     }
-}
-
-/// Ballista passes an error on as its debug text. The errors after which it tries a task again stay as they are.
-fn readable(error: DataFusionError) -> DataFusionError {
-    struct Message(String);
-    impl fmt::Debug for Message {
-        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str(&self.0)
-        }
-    }
-    impl fmt::Display for Message {
-        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str(&self.0)
-        }
-    }
-    impl std::error::Error for Message {}
-
-    fn message(error: &DataFusionError) -> Option<String> {
-        match error.find_root() {
-            DataFusionError::IoError(_) => None,
-            DataFusionError::External(cause) => match cause.downcast_ref() {
-                Some(BallistaError::FetchFailed(..) | BallistaError::IoError(_)) => None,
-                Some(BallistaError::DataFusionError(inner)) => message(inner),
-                _ => Some(cause.to_string()),
-            },
-            root => Some(root.strip_backtrace()),
-        }
-    }
-    message(&error).map_or(error, |text| DataFusionError::External(Box::new(Message(text))))
 }
 
 /// The scheduler adds up the metrics of a stage's tasks by position, and fails if their numbers differ, as they would

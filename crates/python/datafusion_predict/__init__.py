@@ -5,6 +5,7 @@ db.register("customers", frame)
 db.sql("SELECT predict_value('churn.json', age, plan) FROM customers").to_pandas()
 """
 
+# The `dfpredict` command starts here too, so no module imports pyarrow until it is needed.
 from ._engine import Engine, register
 from ._native import PredictError, PredictWarning
 from ._result import Result

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, cast
 
-from . import _native
+from . import _fitted, _native
 from ._host import host
-from ._names import Model, file_content, location, quoted
+from ._names import Model, ModelOrFitted, location, quoted
 
 if TYPE_CHECKING:
     from datafusion import AggregateUDF, DataFrame, Expr, ScalarUDF, SessionContext
@@ -56,6 +56,7 @@ class Engine:
         profile: str | os.PathLike[str] | None = None,
     ) -> None:
         self._native = native_engine(confine_to, stores, instance_credentials, profile)
+        self._unnamed = _fitted.Unnamed(self._native)
 
     @cached_property
     def _functions(self) -> dict[str, ScalarUDF]:
@@ -99,9 +100,9 @@ class Engine:
         """Loads a model now, so that the first query need not, and returns its version."""
         return self._native.preload(location(model))
 
-    def register_model(self, name: str, content: bytes | bytearray | memoryview) -> None:
-        """Makes the content of a model file `registered://name`, in place of any other."""
-        self._native.register_model(name, file_content(content))
+    def register_model(self, name: str, content: object) -> None:
+        """Makes a fitted model, or a file's bytes, `registered://name`, in place of any other."""
+        _fitted.register(self._native, name, content)
 
     def unregister_model(self, name: str) -> bool:
         """Forgets such a model, and says whether it was there."""
@@ -119,15 +120,15 @@ class Engine:
         """Times the CPU and each GPU afresh, saves the profile, and returns a report on it."""
         return self._native.calibrate()
 
-    def predict(self, model: Model, *features: Column) -> Expr:
+    def predict(self, model: ModelOrFitted, *features: Column) -> Expr:
         """All of the model's outputs, as a list."""
         return self._call("predict", model, features)
 
-    def predict_value(self, model: Model, *features: Column) -> Expr:
+    def predict_value(self, model: ModelOrFitted, *features: Column) -> Expr:
         """The model's only output, or the second of two class probabilities."""
         return self._call("predict_value", model, features)
 
-    def predict_label(self, model: Model, *features: Column) -> Expr:
+    def predict_label(self, model: ModelOrFitted, *features: Column) -> Expr:
         """The winning class."""
         return self._call("predict_label", model, features)
 
@@ -159,20 +160,21 @@ class Engine:
         """An aggregate: the mean of each position."""
         return self._aggregates["vector_avg"](_vector(vector))
 
-    def predict_table(self, model: Model, frame: DataFrame) -> DataFrame:
+    def predict_table(self, model: ModelOrFitted, frame: DataFrame) -> DataFrame:
         """The frame's columns, and the model's results for those that have its features' names.
 
         It adds `prediction` and, where they apply, `predicted_value` and `predicted_label`.
         """
-        calls = self._native.table_calls(location(model), frame.schema().names)
+        calls = self._native.table_calls(self._unnamed.location(model), frame.schema().names)
         results = []
         for result, function, names in calls:
             features = host().functions.named_struct([(name, _column(name)) for name in names])
             results.append(self._call(function, model, [features]).alias(result))
         return frame.select(*map(_column, frame.schema().names), *results)
 
-    def _call(self, function: str, model: Model, features: Iterable[Column]) -> Expr:
-        return self._functions[function](host().lit(location(model)), *map(_column, features))
+    def _call(self, function: str, model: ModelOrFitted, features: Iterable[Column]) -> Expr:
+        path = host().lit(self._unnamed.location(model))
+        return self._functions[function](path, *map(_column, features))
 
 
 def register(

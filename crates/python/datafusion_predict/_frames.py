@@ -7,20 +7,23 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pyarrow as pa
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 
-def _is_from(library: str, kind: str, frame: object) -> bool:
-    return library in sys.modules and isinstance(frame, getattr(sys.modules[library], kind))
+def is_from(library: str, kind: str, value: object) -> bool:
+    return library in sys.modules and isinstance(value, getattr(sys.modules[library], kind))
 
 
 def readable(frame: Any) -> Any:
     """`frame` if it is from pandas or polars, and otherwise its rows as a pyarrow table."""
-    if _is_from("pandas", "DataFrame", frame) or _is_from("polars", "DataFrame", frame):
+    import pyarrow as pa
+
+    if is_from("pandas", "DataFrame", frame) or is_from("polars", "DataFrame", frame):
         return frame
-    if _is_from("polars", "LazyFrame", frame):
+    if is_from("polars", "LazyFrame", frame):
         return frame.collect()
     if isinstance(frame, pa.Table):
         return frame
@@ -34,14 +37,15 @@ def readable(frame: Any) -> Any:
 
 def column_names(frame: Any) -> list[str]:
     """Of a frame that `readable` has given."""
-    return [
-        str(name) for name in (frame.column_names if isinstance(frame, pa.Table) else frame.columns)
-    ]
+    is_arrow = is_from("pyarrow", "Table", frame)
+    return [str(name) for name in (frame.column_names if is_arrow else frame.columns)]
 
 
 def as_arrow(frame: Any, names: Sequence[str] | None = None) -> pa.Table:
     """The columns called `names`, or all of them and the named levels of a pandas index."""
-    if _is_from("pandas", "DataFrame", frame):
+    import pyarrow as pa
+
+    if is_from("pandas", "DataFrame", frame):
         if names is not None:
             frame = frame.iloc[:, [column_names(frame).index(name) for name in names]]
         elif levels := [
@@ -56,10 +60,10 @@ def as_arrow(frame: Any, names: Sequence[str] | None = None) -> pa.Table:
 
 def with_columns(frame: Any, columns: pa.Table) -> Any:
     """`frame` with `columns` added, row by row."""
-    if _is_from("pandas", "DataFrame", frame):
+    if is_from("pandas", "DataFrame", frame):
         added = columns.to_pandas()
         return frame.assign(**{name: added[name].array for name in added.columns})
-    if isinstance(frame, pa.Table):
+    if is_from("pyarrow", "Table", frame):
         for field, column in zip(columns.schema, columns.columns, strict=True):
             frame = frame.append_column(field, column)
         return frame

@@ -1,9 +1,12 @@
 """How models and columns are written in SQL."""
 
 import os
+from typing import Any
 
 Model = str | os.PathLike[str]
 """A string is written as in SQL, with any options after `#`. A path object is only a path."""
+ModelOrFitted = Model | Any
+"""Or a fitted XGBoost or LightGBM model, or a PyTorch Sequential."""
 
 
 def location(model: Model) -> str:
@@ -12,9 +15,3 @@ def location(model: Model) -> str:
 
 def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
-
-
-def file_content(content: bytes | bytearray | memoryview) -> bytes:
-    if not isinstance(content, bytes | bytearray | memoryview):
-        raise TypeError(f"expected the bytes of a model file, not {type(content).__name__}")
-    return bytes(content)

@@ -39,7 +39,20 @@ def save_sequential(
     Raises:
         ValueError: The model has a step that the format cannot hold, or the names do not fit it.
     """
-    from safetensors.torch import save_file
+    content = serialize(model, feature_names, labels)
+    draft = Path(path).with_name(f".{uuid.uuid4().hex}.safetensors")
+    try:
+        draft.write_bytes(content)
+        _check_loads(draft, path)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def serialize(
+    model: nn.Sequential, feature_names: Iterable[str] | None, labels: Iterable[object] | None
+) -> bytes:
+    from safetensors.torch import save
 
     if _kind(model) != "Sequential":
         raise ValueError(f"expected a torch.nn.Sequential, not {type(model).__name__}; export ONNX")
@@ -60,13 +73,7 @@ def save_sequential(
     }
     if epsilons:
         metadata["eps"] = ",".join(epsilons if len(set(epsilons)) > 1 else epsilons[:1])
-    draft = Path(path).with_name(f".{uuid.uuid4().hex}.safetensors")
-    try:
-        save_file(tensors, draft, metadata=metadata)
-        _check_loads(draft, path)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    return bytes(save(tensors, metadata=metadata))
 
 
 def _texts(key: str, items: Iterable[object]) -> list[str]:

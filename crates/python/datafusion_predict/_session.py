@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 import uuid
 from collections.abc import Iterable
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-import pyarrow as pa
-
-from . import _frames, _native
+from . import _fitted, _frames, _native, _progress
 from ._engine import native_engine
-from ._names import Model, file_content, location, quoted
+from ._names import Model, ModelOrFitted, quoted
 from ._result import Result
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 Frame = TypeVar("Frame")
 
@@ -20,8 +21,9 @@ Frame = TypeVar("Frame")
 class Session:
     """Tables, settings and loaded models. Any number of threads may use one. `connect` makes it."""
 
-    def __init__(self, engine: _native.Engine, memory_limit: int | str | None) -> None:
-        self._engine = engine
+    def __init__(self, engine: _native.Engine, memory_limit: int | str | None, progress: bool | None) -> None:
+        self._engine, self._progress = engine, progress
+        self._unnamed = _fitted.Unnamed(engine)
         self._native = _native.Session(engine, None if memory_limit is None else str(memory_limit))
 
     def register(self, name: str, frame: object) -> None:
@@ -36,9 +38,12 @@ class Session:
         """Forgets a table, and says whether it was there."""
         return self._native.unregister(name)
 
-    def register_model(self, name: str, content: bytes | bytearray | memoryview) -> None:
-        """Makes the content of a model file `registered://name`, in place of any other."""
-        self._engine.register_model(name, file_content(content))
+    def register_model(self, name: str, content: object) -> None:
+        """Makes a fitted model, or a file's bytes, `registered://name`, in place of any other.
+
+        Options may follow the name, as in `churn#labels=stays,leaves`.
+        """
+        _fitted.register(self._engine, name, content)
 
     def unregister_model(self, name: str) -> bool:
         """Forgets such a model, and says whether it was there."""
@@ -49,18 +54,28 @@ class Session:
 
         A query runs when its rows are asked for. Any other statement has run when this returns.
         """
-        values = {name: _as_column(name, value) for name, value in parameters.items()}
-        return Result(self._native.sql(query, pa.record_batch(values) if values else None))
+        import pyarrow as pa
 
-    def predict_table(self, model: Model, frame: Frame) -> Frame:
+        fitted = (name for name, value in parameters.items() if _fitted.is_fitted(value))
+        models = {name: self._unnamed.hold(parameters[name]) for name in fitted}
+        parameters |= {name: model.location for name, model in models.items()}
+        values = {name: _as_column(name, value) for name, value in parameters.items()}
+        with _progress.line(self._progress) as show:
+            planned = self._native.sql(query, pa.record_batch(values) if values else None, show)
+        return Result(planned, self._progress, models)
+
+    def predict_table(self, model: ModelOrFitted, frame: Frame) -> Frame:
         """The frame with the model's results for its columns that have the features' names.
 
         It adds `prediction` and, where they apply, `predicted_value` and `predicted_label`.
         A pandas or polars frame gives one of its own kind, in the same order and with its index.
         Anything else gives a pyarrow table.
         """
+        import pyarrow as pa
+
         rows = _frames.readable(frame)
-        calls = self._engine.table_calls(location(model), _frames.column_names(rows))
+        path = self._unnamed.location(model, rows)
+        calls = self._engine.table_calls(path, _frames.column_names(rows))
         results, features = [name for name, _, _ in calls], _frames.as_arrow(rows, calls[0][2])
         name = f"frame_{uuid.uuid4().hex}"
         # The column of row numbers has the table's name, which no feature has.
@@ -69,7 +84,7 @@ class Session:
         try:
             columns = ", ".join(map(quoted, [name, *results]))
             sql = f"SELECT {columns} FROM predict_table($model, {name})"
-            scored = self.sql(sql, model=location(model)).to_arrow()
+            scored = self.sql(sql, model=path).to_arrow()
         finally:
             self._native.unregister(name)
         if not scored[name].equals(numbers):
@@ -84,6 +99,7 @@ def connect(
     instance_credentials: bool = False,
     profile: str | os.PathLike[str] | None = None,
     memory_limit: int | str | None = None,
+    progress: bool | None = None,
 ) -> Session:
     """Starts a session.
 
@@ -93,12 +109,16 @@ def connect(
         instance_credentials: Let those stores ask the machine's metadata service for credentials.
         profile: The file for the timings that place work, in place of the user's cache folder.
         memory_limit: The size of the memory pool, in bytes or as in `"4G"`.
+        progress: Show how far a long statement has come. By default, in a terminal or a notebook.
     """
-    return Session(native_engine(confine_to, stores, instance_credentials, profile), memory_limit)
+    engine = native_engine(confine_to, stores, instance_credentials, profile)
+    return Session(engine, memory_limit, progress)
 
 
 def _as_column(name: str, value: Any) -> pa.Array:
     """One row, with the value of a parameter."""
+    import pyarrow as pa
+
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     try:

@@ -10,6 +10,7 @@ use datafusion_ffi::udaf::FFI_AggregateUDF;
 use datafusion_ffi::udf::FFI_ScalarUDF;
 use datafusion_ffi::udtf::FFI_TableFunction;
 use datafusion_predict::{EngineBuilder, Stores};
+use dfpredict::Activity;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
@@ -23,7 +24,7 @@ type TableCall = (String, String, Vec<String>);
 type Capsules<'py> = PyResult<Vec<(String, Bound<'py, PyCapsule>)>>;
 
 #[pyclass(frozen, module = "datafusion_predict._native")]
-pub struct Engine(pub Arc<Guest>);
+pub struct Engine(pub Arc<Guest>, pub Activity);
 
 #[pymethods]
 impl Engine {
@@ -34,13 +35,17 @@ impl Engine {
         instance_credentials: bool,
         profile: Option<PathBuf>,
     ) -> PyResult<Self> {
+        warnings::collect();
         let mut builder =
             profile.into_iter().fold(datafusion_predict::Engine::builder(), EngineBuilder::profile_path);
         builder = confine_to.into_iter().fold(builder, EngineBuilder::confine_to);
         if stores {
             builder = builder.stores(Stores::from_env().with_instance_credentials(instance_credentials));
         }
-        Ok(Self(Arc::new(builder.build().and_then(Guest::new).map_err(raise)?)))
+        let activity = Activity::default();
+        let watcher = activity.clone();
+        let engine = builder.on_download(move |download| watcher.downloading(download)).build();
+        Ok(Self(Arc::new(engine.and_then(Guest::new).map_err(raise)?), activity))
     }
 
     fn scalar_functions<'py>(&self, py: Python<'py>) -> Capsules<'py> {

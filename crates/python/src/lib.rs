@@ -35,9 +35,15 @@ fn raise(error: DataFusionError) -> PyErr {
     PredictError::new_err(datafusion_predict::error_message(&error))
 }
 
+/// Runs the `dfpredict` shell, which takes over the process's signals and its logger.
+#[pyfunction]
+fn shell(py: Python, arguments: Vec<std::ffi::OsString>) -> u8 {
+    py.detach(|| dfpredict::run(arguments))
+}
+
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    warnings::collect();
+    module.add_function(wrap_pyfunction!(shell, module)?)?;
     module.add("DATAFUSION_MAJOR", datafusion_ffi::version())?;
     module.add("PredictError", module.py().get_type::<PredictError>())?;
     module.add("PredictWarning", module.py().get_type::<PredictWarning>())?;

@@ -5,20 +5,23 @@ use std::sync::Arc;
 use arrow_pyarrow::PyArrowType;
 use datafusion::arrow::array::{RecordBatch, RecordBatchIterator, RecordBatchOptions, RecordBatchReader};
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::error::Result;
 use datafusion::execution::SendableRecordBatchStream;
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::{collect_partitioned, execute_stream};
 use datafusion::prelude::DataFrame;
+use dfpredict::Activity;
 use futures::TryStreamExt;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::PredictError;
-use crate::workers::wait;
+use crate::workers::{Show, wait, wait_showing};
 
 /// A planned statement. It runs each time that its rows are asked for.
 #[pyclass(frozen, module = "datafusion_predict._native")]
-pub struct Query(pub DataFrame);
+pub struct Query(pub DataFrame, pub Activity);
 
 #[pymethods]
 impl Query {
@@ -27,14 +30,35 @@ impl Query {
     }
 
     /// Partition by partition, so that a query that only computes columns keeps its table's order.
-    fn collect(&self, py: Python) -> PyResult<PyArrowType<Box<dyn RecordBatchReader + Send>>> {
+    fn collect(&self, py: Python, show: Show) -> PyResult<PyArrowType<Box<dyn RecordBatchReader + Send>>> {
         let frame = self.0.clone();
-        wait(py, async move {
+        wait_showing(py, &self.1, show, async move {
             let (context, plan) = (Arc::new(frame.task_ctx()), frame.create_physical_plan().await?);
             let (schema, batches) = (nullable(&plan.schema()), collect_partitioned(plan, context).await?);
             let batches: Vec<_> =
                 batches.iter().flatten().map(|batch| with_schema(batch, &schema)).collect::<Result<_>>()?;
             Ok(PyArrowType(Box::new(RecordBatchIterator::new(batches.into_iter().map(Ok), schema)) as _))
+        })
+    }
+
+    /// Up to `count` rows, with their values as the shell prints them.
+    fn first_rows(&self, py: Python, count: usize, show: Show) -> PyResult<Vec<Vec<String>>> {
+        let frame = self.0.clone();
+        wait_showing(py, &self.1, show, async move {
+            let frame = match frame.logical_plan() {
+                LogicalPlan::Explain(_) | LogicalPlan::Analyze(_) | LogicalPlan::DescribeTable(_) => frame,
+                _ => frame.limit(0, Some(count))?,
+            };
+            let (options, mut rows) = (FormatOptions::new().with_null("NULL"), Vec::new());
+            for batch in frame.collect().await? {
+                let columns = batch.columns().iter().map(|column| ArrayFormatter::try_new(column, &options));
+                let columns = columns.collect::<Result<Vec<_>, _>>()?;
+                for row in 0..batch.num_rows() {
+                    let cells = columns.iter().map(|column| column.value(row).try_to_string());
+                    rows.push(cells.collect::<Result<_, _>>()?);
+                }
+            }
+            Ok(rows)
         })
     }
 

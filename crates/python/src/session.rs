@@ -9,16 +9,17 @@ use datafusion::common::{ScalarValue, TableReference};
 use datafusion::datasource::MemTable;
 use datafusion::error::Result;
 use datafusion_predict::{SessionBuilder, parse_size};
+use dfpredict::Activity;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::engine::Engine;
 use crate::rows::Query;
-use crate::workers::wait;
+use crate::workers::{Show, wait, wait_showing};
 use crate::{PredictError, raise};
 
 #[pyclass(frozen, module = "datafusion_predict._native")]
-pub struct Session(datafusion_predict::Session);
+pub struct Session(datafusion_predict::Session, Activity);
 
 #[pymethods]
 impl Session {
@@ -29,12 +30,14 @@ impl Session {
         let limit = memory_limit.map(|text| parse_size(text).ok_or_else(|| invalid(text))).transpose()?;
         let builder =
             limit.into_iter().fold(datafusion_predict::Session::builder(), SessionBuilder::memory_limit);
-        builder.build(&engine.0.engine).map(Self).map_err(raise)
+        let session = builder.build(&engine.0.engine).map_err(raise)?;
+        engine.1.watch(&session);
+        Ok(Self(session, engine.1.clone()))
     }
 
     /// `parameters` has one row, with a column for each name.
-    fn sql(&self, py: Python, sql: String, parameters: Option<PyArrowType<RecordBatch>>) -> PyResult<Query> {
-        let session = self.0.clone();
+    fn sql(&self, py: Python, sql: String, parameters: Option<PyArrowType<RecordBatch>>, show: Show) -> PyResult<Query> {
+        let (session, activity) = (self.0.clone(), self.1.clone());
         let run = async move {
             let mut values = Vec::new();
             if let Some(PyArrowType(row)) = parameters {
@@ -42,9 +45,9 @@ impl Session {
                     values.push((field.name().clone(), ScalarValue::try_from_array(column, 0)?));
                 }
             }
-            Ok(Query(session.sql_with(&sql, values).await?))
+            Ok(Query(session.sql_with(&sql, values).await?, activity))
         };
-        wait(py, run).inspect_err(|error| settle(py, error, &self.0))
+        wait_showing(py, &self.1, show, run).inspect_err(|error| settle(py, error, &self.0))
     }
 
     /// Replaces any table of that name. The batches are not copied.

@@ -1,10 +1,11 @@
 //! The threads on which queries run, and how Python waits for them.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use datafusion::common::exec_datafusion_err;
 use datafusion::error::Result;
+use dfpredict::Activity;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use tokio::runtime::{Builder, Handle};
@@ -13,6 +14,8 @@ use crate::{PredictError, raise, warnings};
 
 /// How often a waiting thread lets Python handle a signal.
 const TICK: Duration = Duration::from_millis(50);
+/// Progress is first shown after this long, and then this often.
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(500);
 /// How long cancelled work gets to stop before it is left to finish in the background.
 const GRACE: Duration = Duration::from_millis(500);
 /// DataFusion recurses over expressions and plans. Untouched stack costs address space only.
@@ -30,10 +33,42 @@ pub fn runtime() -> Result<Handle> {
     Ok(known.insert((process, Box::leak(Box::new(runtime)).handle().clone())).1.clone())
 }
 
+/// A Python function that redraws the line of progress, if there is one.
+pub type Show<'py> = Option<Bound<'py, PyAny>>;
+
 /// Runs `work` without the interpreter's lock, and then gives its warnings. Ctrl-C drops it.
 pub fn wait<T: Send + 'static>(
     py: Python,
     work: impl Future<Output = Result<T>> + Send + 'static,
+) -> PyResult<T> {
+    wait_ticking(py, work, || Ok(()))
+}
+
+/// As [`wait`], and hands `show` what `activity` knows of the progress.
+pub fn wait_showing<T: Send + 'static>(
+    py: Python,
+    activity: &Activity,
+    show: Show,
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> PyResult<T> {
+    let Some(show) = show else { return wait(py, work) };
+    activity.start();
+    let mut shown = Instant::now();
+    let outcome = wait_ticking(py, work, || {
+        if shown.elapsed() >= PROGRESS_INTERVAL {
+            shown = Instant::now();
+            show.call1((activity.message().unwrap_or_default(),))?;
+        }
+        Ok(())
+    });
+    activity.stop();
+    outcome
+}
+
+fn wait_ticking<T: Send + 'static>(
+    py: Python,
+    work: impl Future<Output = Result<T>> + Send + 'static,
+    mut tick: impl FnMut() -> PyResult<()>,
 ) -> PyResult<T> {
     let (sender, mut receiver) = mpsc::sync_channel(1);
     let task = runtime().map_err(raise)?.spawn(async move { sender.send(work.await) });
@@ -49,7 +84,7 @@ pub fn wait<T: Send + 'static>(
             }
             Err(RecvTimeoutError::Timeout) => {}
         }
-        if let Err(interruption) = py.check_signals() {
+        if let Err(interruption) = py.check_signals().and_then(|()| tick()) {
             task.abort();
             let _ = receive(GRACE);
             return Err(interruption);

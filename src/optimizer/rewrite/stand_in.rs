@@ -3,13 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::plans::{ExprRef, Plan};
+use crate::plans::{ExprRef, Plan, listing_table};
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Statistics, internal_err};
-use datafusion::datasource::listing::ListingTable;
 use datafusion::datasource::{MemTable, TableType, source_as_provider};
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -32,7 +31,7 @@ impl StandIn {
     pub async fn of(scan: &TableScan, session: &dyn Session) -> Option<Self> {
         let (table, projection) = (source_as_provider(&scan.source).ok()?, scan.projection.as_ref());
         // DataFusion's own tables give statistics only through a scan.
-        let scan = if table.is::<MemTable>() || table.is::<ListingTable>() {
+        let scan = if table.is::<MemTable>() || listing_table(&*table).is_some() {
             table.scan(session, projection, &unnormalize_cols(scan.filters.clone()), scan.fetch).await.ok()?
         } else {
             let statistics = table

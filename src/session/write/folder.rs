@@ -12,7 +12,7 @@ use super::{Existing, Layout, Target};
 use crate::session::files::is_hidden;
 
 /// Other files, such as a README or a `_SUCCESS`, are no part of the table and are always left alone.
-const TABLE_FORMATS: [&str; 5] = ["parquet", "csv", "json", "arrow", "avro"];
+const TABLE_FORMATS: [&str; 6] = ["parquet", "csv", "tsv", "json", "arrow", "avro"];
 
 /// The files to delete once `written` are published. It fails if there are any and the statement did not allow that.
 pub(super) async fn replaced_files(

@@ -194,7 +194,7 @@ fn what_encoding_would_change_keeps_its_answer() {
         (
             "CREATE EXTERNAL TABLE z STORED AS CSV LOCATION '$TMP/few.csv.gz' OPTIONS (compression gzip);
              SELECT * FROM z ORDER BY id",
-            true,
+            false,
         ),
     ];
     for (sql, stays) in cases {

@@ -38,7 +38,7 @@ fn calibrate_measures_again_and_prints_the_profile() {
     let unsaved = run(&["calibrate", "--profile", &format!("{path}/below-a-file")]);
     assert!(unsaved.stderr.starts_with("warning: cannot save the profile"), "{unsaved:?}");
     assert!(!unsaved.success().contains("Saved as"));
-    run(&["-c", "SELECT 1", "calibrate"]).assert_failure(2, "cannot be used with a subcommand");
+    run(&["-c", "SELECT 1", "calibrate"]).assert_failure(2, "cannot be used with this subcommand");
 }
 
 #[cfg(target_os = "linux")]

@@ -11,3 +11,4 @@ mod models;
 mod processes;
 mod scripts;
 mod test_files;
+mod variables;

@@ -52,6 +52,11 @@ impl Options {
         self.list(name)?.first().map(String::as_str)
     }
 
+    /// These options, and the `defaults` that they do not replace.
+    pub(crate) fn or(&self, defaults: &Self) -> Self {
+        Self(defaults.0.iter().chain(&self.0).map(|(&name, values)| (name, values.clone())).collect())
+    }
+
     /// Refuses any other than the `allowed` ones, for a model that `what` describes.
     pub(crate) fn allow_only(&self, allowed: &[&str], what: &str) -> Result<()> {
         let other = self.0.keys().find(|name| !allowed.contains(name));

@@ -12,8 +12,8 @@ pub(crate) enum Files {
 }
 
 impl Files {
-    /// A hash of the content, which is the same wherever the files are.
-    pub fn version(&self) -> String {
+    /// A hash of the content, and of any options that come with it. It is the same wherever the files are.
+    pub fn version(&self, options: &Options) -> String {
         let mut hasher = blake3::Hasher::new();
         let others = match self {
             Self::Single(bytes, sides) => {
@@ -24,6 +24,9 @@ impl Files {
         };
         for (name, content) in others {
             hasher.update(name.as_bytes()).update(blake3::hash(content).as_bytes());
+        }
+        if *options != Options::default() {
+            hasher.update(format!("{options:?}").as_bytes());
         }
         hasher.finalize().to_hex()[..16].to_owned()
     }

@@ -7,7 +7,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Read;
 
 pub use self::local::LocalFiles;
-use crate::base::{Error, ModelSpec, Result, error};
+use crate::base::{Error, ModelSpec, Options, Result, error};
 
 /// Decides whether a location may be read, and by what.
 pub trait Locate: Send + Sync {
@@ -45,6 +45,11 @@ pub trait Source {
     /// Whether looking at the files takes a request.
     fn is_remote(&self) -> bool {
         false
+    }
+
+    /// The options that come with the model. A query's own replace them.
+    fn options(&self) -> Options {
+        Options::default()
     }
 
     /// The stamp of each file, without reading any.

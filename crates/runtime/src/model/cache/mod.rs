@@ -250,8 +250,10 @@ impl ModelCache {
         let span =
             tracing::info_span!("load_model", model = spec.name(), version = Empty, bytes = Empty).entered();
         let began = Instant::now();
-        let Contents { files, members, stamp } = read::read(&**source, &key.options)?;
-        let version = files.version();
+        let (mut spec, defaults) = (ModelSpec::clone(spec), source.options());
+        spec.options = spec.options.or(&defaults);
+        let Contents { files, members, stamp } = read::read(&**source, &spec.options)?;
+        let version = files.version(&defaults);
         let (unchanged, rows_scored) = {
             let mut state = self.state.lock();
             (state.alive(key, &version), state.rows_scored(key))
@@ -259,7 +261,7 @@ impl ModelCache {
         let model = match unchanged {
             Some(model) => model,
             None => {
-                let model = Model::load(spec, version, files, rows_scored)?;
+                let model = Model::load(&spec, version, files, rows_scored)?;
                 log::info!("loaded {}, version {}", model.name(), model.version());
                 Arc::new(model)
             }
