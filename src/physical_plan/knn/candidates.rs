@@ -38,8 +38,7 @@ impl Candidates {
         rows: &[u32],
         survivors: &[[u32; 2]],
     ) {
-        let (queries, tile, first) =
-            (&search.blocks[block].queries, self.tiles.len() as u32, self.pairs.len());
+        let (queries, tile, first) = (search.queries_of(block), self.tiles.len() as u32, self.pairs.len());
         self.tiles.push((block, Arc::clone(standings)));
         self.pairs.resize(first + survivors.len(), [0; 2]);
         self.sources.resize(first + survivors.len(), [0; 2]);
@@ -70,7 +69,7 @@ impl Candidates {
         distances: &[Option<Vec<f64>>],
     ) {
         let (tile, first, roles) = (self.tiles.len() as u32, self.pairs.len(), search.roles());
-        for (position, &query) in search.blocks[block].queries.iter().enumerate() {
+        for (position, &query) in search.queries_of(block).iter().enumerate() {
             match distances.get(query as usize) {
                 _ if roles.needs_one_match() && search.is_matched[query as usize].load(Relaxed) => {}
                 Some(Some(distances)) => {
@@ -170,7 +169,10 @@ impl Candidates {
     pub fn close(&self, search: &Search) {
         for sources in self.sources.chunk_by(|a, b| a == b) {
             let (block, standings, query) = self.source(search, sources[0]);
-            standings.tighten(query, Some(f64::NEG_INFINITY), false, block.screen.as_deref(), search.roles());
+            // Without a screen, `is_matched` keeps the query out.
+            if let Some(screen) = block.screen.as_deref() {
+                standings.tighten(query, Some(f64::NEG_INFINITY), false, Some(screen), search.roles());
+            }
         }
     }
 

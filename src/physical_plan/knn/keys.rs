@@ -4,7 +4,7 @@ use datafusion::arrow::array::{Array, ArrayRef, RecordBatch};
 use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::arrow::row::{RowConverter, Rows, SortField};
-use datafusion::common::{HashMap, NullEquality};
+use datafusion::common::NullEquality;
 use datafusion::error::Result;
 
 use crate::boundary::any_null;
@@ -40,20 +40,19 @@ impl KeyEncoder {
 
 impl Keys {
     pub fn get(&self, row: usize) -> Option<&[u8]> {
-        let can_match = self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
-        can_match.then(|| self.bytes.as_ref().map_or(&[][..], |bytes| bytes.row(row).data()))
+        self.can_match(row).then(|| self.bytes.as_ref().map_or(&[][..], |bytes| bytes.row(row).data()))
     }
 
-    /// Sorts `rows` by their keys, and leaves out those that can match nothing.
-    pub fn group(&self, rows: Vec<u32>) -> Vec<(Vec<u8>, Vec<u32>)> {
-        if self.bytes.is_none() {
-            return vec![(Vec::new(), rows)];
-        }
-        let mut groups = HashMap::<Vec<u8>, Vec<u32>>::new();
-        for (row, key) in rows.into_iter().filter_map(|row| Some((row, self.get(row as usize)?))) {
-            groups.entry_ref(key).or_default().push(row);
-        }
-        groups.into_iter().collect()
+    pub fn can_match(&self, row: usize) -> bool {
+        self.nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row))
+    }
+
+    pub fn are_absent(&self) -> bool {
+        self.bytes.is_none()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes.as_ref().map_or(0, Rows::size)
     }
 }
 

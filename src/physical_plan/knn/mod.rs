@@ -9,6 +9,7 @@ mod exclusions;
 mod input;
 mod kept;
 mod keys;
+mod members;
 mod output;
 mod roles;
 mod run;

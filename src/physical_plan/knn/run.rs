@@ -145,7 +145,7 @@ impl Run {
 
     /// Few enough to share a small table among the workers, and to keep what they add within `room`.
     fn piece_rows(&self, search: &Search, room: usize) -> usize {
-        let queries = (search.queries.batch.num_rows() / search.blocks_of_key.len().max(1)).max(1);
+        let queries = (search.queries.batch.num_rows() / search.queries.members.keys().max(1)).max(1);
         let adds_standings = !search.roles().groups.is_empty() || !self.knn.keys.is_empty();
         let pair_bytes = size_of::<Entry>() + if adds_standings { Standings::bytes(1) } else { 0 };
         let for_time =

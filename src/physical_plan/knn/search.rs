@@ -31,8 +31,10 @@ pub(super) struct Search {
     pub preparer: Arc<Preparer>,
     pub queries: Side,
     pub blocks: Vec<Block>,
-    /// The blocks of the queries that have each key.
-    pub blocks_of_key: HashMap<Vec<u8>, Range<usize>>,
+    /// The first block of each key, and then the number of blocks.
+    first_blocks: Vec<usize>,
+    /// The most queries of a block that has no screen.
+    most_unscreened: usize,
     pub kept: RwLock<Kept>,
     /// For each query, unless the join is an inner one.
     pub is_matched: Vec<AtomicBool>,
@@ -45,7 +47,8 @@ pub(super) struct Search {
 }
 
 pub(super) struct Block {
-    pub queries: Vec<u32>,
+    /// Its part of the queries' [members](super::members::Members::rows).
+    pub queries: Range<usize>,
     pub screen: Option<Box<Screen>>,
     /// What a GPU runs for the screen.
     pub products: Option<Products>,
@@ -56,15 +59,17 @@ pub(super) struct Block {
 impl Search {
     pub fn new(
         preparer: &Arc<Preparer>,
-        mut queries: Side,
+        queries: Side,
         for_gpu: bool,
         memory: MemoryReservation,
     ) -> Result<Self> {
-        let (knn, mut blocks, mut blocks_of_key) = (&preparer.roles.knn, Vec::new(), HashMap::new());
-        let mut fixed_bytes = queries.bytes();
-        for (key, groups) in std::mem::take(&mut queries.members) {
-            let first = blocks.len();
-            for members in groups.iter().flat_map(|(_, members)| members.chunks(BLOCK_QUERIES)) {
+        let (knn, mut blocks, mut first_blocks) =
+            (&preparer.roles.knn, Vec::with_capacity(queries.members.keys()), vec![0]);
+        let (mut fixed_bytes, mut most_unscreened) = (queries.bytes(), 0);
+        for of_key in (0..queries.members.keys()).map(|key| queries.members.range(key)) {
+            for start in of_key.clone().step_by(BLOCK_QUERIES) {
+                let range = start..of_key.end.min(start + BLOCK_QUERIES);
+                let members = &queries.members.rows[range.clone()];
                 let width =
                     members.iter().find_map(|&query| queries.vectors.width(query as usize)).unwrap_or(0);
                 let screen = (width > 0 && members.len() >= FEWEST_SCREENED).then(|| {
@@ -76,14 +81,10 @@ impl Search {
                 let products = products.transpose().in_function(metric_name(knn.metric))?;
                 fixed_bytes += size_of::<Block>() + screen.as_deref().map_or(0, Screen::bytes);
                 fixed_bytes += products.as_ref().map_or(0, |graph| graph.bytes());
-                blocks.push(Block {
-                    queries: members.to_vec(),
-                    screen,
-                    products,
-                    standings: Mutex::default(),
-                });
+                most_unscreened = most_unscreened.max(if screen.is_some() { 0 } else { members.len() });
+                blocks.push(Block { queries: range, screen, products, standings: Mutex::default() });
             }
-            blocks_of_key.insert(key, first..blocks.len());
+            first_blocks.push(blocks.len());
         }
         memory.try_resize(fixed_bytes)?;
         let reported = if knn.join_type == JoinType::Inner { 0 } else { queries.batch.num_rows() };
@@ -91,7 +92,8 @@ impl Search {
             preparer: Arc::clone(preparer),
             queries,
             blocks,
-            blocks_of_key,
+            first_blocks,
+            most_unscreened,
             kept: RwLock::default(),
             is_matched: (0..reported).map(|_| false.into()).collect(),
             standings_bytes: 0.into(),
@@ -103,6 +105,24 @@ impl Search {
 
     pub fn roles(&self) -> &Roles {
         &self.preparer.roles
+    }
+
+    /// The blocks of the queries whose key has this number.
+    pub fn blocks_of_key(&self, key: usize) -> Range<usize> {
+        self.first_blocks[key]..self.first_blocks[key + 1]
+    }
+
+    pub fn queries_of(&self, block: usize) -> &[u32] {
+        &self.queries.members.rows[self.blocks[block].queries.clone()]
+    }
+
+    /// Standings that serve every block without a screen, if nothing is ranked. They never change.
+    pub fn unscreened_standings(&self) -> Option<Arc<Standings>> {
+        self.roles()
+            .knn
+            .ranking
+            .is_none()
+            .then(|| Arc::new(Standings::new(self.most_unscreened, None, self.roles())))
     }
 
     pub fn standings(&self, block: &Block, group: &[u8]) -> Arc<Standings> {
@@ -167,7 +187,8 @@ impl Search {
         let batch_rows = output.batch_rows(roles, &self.queries.batch, kept.row_bytes());
         for block in &mut self.blocks {
             for (_, standings) in std::mem::take(block.standings.get_mut()) {
-                for (position, &query) in block.queries.iter().enumerate() {
+                for (position, &query) in self.queries.members.rows[block.queries.clone()].iter().enumerate()
+                {
                     let mut best = std::mem::take(&mut *standings.best(position).lock());
                     best.select(roles, &kept);
                     // The sort above is several times faster on runs that are in order.

@@ -12,6 +12,7 @@ use datafusion::logical_expr::ColumnarValue;
 use datafusion_predict_runtime::search;
 
 use super::keys::{KeyEncoder, evaluate_all};
+use super::members::Members;
 use super::roles::{QUERIES, ROWS, Roles};
 use crate::boundary::{VectorColumn, is_summed_in_f32};
 use crate::error::InFunction;
@@ -27,14 +28,11 @@ pub(super) struct Preparer {
     pub ties: RowConverter,
 }
 
-/// The rows that have one key of the join, by their group.
-pub(super) type Groups = Vec<(Vec<u8>, Vec<u32>)>;
-
 pub(super) struct Side {
     pub batch: RecordBatch,
     pub vectors: VectorColumn,
-    /// By the key of the join. Queries have one group.
-    pub members: HashMap<Vec<u8>, Groups>,
+    /// Queries have one group.
+    pub members: Members,
     pub ties: Option<Arc<Rows>>,
     /// The rows for which an expression failed. That fails the query only if such a row joins another.
     failures: Failures,
@@ -77,13 +75,10 @@ impl Preparer {
         let groups = self.groups.encode(&groups.collect::<Result<Vec<_>>>()?)?;
         let ties = roles.ties.iter().filter(|_| role == ROWS).map(|tie| evaluate(&tie.expr));
         let ties = ties.collect::<Result<Vec<_>>>()?;
-        let by_key = self
-            .keys
-            .encode(&evaluate_all(&roles.keys[role], &batch)?)?
-            .group((0..batch.num_rows() as u32).collect());
+        let keys = self.keys.encode(&evaluate_all(&roles.keys[role], &batch)?)?;
         Ok(Side {
             vectors: vectors.in_function(metric_name(roles.knn.metric))?,
-            members: by_key.into_iter().map(|(key, rows)| (key, groups.group(rows))).collect(),
+            members: Members::new(keys, groups, batch.num_rows()),
             ties: (!ties.is_empty()).then(|| self.ties.convert_columns(&ties).map(Arc::new)).transpose()?,
             batch,
             failures,
@@ -110,15 +105,8 @@ impl Side {
     }
 
     pub fn bytes(&self) -> usize {
-        /// What a key takes beside its bytes: its entry, and a list of groups.
-        const KEY_BYTES: usize = 160;
-        let keys: usize = self.members.keys().map(|key| KEY_BYTES + key.len()).sum();
         let ties = self.ties.as_ref().map_or(0, |ties| ties.size());
-        batch_bytes(&self.batch)
-            + self.vectors.own_bytes()
-            + keys
-            + ties
-            + self.batch.num_rows() * size_of::<u32>()
+        batch_bytes(&self.batch) + self.vectors.own_bytes() + self.members.bytes() + ties
     }
 }
 

@@ -79,27 +79,16 @@ impl Worker {
             ),
             given,
         };
-        let meetings: Vec<_> = match rows.members.len() <= search.blocks_of_key.len() {
-            true => rows
-                .members
-                .iter()
-                .filter_map(|(key, own)| Some((search.blocks_of_key.get(key)?, own)))
-                .collect(),
-            false => search
-                .blocks_of_key
-                .iter()
-                .filter_map(|(key, own)| Some((own, rows.members.get(key)?)))
-                .collect(),
-        };
-        for (blocks, groups) in meetings {
-            for block in blocks.clone() {
-                for (group, members) in groups {
-                    self.feed_block(
-                        &mut fed,
-                        (block, &search.standings(&search.blocks[block], group)),
-                        members,
-                    )
-                    .await?;
+        let unscreened = search.unscreened_standings();
+        for [of_rows, of_queries] in rows.members.shared_keys(&search.queries.members) {
+            for (group, members) in rows.members.groups(of_rows) {
+                for index in search.blocks_of_key(of_queries) {
+                    let block = &search.blocks[index];
+                    let standings = match &unscreened {
+                        Some(shared) if block.screen.is_none() => shared,
+                        _ => &search.standings(block, group),
+                    };
+                    self.feed_block(&mut fed, (index, standings), members).await?;
                 }
             }
         }
