@@ -9,6 +9,7 @@ from pathlib import Path
 
 DOCS = Path(__file__).parents[1] / "docs"
 CASES = [
+    "contributions",
     "lightgbm",
     "xgboost",
     "threshold-join",

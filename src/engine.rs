@@ -64,7 +64,9 @@ impl Engine {
             spec = ModelSpec::parse(&spec.location)?;
             match self.cache.through(Arc::new(model.clone())).current(&spec) {
                 // A query may give the options that it lacks.
-                Err(error) if has_options || error.kind() != ErrorKind::Options => return Err(Problem::from(error)),
+                Err(error) if has_options || error.kind() != ErrorKind::Options => {
+                    return Err(Problem::from(error));
+                }
                 _ => registered.insert(model),
             }
             Ok(())

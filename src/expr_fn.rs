@@ -17,7 +17,7 @@ use datafusion::prelude::{Expr, lit};
 use datafusion_predict_runtime::Metric;
 
 use crate::Engine;
-use crate::functions::{CosineSimilarity, DistanceUdf, ModelUdf, Reading, ToVector, VectorAvg};
+use crate::functions::{CosineSimilarity, DistanceUdf, Evaluation, ModelUdf, Reading, ToVector, VectorAvg};
 
 /// `predict(model, features...)`, on models that `engine` loads.
 pub fn predict(engine: &Engine, model: &str, features: impl IntoIterator<Item = Expr>) -> Expr {
@@ -32,6 +32,11 @@ pub fn predict_value(engine: &Engine, model: &str, features: impl IntoIterator<I
 /// `predict_label(model, features...)`, on models that `engine` loads.
 pub fn predict_label(engine: &Engine, model: &str, features: impl IntoIterator<Item = Expr>) -> Expr {
     call(Reading::Label, engine, model, features)
+}
+
+/// `predict_contributions(model, features...)`, on models that `engine` loads.
+pub fn predict_contributions(engine: &Engine, model: &str, features: impl IntoIterator<Item = Expr>) -> Expr {
+    call(Reading::Contributions, engine, model, features)
 }
 
 /// `embed(model, text)`, on models that `engine` loads.
@@ -67,6 +72,16 @@ pub fn to_vector(value: Expr) -> Expr {
 /// The aggregate `vector_avg(vector)`
 pub fn vector_avg(vector: Expr) -> Expr {
     VectorAvg::function().call(vec![vector])
+}
+
+/// The aggregate `roc_auc(label, score)`
+pub fn roc_auc(label: Expr, score: Expr) -> Expr {
+    Evaluation::roc_auc().call(vec![label, score])
+}
+
+/// The aggregate `log_loss(label, probability)`
+pub fn log_loss(label: Expr, probability: Expr) -> Expr {
+    Evaluation::log_loss().call(vec![label, probability])
 }
 
 fn call(reading: Reading, engine: &Engine, model: &str, features: impl IntoIterator<Item = Expr>) -> Expr {

@@ -11,7 +11,7 @@ use datafusion::prelude::SessionContext;
 
 use crate::error::{InFunction, Problem};
 use crate::functions::{
-    self, CosineSimilarity, ModelFactory, ModelUdf, PredictTable, Reading, ToVector, VectorAvg,
+    self, CosineSimilarity, ModelFactory, ModelUdf, Reading, ScoredTable, ScoredTablePlanner, ToVector,
 };
 use crate::upstream::function_aliases::builder_from;
 use crate::upstream::{self, Scope};
@@ -37,9 +37,16 @@ impl Engine {
     /// `with_default_features` would replace some of what it adds.
     pub fn try_install(&self, mut builder: SessionStateBuilder) -> Result<SessionStateBuilder> {
         let mut taken = self.names_taken(&mut builder);
-        // These are common names, and none of our rules needs them.
+        // These are common names, or ones that a host may have had before we did, and none of our rules needs them.
+        let optional = [
+            CosineSimilarity::NAME,
+            ToVector::NAME,
+            Reading::Contributions.name(),
+            ScoredTable::Explain.name(),
+        ];
+        let aggregates = functions::aggregates();
         taken.retain(|name| {
-            ![CosineSimilarity::NAME, ToVector::NAME, VectorAvg::NAME].contains(&name.as_str())
+            !optional.contains(&name.as_str()) && aggregates.iter().all(|own| own.name() != name)
         });
         match taken.join(", ") {
             taken if taken.is_empty() => Ok(self.install(builder)),
@@ -67,9 +74,8 @@ impl Engine {
         let hosts: Vec<_> =
             scalars.iter().filter(|own| names(own).any(is_taken) && is_hosts(own)).cloned().collect();
         scalars.extend(ours.into_iter().filter(|own| !is_taken(own.name())).chain(hosts));
-        if !is_taken(VectorAvg::NAME) {
-            builder.aggregate_functions().get_or_insert_default().push(VectorAvg::function());
-        }
+        let aggregates = functions::aggregates().into_iter().filter(|own| !is_taken(own.name()));
+        builder.aggregate_functions().get_or_insert_default().extend(aggregates);
         for (name, function) in functions::table_functions(&engine) {
             if !is_taken(name) {
                 let function = Arc::new(TableFunction::new(name.to_owned(), function));
@@ -82,9 +88,11 @@ impl Engine {
             return builder;
         }
         // These two cannot be taken out again, and serve whichever engine is the session's.
-        if !is_taken(PredictTable::NAME) {
-            builder.relation_planners().get_or_insert_default().push(Arc::new(PredictTable));
-        }
+        let free = ScoredTable::ALL.into_iter().filter(|function| !is_taken(function.name()));
+        builder
+            .relation_planners()
+            .get_or_insert_default()
+            .push(Arc::new(ScoredTablePlanner(free.collect())));
         let host = builder.function_factory().take();
         builder.with_function_factory(Some(Arc::new(ModelFactory { host })))
     }
@@ -99,7 +107,7 @@ impl Engine {
 
     /// The aggregate functions, for the same kind of host.
     pub fn aggregate_functions(&self) -> Vec<Arc<AggregateUDF>> {
-        vec![VectorAvg::function()]
+        functions::aggregates().into()
     }
 
     /// The engine as `ctx` has it: with that context's stores, confinement and registered models.
@@ -116,9 +124,10 @@ impl Engine {
 
     /// Those of our names that belong to functions which are neither DataFusion's nor ours.
     fn names_taken(&self, builder: &mut SessionStateBuilder) -> Vec<String> {
-        let ours = self.scalar_functions();
+        let (ours, aggregates) = (self.scalar_functions(), functions::aggregates());
         let is_our_name = |name: &str| {
-            name == VectorAvg::NAME || ours.iter().flat_map(|own| names(own)).any(|own| own == name)
+            aggregates.iter().any(|own| own.name() == name)
+                || ours.iter().flat_map(|own| names(own)).any(|own| own == name)
         };
         let mut taken: Vec<String> = Vec::new();
         for function in builder.scalar_functions().iter().flatten() {
@@ -134,7 +143,7 @@ impl Engine {
             .aggregate_functions()
             .iter()
             .flatten()
-            .filter(|own| !own.inner().is::<VectorAvg>())
+            .filter(|own| !functions::is_aggregate(own))
             .for_each(|own| add(own.name(), own.aliases()));
         builder.window_functions().iter().flatten().for_each(|own| add(own.name(), own.aliases()));
         builder.higher_order_functions().iter().flatten().for_each(|own| add(own.name(), own.aliases()));
@@ -145,7 +154,7 @@ impl Engine {
                 own_name == name
                     && (&**own as &dyn Any).type_id() != (&**function.function() as &dyn Any).type_id()
             };
-            if name == PredictTable::NAME || tables.iter().any(is_other) {
+            if ScoredTable::named(name).is_some() || tables.iter().any(is_other) {
                 taken.push(name.clone());
             }
         }

@@ -23,6 +23,8 @@ mod error;
 
 mod threads;
 
+mod forward;
+
 mod settings;
 
 mod plans;

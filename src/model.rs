@@ -49,7 +49,7 @@ impl Model {
         if matches!(spec.device, Some(Device::Cuda(_))) {
             refuse!(Options, "a Model scores on the CPU; leave out device=, or score in a query");
         }
-        let model = as_called(spec, &model, &PredictOptions::default())?;
+        let model = as_called(Reading::Outputs, spec, &model, &PredictOptions::default())?;
         let (mut results, mut fields) = (Vec::new(), Vec::new());
         for (reading, name) in results_of(model.name(), model.signature())? {
             fields.push(Field::new(name, reading.result_type(model.name(), model.signature())?, true));

@@ -12,6 +12,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from . import (
+    contributions,
     joins,
     parquet_search,
     planning,
@@ -57,6 +58,10 @@ def cases(setup: Setup) -> dict[str, Callable[[], bool]]:
         "xgboost-wide": lambda: grow(partial(trees.xgboost_model, width=1000), 2.0),
         "lightgbm": lambda: grow(trees.lightgbm_model, 20.0),
         "forest": lambda: grow(trees.forest_model, 1.5),
+        "contributions": lambda: contributions.of_xgboost(slow),
+        "contributions-lightgbm": lambda: contributions.of_lightgbm(slow),
+        "contributions-scaling": lambda: contributions.scaling(setup),
+        "roc-auc": lambda: contributions.roc_auc(slow),
         "logistic": lambda: tabular.logistic(setup),
         "float64": lambda: tabular.network_in_f64(setup),
         "one-hot-forest": lambda: tabular.one_hot(setup, is_forest=True),

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.feather
 from numpy.typing import ArrayLike
 
-from . import scoring, trees
+from . import boosters, scoring, trees
 from .timing import Floats, seconds
 from .workloads import SMALL, as_table, random_rows
 
@@ -104,9 +104,9 @@ def compare(
 
 
 def of_trees(folder: Path, rounds: int) -> bool:
-    model, rows = trees.xgboost_model(folder, threads=1), trees.data(MOST_ROWS, seed=2)[0]
-    names = [f"f{index}" for index in range(trees.WIDTH)]
-    table = trees.as_table(rows).drop_columns("id").rename_columns(names)
+    model, rows = trees.xgboost_model(folder, threads=1), boosters.data(MOST_ROWS, seed=2)[0]
+    names = [f"f{index}" for index in range(boosters.WIDTH)]
+    table = boosters.as_table(rows).drop_columns("id").rename_columns(names)
     print(f"\n{model.name}")
     return compare(model.file, table, (model.library, model.score, rows), {1: 10, 100: 10}, rounds)
 

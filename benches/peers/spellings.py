@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from . import text, trees
+from . import boosters, text, trees
 from .setup import Session, Setup, number
 from .timing import race, report
 from .workloads import SMALL, as_table, random_rows
@@ -21,7 +21,7 @@ def compare(setup: Setup, session: Session, work: str, sql: str, fast: str) -> b
 
 def one_row_group(setup: Setup) -> bool:
     model = trees.xgboost_model(setup.folder, setup.threads)
-    table = trees.as_table(trees.data(setup.rows or 1_000_000, seed=2)[0])
+    table = boosters.as_table(boosters.data(setup.rows or 1_000_000, seed=2)[0])
     queries = []
     for groups in (1, 8):
         file = setup.folder / f"groups{groups}.parquet"
@@ -82,7 +82,7 @@ def halves(setup: Setup) -> bool:
 def ranker(setup: Setup) -> bool:
     model, table = (
         trees.xgboost_model(setup.folder, setup.threads),
-        trees.as_table(trees.data(setup.rows or trees.ROWS, seed=2)[0]),
+        boosters.as_table(boosters.data(setup.rows or boosters.ROWS, seed=2)[0]),
     )
     call = f"predict_value('{model.file}', {', '.join(table.column_names[1:])})"
     ranked = """SELECT avg(s / r) FROM (

@@ -8,25 +8,22 @@ from functools import partial
 from pathlib import Path
 
 import daal4py
-import lightgbm
 import lleaves
 import numpy as np
 import onnx
 import onnxmltools
-import pyarrow as pa
 import skl2onnx
 import tl2cgen
 import treelite
-import xgboost
 from numpy.typing import ArrayLike
 from onnxmltools.convert.common.data_types import FloatTensorType
 from sklearn.ensemble import RandomForestClassifier
 
 from . import runtimes
+from .boosters import ROWS, TREES, WIDTH, as_table, data, train_lightgbm, train_xgboost
 from .setup import Setup, average
 from .timing import Floats, Run, fastest, in_chunks, race, report
 
-ROWS, WIDTH, TREES = 300_000, 32, 300
 INPUT = [("x", FloatTensorType([None, WIDTH]))]
 Score = Callable[[Floats], ArrayLike]
 
@@ -45,26 +42,8 @@ class Trained:
     width: int = WIDTH
 
 
-def data(rows: int, seed: int, width: int = WIDTH) -> tuple[Floats, ArrayLike]:
-    """Features of which 5% are missing, and a noisy class that depends on all of them."""
-    random = np.random.default_rng(seed)
-    features = random.standard_normal((rows, width), dtype=np.float32)
-    signal = np.sin(2 * features).sum(axis=1) + 2 * features[:, 0] * features[:, 1]
-    features[random.random(features.shape) < 0.05] = np.nan
-    return features, (signal + random.standard_normal(rows) > 0).astype(np.int64)
-
-
-def as_table(rows: Floats) -> pa.Table:
-    columns = {
-        f"x{index}": pa.array(values, from_pandas=True) for index, values in enumerate(rows.T)
-    }
-    return pa.table({"id": np.arange(len(rows))} | columns)
-
-
 def xgboost_model(folder: Path, threads: int, width: int = WIDTH) -> Trained:
-    options = {"objective": "binary:logistic", "max_depth": 6, "eta": 0.1, "nthread": threads}
-    training = data(50_000 if width == WIDTH else 5_000, seed=1, width=width)
-    booster = xgboost.train(options, xgboost.DMatrix(*training), TREES)
+    booster = train_xgboost(threads, width)
     booster.save_model(file := folder / "xgboost.json")
     inputs = [("x", FloatTensorType([None, width]))]
     return Trained(
@@ -81,9 +60,7 @@ def xgboost_model(folder: Path, threads: int, width: int = WIDTH) -> Trained:
 
 
 def lightgbm_model(folder: Path, threads: int) -> Trained:
-    options = {"objective": "binary", "num_leaves": 63, "num_threads": threads, "verbose": -1}
-    options |= {"deterministic": True, "force_col_wise": True}
-    booster = lightgbm.train(options, lightgbm.Dataset(*data(50_000, seed=1)), TREES)
+    booster = train_lightgbm(threads)
     booster.save_model(file := folder / "lightgbm.txt")
     return Trained(
         f"LightGBM, {TREES} trees of 63 leaves",

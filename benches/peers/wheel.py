@@ -9,7 +9,7 @@ import pyarrow as pa
 
 import datafusion_predict
 
-from . import trees
+from . import boosters, trees
 from .scoring import onnx_scorer, torch_scorer
 from .setup import average
 from .shell import started
@@ -36,7 +36,7 @@ def of_trees(
 ) -> bool:
     # One thread in each call, because DataFusion calls from all of its own.
     model = train(folder, 1)
-    table = trees.as_table(trees.data(trees.ROWS, seed=2)[0])
+    table = boosters.as_table(boosters.data(boosters.ROWS, seed=2)[0])
     scorers = {model.library: model.score}
     return compare(program, folder, threads, rounds, model.name, model.file, table, scorers)
 

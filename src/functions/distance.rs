@@ -45,7 +45,7 @@ static INNER_PRODUCT: LazyLock<Documentation> = LazyLock::new(|| {
 pub(super) fn document(name: &str, description: &str, order: &str) -> Documentation {
     Documentation::builder(SECTION, description, format!("{name}(a, b)"))
         .with_sql_example(format!(
-            "SELECT id FROM 'models/data/iris.parquet'\nORDER BY {name}(features, [6.0, 3.0, 4.8, 1.8]) {order} LIMIT 5"
+            "SELECT id FROM 'models/data/iris.parquet'\nORDER BY {name}(features, [6.0, 3.0, 4.8, 1.8]) {order} LIMIT 1"
         ))
         .build()
 }

@@ -18,7 +18,7 @@ pub(super) static DOCUMENTATION: LazyLock<Documentation> = LazyLock::new(|| {
     )
     .with_argument("model", "A string literal: the model's folder, or its URL, such as `hf://owner/name`.")
     .with_argument("text", "A string. NULL gives NULL.")
-    .with_sql_example("SELECT embed('models/tiny_encoder', 'refund policy')")
+    .with_sql_example("SELECT embed('models/tiny_encoder', 'refund policy')[1:3] AS first_values")
     .build()
 });
 

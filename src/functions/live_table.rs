@@ -3,7 +3,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
@@ -15,6 +14,7 @@ use datafusion::physical_plan::ExecutionPlan;
 
 use crate::PredictOptions;
 use crate::error::InFunction;
+use crate::forward::forward_scan;
 use crate::threads::off_thread;
 
 pub(super) type Columns = Vec<(&'static str, ArrayRef)>;
@@ -41,25 +41,8 @@ impl LiveTable {
     ) -> Result<Arc<dyn TableProvider>> {
         Ok(Arc::new(Self { schema: batch(example)?.schema(), columns: Arc::new(columns) }))
     }
-}
 
-fn batch(columns: Columns) -> Result<RecordBatch> {
-    Ok(RecordBatch::try_from_iter_with_nullable(
-        columns.into_iter().map(|(name, values)| (name, values, true)),
-    )?)
-}
-
-#[async_trait]
-impl TableProvider for LiveTable {
-    fn schema(&self) -> SchemaRef {
-        Arc::clone(&self.schema)
-    }
-
-    fn table_type(&self) -> TableType {
-        TableType::Temporary
-    }
-
-    async fn scan(
+    async fn plan_scan(
         &self,
         session: &dyn Session,
         projection: Option<&Vec<usize>>,
@@ -71,6 +54,24 @@ impl TableProvider for LiveTable {
         let partitions = [vec![batch(columns)?]];
         Ok(MemorySourceConfig::try_new_exec(&partitions, self.schema(), projection.cloned())?)
     }
+}
+
+fn batch(columns: Columns) -> Result<RecordBatch> {
+    Ok(RecordBatch::try_from_iter_with_nullable(
+        columns.into_iter().map(|(name, values)| (name, values, true)),
+    )?)
+}
+
+impl TableProvider for LiveTable {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Temporary
+    }
+
+    forward_scan!(LiveTable::plan_scan);
 }
 
 impl fmt::Debug for LiveTable {

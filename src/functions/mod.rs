@@ -5,18 +5,21 @@ mod constants;
 mod cosine_similarity;
 mod distance;
 mod embed;
+mod evaluation;
 mod float_extreme;
 mod live_table;
 mod model_info;
 mod model_udf;
 mod named_model;
 mod predict;
+mod predict_contributions;
 mod predict_devices;
 mod predict_label;
 mod predict_models;
-mod predict_table;
 mod predict_value;
 mod reading;
+mod reasons;
+mod scored_table;
 mod to_vector;
 mod vector_avg;
 
@@ -26,18 +29,20 @@ use std::time::Duration;
 use datafusion::catalog::{TableFunctionArgs, TableFunctionImpl};
 use datafusion::common::{ScalarValue, plan_err};
 use datafusion::error::Result;
-use datafusion::logical_expr::{DocSection, ScalarUDF};
+use datafusion::logical_expr::{AggregateUDF, DocSection, ScalarUDF};
 use datafusion_predict_runtime::{Assumption, Metric, Model, ModelSpec, Outline};
 
 pub(crate) use self::constants::Constants;
 pub(crate) use self::cosine_similarity::CosineSimilarity;
 pub(crate) use self::distance::{DistanceUdf, LONGEST_WRITTEN, compares_vectors_by_name, metric_name};
+pub(crate) use self::evaluation::Evaluation;
 pub(crate) use self::float_extreme::FloatExtreme;
 pub(crate) use self::model_udf::ModelUdf;
 pub(crate) use self::named_model::{ModelFactory, NamedModel};
 pub(crate) use self::predict_label::labels_of;
-pub(crate) use self::predict_table::{PredictTable, results_of};
 pub(crate) use self::reading::Reading;
+pub(crate) use self::reasons::Reasons;
+pub(crate) use self::scored_table::{ScoredTable, ScoredTablePlanner, results_of};
 pub(crate) use self::to_vector::ToVector;
 pub(crate) use self::vector_avg::VectorAvg;
 use crate::error::{Problem, refuse};
@@ -58,6 +63,14 @@ pub(crate) fn is_vector_function(function: &ScalarUDF) -> bool {
     function.is::<DistanceUdf>() || function.is::<CosineSimilarity>() || function.is::<ToVector>()
 }
 
+pub(crate) fn aggregates() -> [Arc<AggregateUDF>; 3] {
+    [VectorAvg::function(), Evaluation::roc_auc(), Evaluation::log_loss()]
+}
+
+pub(crate) fn is_aggregate(function: &AggregateUDF) -> bool {
+    function.inner().is::<VectorAvg>() || function.inner().is::<Evaluation>()
+}
+
 pub(crate) fn table_functions(engine: &Engine) -> Vec<(&'static str, Arc<dyn TableFunctionImpl>)> {
     vec![
         (model_info::NAME, Arc::new(model_info::ModelInfo(engine.clone()))),
@@ -68,8 +81,8 @@ pub(crate) fn table_functions(engine: &Engine) -> Vec<(&'static str, Arc<dyn Tab
 
 /// The function called `name`, if it is one of those whose first argument is a model.
 pub(crate) fn function_with_model(name: &str) -> Option<&'static str> {
-    let mut names =
-        Reading::ALL.map(Reading::name).into_iter().chain([model_info::NAME, predict_table::NAME]);
+    let tables = ScoredTable::ALL.map(ScoredTable::name).into_iter().chain([model_info::NAME]);
+    let mut names = Reading::ALL.map(Reading::name).into_iter().chain(tables);
     names.find(|known| known.eq_ignore_ascii_case(name))
 }
 
@@ -109,12 +122,16 @@ pub(crate) fn with_outline<T>(
         .or_else(|_| check(&engine.cache().outline(spec, Duration::ZERO)?))
 }
 
-/// The loaded `model` as a call runs it: at the call's precision, or else the session's.
+/// The loaded `model` as a call runs it: explained, or at the call's precision, or else at the session's.
 pub(crate) fn as_called(
+    reading: Reading,
     spec: &ModelSpec,
     model: &Arc<Model>,
     options: &PredictOptions,
 ) -> Result<Arc<Model>, Problem> {
+    if reading.explains() {
+        return Ok(model.explained(&spec.explain.clone().unwrap_or_default())?);
+    }
     check_declared(spec, model, options)?;
     Ok(model.at_precision(spec.precision.unwrap_or(options.precision))?)
 }

@@ -1,4 +1,4 @@
-//! What `predict`, `predict_value`, `predict_label` and `embed` have in common: finding the model, and running it.
+//! What the scalar functions of a model have in common: finding the model, and running it.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -16,7 +16,7 @@ use datafusion::logical_expr::{
 };
 use datafusion_predict_runtime::{Device, Model, Outline};
 
-use super::{Constants, Reading, as_called, check_declared, model_argument, with_outline};
+use super::{Constants, Reading, as_called, model_argument, with_outline};
 use crate::boundary::{self, Argument};
 use crate::error::{InFunction, Problem, refuse};
 use crate::plans::rows_per_batch;
@@ -208,7 +208,7 @@ impl ModelUdf {
             spec.version = Some(now.to_string());
             cache.kept(&spec)?
         };
-        let model = as_called(&spec, &model, &options)?;
+        let model = as_called(self.reading, &spec, &model, &options)?;
         if self.reading.result_type(model.name(), model.signature())? != *call.return_type() {
             refuse!(
                 Changed,
@@ -292,7 +292,7 @@ impl ScalarUDFImpl for ModelUdf {
     fn simplify(&self, arguments: Vec<Expr>, context: &SimplifyContext) -> Result<ExprSimplifyResult> {
         if let (Source::Bare(engine), Some(Expr::Literal(model, _))) = (&self.source, arguments.first()) {
             let options = PredictOptions::of(context.config_options());
-            let check = |spec| check_declared(&spec, &*engine.cache().current(&spec)?, &options);
+            let check = |spec| as_called(self.reading, &spec, &engine.cache().current(&spec)?, &options);
             model_argument(Some(model)).and_then(check).in_function(self.reading.name())?;
         }
         Ok(ExprSimplifyResult::Original(arguments))

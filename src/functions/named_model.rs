@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::{ScalarValue, internal_err, plan_err};
 use datafusion::error::Result;
@@ -16,6 +15,7 @@ use datafusion::logical_expr::{
 use super::{ModelUdf, Reading, check_declared, engine_of, model_argument};
 use crate::PredictOptions;
 use crate::error::{InFunction, Problem, refuse};
+use crate::forward::forward_async;
 use crate::threads::off_thread;
 
 const LANGUAGE: &str = "model";
@@ -27,9 +27,15 @@ pub(crate) struct ModelFactory {
     pub host: Option<Arc<dyn FunctionFactory>>,
 }
 
-#[async_trait]
 impl FunctionFactory for ModelFactory {
-    async fn create(&self, state: &SessionState, statement: CreateFunction) -> Result<RegisterFunction> {
+    forward_async!(
+        create<'a>(state: &'a SessionState, statement: CreateFunction) -> Result<RegisterFunction>
+            = ModelFactory::function, for ModelFactory
+    );
+}
+
+impl ModelFactory {
+    async fn function(&self, state: &SessionState, statement: CreateFunction) -> Result<RegisterFunction> {
         let language = statement.params.language.as_ref();
         match (language.is_some_and(|language| language.value.eq_ignore_ascii_case(LANGUAGE)), &self.host) {
             (true, _) => {
@@ -42,9 +48,7 @@ impl FunctionFactory for ModelFactory {
             }
         }
     }
-}
 
-impl ModelFactory {
     async fn named_model(
         &self,
         state: &SessionState,

@@ -19,7 +19,7 @@ pub(super) static DOCUMENTATION: LazyLock<Documentation> = LazyLock::new(|| {
     )
     .with_argument("model", MODEL_ARGUMENT)
     .with_argument("features", FEATURES_ARGUMENT)
-    .with_sql_example("SELECT id, predict('models/iris.safetensors', features) FROM 'models/data/iris.parquet'")
+    .with_sql_example("SELECT id, predict('models/iris.safetensors', features) AS outputs\nFROM 'models/data/iris.parquet' WHERE id = 70")
     .build()
 });
 

@@ -25,8 +25,8 @@ pub(super) static DOCUMENTATION: LazyLock<Documentation> = LazyLock::new(|| {
     .with_argument("model", MODEL_ARGUMENT)
     .with_argument("features", FEATURES_ARGUMENT)
     .with_sql_example(
-        "SELECT id, predict_label('models/iris.safetensors', sepal_length, sepal_width, petal_length, petal_width)\n\
-         FROM 'models/data/iris.parquet'",
+        "SELECT id, predict_label('models/iris.safetensors', sepal_length, sepal_width, petal_length, petal_width) AS species\n\
+         FROM 'models/data/iris.parquet' WHERE id = 70",
     )
     .build()
 });

@@ -23,7 +23,7 @@ pub(super) static DOCUMENTATION: LazyLock<Documentation> = LazyLock::new(|| {
     .with_argument("features", FEATURES_ARGUMENT)
     .with_sql_example(
         "SELECT id, predict_value('models/scorer.safetensors', features) AS risk\n\
-         FROM 'models/data/breast_cancer.parquet' ORDER BY risk DESC NULLS LAST LIMIT 10",
+         FROM 'models/data/breast_cancer.parquet' WHERE id < 22 ORDER BY risk NULLS LAST LIMIT 2",
     )
     .build()
 });

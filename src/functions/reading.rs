@@ -7,7 +7,7 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::logical_expr::Documentation;
 use datafusion_predict_runtime::{Meaning, Signature};
 
-use super::{embed, predict, predict_label, predict_value};
+use super::{ScoredTable, embed, predict, predict_contributions, predict_label, predict_value};
 use crate::error::{Problem, refuse};
 
 /// Which of the model functions a call is.
@@ -19,11 +19,25 @@ pub(crate) enum Reading {
     Embedding,
     /// `predict(...)[i]`, counted from 0. It builds no list.
     Element(usize),
+    Contributions,
+    /// The last of the contributions.
+    Baseline,
+    /// The others, as a struct.
+    ContributionsByFeature,
 }
 
 impl Reading {
     /// Those that are SQL functions.
-    pub const ALL: [Self; 4] = [Self::Outputs, Self::Value, Self::Label, Self::Embedding];
+    pub const ALL: [Self; 5] =
+        [Self::Outputs, Self::Value, Self::Label, Self::Embedding, Self::Contributions];
+    /// Those that only `explain_table` has.
+    #[cfg(feature = "proto")]
+    pub const OF_TABLES: [Self; 2] = [Self::Baseline, Self::ContributionsByFeature];
+
+    /// Whether it reads the outputs of the [explained](datafusion_predict_runtime::Model::explained) model.
+    pub fn explains(self) -> bool {
+        matches!(self, Self::Contributions | Self::Baseline | Self::ContributionsByFeature)
+    }
 
     pub fn name(self) -> &'static str {
         match self {
@@ -31,6 +45,8 @@ impl Reading {
             Self::Value => "predict_value",
             Self::Label => "predict_label",
             Self::Embedding => "embed",
+            Self::Contributions => "predict_contributions",
+            Self::Baseline | Self::ContributionsByFeature => ScoredTable::Explain.name(),
         }
     }
 
@@ -40,6 +56,9 @@ impl Reading {
             Self::Value => &predict_value::DOCUMENTATION,
             Self::Label => &predict_label::DOCUMENTATION,
             Self::Embedding => &embed::DOCUMENTATION,
+            Self::Contributions | Self::Baseline | Self::ContributionsByFeature => {
+                &predict_contributions::DOCUMENTATION
+            }
         }
     }
 
@@ -56,16 +75,20 @@ impl Reading {
             Self::Value => predict_value::result_type(model, signature),
             Self::Label => predict_label::result_type(model, signature),
             Self::Embedding => embed::result_type(model, signature),
-            Self::Element(_) => Ok(DataType::Float32),
+            Self::Element(_) | Self::Baseline => Ok(DataType::Float32),
+            Self::Contributions => Ok(predict_contributions::list_type(signature)),
+            Self::ContributionsByFeature => Ok(DataType::Struct(predict_contributions::fields(signature))),
         }
     }
 
     pub fn read(self, signature: &Signature, outputs: &FixedSizeListArray) -> Result<ArrayRef, Problem> {
         match self {
-            Self::Outputs | Self::Embedding => Ok(predict::read(signature, outputs)),
+            Self::Outputs | Self::Embedding | Self::Contributions => Ok(predict::read(signature, outputs)),
             Self::Element(index) => Ok(predict::read_element(outputs, index)),
             Self::Value => Ok(predict_value::read(signature, outputs)),
             Self::Label => predict_label::read(signature, outputs),
+            Self::Baseline => Ok(predict::read_element(outputs, signature.features())),
+            Self::ContributionsByFeature => predict_contributions::read_by_feature(signature, outputs),
         }
     }
 }
@@ -74,6 +97,8 @@ impl fmt::Display for Reading {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Element(index) => write!(f, "{}[{}]", self.name(), index + 1),
+            Self::Baseline => write!(f, "{}[baseline]", self.name()),
+            Self::ContributionsByFeature => write!(f, "{}[contributions]", self.name()),
             _ => f.write_str(self.name()),
         }
     }

@@ -24,7 +24,7 @@ static DOCUMENTATION: LazyLock<Documentation> = LazyLock::new(|| {
     let description = "Returns a list of numbers: of `Float32` from pgvector's text, such as `'[1,2,3]'` or the sparse \
                        `'{1:0.5,3:2}/4'`, and of `Float64` from Spark ML's struct, dense or sparse. A list stays as it is.";
     Documentation::builder(SECTION, description, "to_vector(value)")
-        .with_sql_example("SELECT to_vector('[1, 2.5, -3]')")
+        .with_sql_example("SELECT to_vector('[1, 2.5, -3]') AS vector")
         .build()
 });
 

@@ -25,7 +25,7 @@ static DOCUMENTATION: LazyLock<Documentation> = LazyLock::new(|| {
     let description = "An aggregate that returns the mean of each position, summed in f64. It skips a vector that is NULL or \
                        has a NULL. The list is of `Float32` for `Float32` and `Float16` vectors, and otherwise of `Float64`.";
     Documentation::builder(SECTION, description, "vector_avg(vector)")
-        .with_sql_example("SELECT vector_avg(features) FROM 'models/data/iris.parquet'")
+        .with_sql_example("SELECT vector_avg(features) AS mean FROM 'models/data/iris.parquet'")
         .build()
 });
 

@@ -193,16 +193,23 @@ impl<'a> Binder<'a> {
             if self.leaves_remote && engine.cache().is_remote(&spec)? {
                 return Ok(ModelUdf::unbound(udf.reading(), engine.clone()).call(arguments.to_vec()));
             }
-            let (model, constants) = self.resolve(&engine, &spec)?;
+            let (model, constants) = self.resolve(udf.reading(), &engine, &spec)?;
+            // Calls that are written alike are taken to share a run.
+            spec.explain = udf.reading().explains().then(|| spec.explain.clone().unwrap_or_default());
             spec.version = Some(model.version().to_owned());
             let arguments =
                 [lit(spec.to_string())].into_iter().chain(features(&model, &arguments[1..], inputs)?);
             Ok::<_, Problem>(udf.bind(model, spec.device, constants).call(arguments.collect()))
         };
-        call().map(Transformed::yes).in_function(udf.name())
+        call().map(Transformed::yes).in_function(udf.reading().name())
     }
 
-    fn resolve(&mut self, engine: &Engine, spec: &ModelSpec) -> Result<(Arc<Model>, Constants), Problem> {
+    fn resolve(
+        &mut self,
+        reading: Reading,
+        engine: &Engine,
+        spec: &ModelSpec,
+    ) -> Result<(Arc<Model>, Constants), Problem> {
         let key = key(engine, spec)?;
         let model = match self.models.entry(key.clone()) {
             Entry::Occupied(known) => known.get().clone(),
@@ -217,7 +224,7 @@ impl<'a> Binder<'a> {
         {
             refuse!(Changed, "{} changed while this query was being planned; run it again", spec.location);
         }
-        let model = as_called(spec, &model, &self.options)?;
+        let model = as_called(reading, spec, &model, &self.options)?;
         let constants = self.constants.entry(Arc::as_ptr(&model).addr()).or_default().clone();
         Ok((model, constants))
     }

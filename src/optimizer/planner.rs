@@ -5,7 +5,6 @@ use std::any::Any;
 use std::cell::Cell;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::catalog::Session;
 use datafusion::common::plan_err;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
@@ -22,6 +21,7 @@ use super::bind_models::bind_remote_models;
 use super::place::PlaceOperators;
 use super::rewrite::rewrite;
 use super::search::Notes;
+use crate::forward::forward_async;
 use crate::functions::calls::{is_distance, model_call};
 use crate::physical_plan::questions::has_physical_calls;
 use crate::plans::Plan;
@@ -44,9 +44,33 @@ pub(super) struct Planner {
     pub host: Option<Arc<dyn QueryPlanner + Send + Sync>>,
 }
 
-#[async_trait]
 impl QueryPlanner for Planner {
-    async fn create_physical_plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
+    forward_async!(
+        create_physical_plan<'a, 'b>(plan: &'a LogicalPlan, session: &'b dyn Session) -> Result<Plan>
+            = Planner::physical_plan, for Planner
+    );
+}
+
+/// Writes the notes below the plan that `EXPLAIN` shows last, unless that is in a format for programs.
+fn with_notes(physical: Plan, plan: &LogicalPlan, Notes(notes): &Notes) -> Plan {
+    let (Some(shown), LogicalPlan::Explain(explain)) = (physical.downcast_ref::<ExplainExec>(), plan) else {
+        return physical;
+    };
+    let mut texts = shown.stringified_plans().to_vec();
+    match texts.iter_mut().rfind(|text| text.should_display(false)) {
+        Some(last)
+            if !notes.is_empty()
+                && matches!(explain.explain_format, ExplainFormat::Indent | ExplainFormat::Tree) =>
+        {
+            last.plan = Arc::new(format!("{}\n{}\n", last.plan.trim_end(), notes.join("\n")));
+            Arc::new(ExplainExec::new(physical.schema(), texts, shown.verbose()))
+        }
+        _ => physical,
+    }
+}
+
+impl Planner {
+    async fn physical_plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
         let bound = match session.as_any().downcast_ref() {
             Some(state) => bind_remote_models(plan, state).await?,
             None => None,
@@ -82,27 +106,7 @@ impl QueryPlanner for Planner {
             _ => placer.optimize(physical, session.config_options()),
         }
     }
-}
 
-/// Writes the notes below the plan that `EXPLAIN` shows last, unless that is in a format for programs.
-fn with_notes(physical: Plan, plan: &LogicalPlan, Notes(notes): &Notes) -> Plan {
-    let (Some(shown), LogicalPlan::Explain(explain)) = (physical.downcast_ref::<ExplainExec>(), plan) else {
-        return physical;
-    };
-    let mut texts = shown.stringified_plans().to_vec();
-    match texts.iter_mut().rfind(|text| text.should_display(false)) {
-        Some(last)
-            if !notes.is_empty()
-                && matches!(explain.explain_format, ExplainFormat::Indent | ExplainFormat::Tree) =>
-        {
-            last.plan = Arc::new(format!("{}\n{}\n", last.plan.trim_end(), notes.join("\n")));
-            Arc::new(ExplainExec::new(physical.schema(), texts, shown.verbose()))
-        }
-        _ => physical,
-    }
-}
-
-impl Planner {
     /// The physical plan, and whether the placement rule [wants the profile](defer_profile).
     async fn plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<(Plan, bool)> {
         let planning = async {

@@ -5,7 +5,6 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{internal_datafusion_err, plan_datafusion_err};
@@ -22,6 +21,7 @@ use glob::{MatchOptions, Pattern};
 use object_store::ObjectMeta;
 
 use super::Plan;
+use crate::forward::forward_scan;
 
 /// Where a table's files are.
 #[derive(Clone, Debug)]
@@ -41,7 +41,8 @@ impl Location {
             Some(end) => ListingTableUrl::parse(&text[..=end])?.with_glob(&text[end + 1..])?,
             None => ListingTableUrl::parse(text)?,
         };
-        let Some(glob) = url.get_glob().as_ref().map(Pattern::as_str).filter(|glob| glob.contains('/')) else {
+        let Some(glob) = url.get_glob().as_ref().map(Pattern::as_str).filter(|glob| glob.contains('/'))
+        else {
             return Ok(Self { url, pattern: None });
         };
         let pattern = Pattern::new(&format!("{glob}{}", if glob.ends_with('/') { "*" } else { "" }));
@@ -70,7 +71,8 @@ impl Location {
 
     /// No wildcard matches the `.` or `_` that starts a hidden name, such as that of a write in progress.
     fn matches(&self, pattern: &Pattern, file: &ObjectMeta) -> bool {
-        let (steps, options) = (self.steps_to(file), MatchOptions { require_literal_separator: true, ..MatchOptions::new() });
+        let (steps, options) =
+            (self.steps_to(file), MatchOptions { require_literal_separator: true, ..MatchOptions::new() });
         let is_named = |step: &str| {
             let mut parts = pattern.as_str().split('/').filter(|part| part.starts_with(['.', '_']));
             parts.any(|part| Pattern::new(part).is_ok_and(|part| part.matches(step)))
@@ -99,7 +101,6 @@ struct PatternTable {
     folder: ListingTable,
 }
 
-#[async_trait]
 impl TableProvider for PatternTable {
     fn schema(&self) -> SchemaRef {
         self.folder.schema()
@@ -117,7 +118,11 @@ impl TableProvider for PatternTable {
         self.folder.supports_filters_pushdown(filters)
     }
 
-    async fn scan(
+    forward_scan!(PatternTable::plan_scan);
+}
+
+impl PatternTable {
+    async fn plan_scan(
         &self,
         session: &dyn Session,
         projection: Option<&Vec<usize>>,
@@ -126,15 +131,20 @@ impl TableProvider for PatternTable {
     ) -> Result<Plan> {
         let (url, files) = (&self.location.url, self.location.list(session).await?);
         let caches = RuntimeEnvBuilder::from_runtime_env(session.runtime_env()).cache_manager;
-        let caches = CacheManager::try_new(&caches.with_list_files_cache(None).with_list_files_cache_limit(usize::MAX))?;
+        let caches = CacheManager::try_new(
+            &caches.with_list_files_cache(None).with_list_files_cache_limit(usize::MAX),
+        )?;
         let key = TableScopedPath { table: url.get_table_ref().clone(), path: url.prefix().clone() };
-        let (Some(state), Some(listings)) = (session.as_any().downcast_ref::<SessionState>(), caches.get_list_files_cache())
+        let (Some(state), Some(listings)) =
+            (session.as_any().downcast_ref::<SessionState>(), caches.get_list_files_cache())
         else {
             return Err(internal_datafusion_err!("a pattern needs a SessionState with a cache of listings"));
         };
         listings.put(&key, files.into());
         let environment = RuntimeEnv { cache_manager: caches, ..RuntimeEnv::clone(session.runtime_env()) };
-        let mut state = SessionStateBuilder::new_from_existing(state.clone()).with_runtime_env(environment.into()).build();
+        let mut state = SessionStateBuilder::new_from_existing(state.clone())
+            .with_runtime_env(environment.into())
+            .build();
         state.config_mut().options_mut().execution.listing_table_ignore_subdirectory = false;
         self.folder.scan(&state, projection, filters, limit).await
     }

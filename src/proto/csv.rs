@@ -34,7 +34,10 @@ pub(super) fn encode(
     }))
 }
 
-pub(super) fn decode(message: &CsvScan, decode_stock: impl FnOnce(&PhysicalPlanNode) -> Result<Plan>) -> Result<Plan> {
+pub(super) fn decode(
+    message: &CsvScan,
+    decode_stock: impl FnOnce(&PhysicalPlanNode) -> Result<Plan>,
+) -> Result<Plan> {
     let plan = decode_stock(required(message.stock.as_ref())?)?;
     let scan = plan.downcast_ref::<DataSourceExec>();
     let (scan, stock) = required(scan.and_then(DataSourceExec::downcast_to_file_source::<CsvSource>))?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
-use datafusion_predict_runtime::{Metric, Model};
+use datafusion_predict_runtime::{Meaning, Metric, Model};
 
 use super::messages::{self, malformed};
 use super::model;
@@ -13,7 +13,8 @@ use super::unavailable::Unavailable;
 use crate::Engine;
 use crate::error::Problem;
 use crate::functions::{
-    FloatExtreme, ModelUdf, Reading, VectorAvg, is_vector_function, metric_name, vector_functions,
+    FloatExtreme, ModelUdf, Reading, Reasons, aggregates, is_aggregate, is_vector_function, metric_name,
+    vector_functions,
 };
 use crate::upstream::sliced_lists::Unsliced;
 use crate::upstream::sliding_sums::SlidingSum;
@@ -28,7 +29,10 @@ pub(super) fn encode(function: &ScalarUDF, buffer: &mut Vec<u8>) -> bool {
             is_lenient: udf.is_lenient(),
             failure: None,
         },
-        None if is_vector_function(function) || function.inner().is::<Unsliced>() => {
+        None if is_vector_function(function)
+            || function.inner().is::<Unsliced>()
+            || function.inner().is::<Reasons>() =>
+        {
             messages::Function::default()
         }
         None => match function.inner().downcast_ref::<Unavailable>() {
@@ -51,7 +55,9 @@ pub(super) fn decode(
     if let Some(cause) = &message.failure {
         return Ok(Err(cause.clone().into()));
     }
-    if let Some(function) = vector_functions().chain([Unsliced::function()]).find(|own| own.name() == name) {
+    if let Some(function) =
+        vector_functions().chain([Unsliced::function(), Reasons::function()]).find(|own| own.name() == name)
+    {
         return Ok(Ok(function));
     }
     let reading = reading(name)?;
@@ -67,7 +73,7 @@ pub(super) fn decode(
 pub(super) fn encode_aggregate(function: &AggregateUDF, buffer: &mut Vec<u8>) -> bool {
     let is_ours = function.inner().is::<FloatExtreme>()
         || function.inner().is::<SlidingSum>()
-        || function.inner().is::<VectorAvg>();
+        || is_aggregate(function);
     if is_ours {
         messages::write(&messages::Function::default(), buffer);
     }
@@ -77,8 +83,10 @@ pub(super) fn encode_aggregate(function: &AggregateUDF, buffer: &mut Vec<u8>) ->
 pub(super) fn decode_aggregate(name: &str, bytes: &[u8]) -> Result<Option<Arc<AggregateUDF>>> {
     Ok(messages::read::<messages::Function>(bytes)?.map(|_| match SlidingSum::named(name) {
         Some(function) => Arc::new(function.into()),
-        None if name == VectorAvg::NAME => VectorAvg::function(),
-        None => FloatExtreme::function(name == "max"),
+        None => aggregates()
+            .into_iter()
+            .find(|own| own.name() == name)
+            .unwrap_or_else(|| FloatExtreme::function(name == "max")),
     }))
 }
 
@@ -87,6 +95,9 @@ pub(super) fn result_type(reading: Reading, model: &Model) -> Result<DataType, P
     match reading {
         Reading::Element(index) if index >= model.signature().outputs => {
             Err(format_args!("{} has no output {}", model.name(), index + 1).into())
+        }
+        _ if reading.explains() != (model.signature().meaning == Meaning::Contributions) => {
+            Err(format_args!("{reading} cannot read {}", model.name()).into())
         }
         _ => reading.result_type(model.name(), model.signature()),
     }
@@ -103,6 +114,10 @@ pub(super) fn reading(name: &str) -> Result<Reading> {
         let position: usize = name.strip_prefix("predict[")?.strip_suffix(']')?.parse().ok()?;
         position.checked_sub(1).map(Reading::Element)
     };
-    let found = Reading::ALL.into_iter().find(|reading| reading.name() == name).or_else(element);
+    let found = Reading::ALL
+        .into_iter()
+        .chain(Reading::OF_TABLES)
+        .find(|reading| reading.to_string() == name)
+        .or_else(element);
     found.ok_or_else(|| malformed(format_args!("there is no function '{name}'")))
 }

@@ -34,6 +34,9 @@ pub(super) fn decode(engine: &Engine, message: &messages::Model) -> Result<Arc<M
     spec.version = Some(message.version.clone());
     let mut model =
         blocking(|| engine.cache().current(&spec)?.at_precision(spec.precision.unwrap_or_default()))?;
+    if let Some(class) = &spec.explain {
+        model = blocking(|| model.explained(class))?;
+    }
     for usage in &message.usages {
         model = model.specialize(decode_usage(usage))?.map_or(model, |less| less.model);
     }

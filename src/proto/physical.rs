@@ -87,7 +87,9 @@ impl PhysicalExtensionCodec for PhysicalCodec {
                 )
             };
             Kind::Run(messages::Run { steps: run.steps().iter().map(alone).collect::<Result<_>>()? })
-        } else if let Some(scan) = csv::encode(&node, |stock| converter.execution_plan_to_proto(&stock, self))? {
+        } else if let Some(scan) =
+            csv::encode(&node, |stock| converter.execution_plan_to_proto(&stock, self))?
+        {
             Kind::CsvScan(scan.into())
         } else if node.is::<DeviceToHostExec>() {
             return Err(placed("work on a GPU"));
@@ -118,7 +120,9 @@ impl PhysicalExtensionCodec for PhysicalCodec {
                 let steps = run.steps.iter().map(|step| converter.proto_to_execution_plan(step, &reader.0));
                 RunExec::above(Arc::clone(input), &steps.collect::<Result<Vec<_>>>()?)
             }
-            (Kind::CsvScan(scan), []) => csv::decode(&scan, |stock| converter.proto_to_execution_plan(stock, &reader.0)),
+            (Kind::CsvScan(scan), []) => {
+                csv::decode(&scan, |stock| converter.proto_to_execution_plan(stock, &reader.0))
+            }
             _ => Err(malformed("an operator has the wrong number of inputs")),
         }
     }

@@ -39,7 +39,13 @@ impl Registered {
     /// A registration that can be loaded, but that no query finds until it is [inserted](Self::insert).
     pub fn prepare(&self, spec: &ModelSpec, bytes: Arc<[u8]>) -> Result<Registration> {
         let (url, options) = (Address::parse(&spec.location)?.to_string(), spec.options.clone());
-        Ok(Registration { url, store: self.identity, bytes, options, stamp: Stamp::new(new_identity(), true) })
+        Ok(Registration {
+            url,
+            store: self.identity,
+            bytes,
+            options,
+            stamp: Stamp::new(new_identity(), true),
+        })
     }
 
     pub fn insert(&self, model: Registration) {

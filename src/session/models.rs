@@ -12,7 +12,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::PredictOptions;
 use crate::error::InFunction;
-use crate::functions::{PredictTable, Reading, engine_of};
+use crate::functions::{Reading, ScoredTable, engine_of};
 use crate::threads::{LOADS_AT_ONCE, off_thread};
 
 /// `models` has each location with the function to name if it fails.
@@ -42,7 +42,8 @@ pub(super) fn explain_missing_label(
     state: &SessionState,
 ) -> DataFusionError {
     let DataFusionError::SchemaError(cause, _) = error.find_root() else { return error };
-    if !matches!(&**cause, SchemaError::FieldNotFound { field, .. } if field.name == PredictTable::LABEL) {
+    if !matches!(&**cause, SchemaError::FieldNotFound { field, .. } if field.name.ends_with(ScoredTable::LABEL))
+    {
         return error;
     }
     let Ok(engine) = engine_of(state.scalar_functions().get(Reading::Outputs.name()).cloned()) else {
@@ -51,8 +52,10 @@ pub(super) fn explain_missing_label(
     let refusal = models.keys().find_map(|location| {
         let spec = ModelSpec::parse(location).ok()?;
         let signature = engine.cache().outline(&spec, Duration::MAX).ok()?.signature;
-        let refusal =
-            Reading::Label.result_type(spec.name(), &signature).in_function(PredictTable::NAME).err();
+        let refusal = Reading::Label
+            .result_type(spec.name(), &signature)
+            .in_function(ScoredTable::Predict.name())
+            .err();
         refusal.filter(|_| signature.labels == Some(Labels::Unrecorded))
     });
     refusal.unwrap_or(error)

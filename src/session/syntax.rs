@@ -16,7 +16,7 @@ use datafusion::sql::sqlparser::dialect::dialect_from_str;
 use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 
-use crate::functions::{PredictTable, function_with_model};
+use crate::functions::{ScoredTable, function_with_model};
 
 /// The statements in `sql`. A parameter that is a string becomes one literal here, because a model's location or a
 /// path must be known before planning.
@@ -71,9 +71,9 @@ impl VisitorMut for InputsAsQueries {
 
     fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Infallible> {
         if let TableFactor::Table { name, args: Some(call), .. } = table
-            && name.to_string().eq_ignore_ascii_case(PredictTable::NAME)
+            && ScoredTable::named(&name.to_string()).is_some()
             && let Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(input))) = call.args.get_mut(1)
-            && let Some(query) = PredictTable::as_query(input)
+            && let Some(query) = ScoredTable::as_query(input)
         {
             *input = Expr::Subquery(query);
         }

@@ -32,6 +32,7 @@ use sqllogictest::{
 use self::connection::{Connection, Exchange};
 use self::script::Script;
 use crate::Session;
+use crate::forward::forward_async;
 
 type Record = sqllogictest::Record<DefaultColumnType>;
 
@@ -45,18 +46,20 @@ pub trait Database: Send + Sync {
     async fn rows(&self, sql: &str) -> Result<Vec<RecordBatch>>;
 }
 
-#[async_trait]
 impl Database for SessionContext {
-    async fn rows(&self, sql: &str) -> Result<Vec<RecordBatch>> {
-        self.sql(sql).await?.collect().await
-    }
+    forward_async!(rows<'a>(sql: &'a str) -> Result<Vec<RecordBatch>> = rows_in_context, for SessionContext);
 }
 
-#[async_trait]
 impl Database for Session {
-    async fn rows(&self, sql: &str) -> Result<Vec<RecordBatch>> {
-        self.sql(sql).await?.collect().await
-    }
+    forward_async!(rows<'a>(sql: &'a str) -> Result<Vec<RecordBatch>> = rows_in_session, for Session);
+}
+
+async fn rows_in_context(context: &SessionContext, sql: &str) -> Result<Vec<RecordBatch>> {
+    context.sql(sql).await?.collect().await
+}
+
+async fn rows_in_session(session: &Session, sql: &str) -> Result<Vec<RecordBatch>> {
+    session.sql(sql).await?.collect().await
 }
 
 /// How to run test files.

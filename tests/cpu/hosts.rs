@@ -43,7 +43,8 @@ async fn a_function_that_has_replaced_an_alias_of_a_built_in_stays() {
         engine.register(&ctx).unwrap();
         let after = ctx.state();
         let mut aggregates = after.aggregate_functions().clone();
-        assert!(aggregates.remove("vector_avg").is_some() && aggregates == *before.aggregate_functions());
+        assert!(["vector_avg", "roc_auc", "log_loss"].iter().all(|&name| aggregates.remove(name).is_some()));
+        assert!(aggregates == *before.aggregate_functions());
         for name in ["length", "char_length"] {
             assert_eq!(after.scalar_functions()[name], before.scalar_functions()[name]);
         }

@@ -7,7 +7,7 @@ import pytest
 import xgboost
 
 from ..interfaces import Refused, plain_rows
-from .boosters import check, offers, select
+from .boosters import check, check_margins, offers, select, with_option
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -176,6 +176,8 @@ def test_xgboost(local, seed, model_number):
     check(local, model, rows, outputs)
     if classifies:
         check_labels(local, model, rows, outputs, [0, 1, 2])
+    explained = booster[:end].predict(xgboost.DMatrix(rows, **reading), pred_contribs=True)
+    check_margins(local, model, rows, predict(rows, output_margin=True), explained)
 
 
 def lightgbm_options(random):
@@ -236,7 +238,10 @@ def test_lightgbm(local, seed, model_number):
     if outputs.ndim == 1:
         values = np.ravel(select(local, "predicted_value", model, rows))
         np.testing.assert_allclose(values, outputs, rtol=1e-12, atol=1e-14)
+    names = None
     if kind in ("binary", "classes"):
         names = ["low", "mid", "high"][: options["num_class"] + 1]
-        model += f"{'&' if '#' in model else '#'}labels={','.join(names)}"
+        model = with_option(model, f"labels={','.join(names)}")
         check_labels(local, model, rows, outputs, names)
+    margins, explained = (booster.predict(rows, **{k: True}) for k in ["raw_score", "pred_contrib"])
+    check_margins(local, model, rows, margins, explained, names)

@@ -22,7 +22,14 @@ if TYPE_CHECKING:
 # The ids of the contexts that have our functions, which another engine may replace, each with
 # the names under which it has kept a function of its own.
 _joined: dict[str, set[str]] = {}
-_COMMON_NAMES = {"cosine_similarity", "to_vector", "vector_avg"}
+_COMMON_NAMES = {
+    "cosine_similarity",
+    "to_vector",
+    "vector_avg",
+    "predict_contributions",
+    "roc_auc",
+    "log_loss",
+}
 
 
 def native_engine(
@@ -132,6 +139,10 @@ class Engine:
         """The winning class."""
         return self._call("predict_label", model, features)
 
+    def predict_contributions(self, model: ModelOrFitted, *features: Column) -> Expr:
+        """Each feature's SHAP value, and then the baseline, as a list."""
+        return self._call("predict_contributions", model, features)
+
     def embed(self, model: Model, text: Column) -> Expr:
         """The vector of each text. For a constant text, pass `datafusion.lit(text)`."""
         return self._call("embed", model, [text])
@@ -160,12 +171,22 @@ class Engine:
         """An aggregate: the mean of each position."""
         return self._aggregates["vector_avg"](_vector(vector))
 
-    def predict_table(self, model: ModelOrFitted, frame: DataFrame) -> DataFrame:
+    def roc_auc(self, label: Column, score: Column) -> Expr:
+        """An aggregate: the area under the ROC curve."""
+        return self._aggregates["roc_auc"](_column(label), _column(score))
+
+    def log_loss(self, label: Column, probability: Column) -> Expr:
+        """An aggregate: the mean cross-entropy."""
+        return self._aggregates["log_loss"](_column(label), _column(probability))
+
+    def predict_table(self, model: ModelOrFitted, frame: DataFrame, prefix: str = "") -> DataFrame:
         """The frame's columns, and the model's results for those that have its features' names.
 
-        It adds `prediction` and, where they apply, `predicted_value` and `predicted_label`.
+        It adds `prediction` and, where they apply, `predicted_value` and `predicted_label`,
+        each after `prefix`.
         """
-        calls = self._native.table_calls(self._unnamed.location(model), frame.schema().names)
+        path = self._unnamed.location(model)
+        calls = self._native.table_calls("predict_table", path, frame.schema().names, prefix)
         results = []
         for result, function, names in calls:
             features = host().functions.named_struct([(name, _column(name)) for name in names])

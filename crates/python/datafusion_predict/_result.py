@@ -84,7 +84,9 @@ def _as_text(rows: list[list[str]], note: str) -> str:
     if not rows:
         return ""
     cells = [[cell.split("\n") for cell in row] for row in rows]
-    widths = [max(len(line) for cell in column for line in cell) for column in zip(*cells, strict=True)]
+    widths = [
+        max(len(line) for cell in column for line in cell) for column in zip(*cells, strict=True)
+    ]
     lines = []
     for row in cells:
         for at in range(max(map(len, row))):

@@ -21,7 +21,9 @@ Frame = TypeVar("Frame")
 class Session:
     """Tables, settings and loaded models. Any number of threads may use one. `connect` makes it."""
 
-    def __init__(self, engine: _native.Engine, memory_limit: int | str | None, progress: bool | None) -> None:
+    def __init__(
+        self, engine: _native.Engine, memory_limit: int | str | None, progress: bool | None
+    ) -> None:
         self._engine, self._progress = engine, progress
         self._unnamed = _fitted.Unnamed(engine)
         self._native = _native.Session(engine, None if memory_limit is None else str(memory_limit))
@@ -64,18 +66,26 @@ class Session:
             planned = self._native.sql(query, pa.record_batch(values) if values else None, show)
         return Result(planned, self._progress, models)
 
-    def predict_table(self, model: ModelOrFitted, frame: Frame) -> Frame:
+    def predict_table(self, model: ModelOrFitted, frame: Frame, prefix: str = "") -> Frame:
         """The frame with the model's results for its columns that have the features' names.
 
-        It adds `prediction` and, where they apply, `predicted_value` and `predicted_label`.
+        It adds `prediction` and, where they apply, `predicted_value` and `predicted_label`,
+        each after `prefix`.
         A pandas or polars frame gives one of its own kind, in the same order and with its index.
         Anything else gives a pyarrow table.
         """
+        return self._scored("predict_table", model, frame, prefix)
+
+    def explain_table(self, model: ModelOrFitted, frame: Frame, prefix: str = "") -> Frame:
+        """As `predict_table`, and it also adds `baseline`, `contributions` and `reasons`."""
+        return self._scored("explain_table", model, frame, prefix)
+
+    def _scored(self, function: str, model: ModelOrFitted, frame: Frame, prefix: str) -> Frame:
         import pyarrow as pa
 
         rows = _frames.readable(frame)
         path = self._unnamed.location(model, rows)
-        calls = self._engine.table_calls(path, _frames.column_names(rows))
+        calls = self._engine.table_calls(function, path, _frames.column_names(rows), prefix)
         results, features = [name for name, _, _ in calls], _frames.as_arrow(rows, calls[0][2])
         name = f"frame_{uuid.uuid4().hex}"
         # The column of row numbers has the table's name, which no feature has.
@@ -83,8 +93,8 @@ class Session:
         self._native.register(name, features.append_column(name, numbers))
         try:
             columns = ", ".join(map(quoted, [name, *results]))
-            sql = f"SELECT {columns} FROM predict_table($model, {name})"
-            scored = self.sql(sql, model=path).to_arrow()
+            sql = f"SELECT {columns} FROM {function}($model, {name}, $prefix)"
+            scored = self.sql(sql, model=path, prefix=prefix).to_arrow()
         finally:
             self._native.unregister(name)
         if not scored[name].equals(numbers):

@@ -19,7 +19,7 @@ use crate::plain::Plain;
 use crate::workers::{runtime, wait};
 use crate::{raise, tables, warnings};
 
-/// A column that `predict_table` adds: its name, its function, and the columns that it reads.
+/// A column that `predict_table` or `explain_table` adds: its name, its function, and the columns that it reads.
 type TableCall = (String, String, Vec<String>);
 type Capsules<'py> = PyResult<Vec<(String, Bound<'py, PyCapsule>)>>;
 
@@ -122,22 +122,36 @@ impl Engine {
         warnings::give(py).and(report.map_err(raise))
     }
 
-    fn table_calls(&self, py: Python, model: String, columns: Vec<String>) -> PyResult<Vec<TableCall>> {
+    fn table_calls(
+        &self,
+        py: Python,
+        function: String,
+        model: String,
+        columns: Vec<String>,
+        prefix: String,
+    ) -> PyResult<Vec<TableCall>> {
         let guest = Arc::clone(&self.0);
-        wait(py, async move { table_calls(&guest, &model, &columns).await })
+        wait(py, async move { table_calls(&guest, &function, &model, &columns, &prefix).await })
     }
 }
 
 /// Reads them from what the SQL function makes of a table with these columns, so that the two cannot differ.
-async fn table_calls(guest: &Guest, model: &str, columns: &[String]) -> Result<Vec<TableCall>> {
+async fn table_calls(
+    guest: &Guest,
+    function: &str,
+    model: &str,
+    columns: &[String],
+    prefix: &str,
+) -> Result<Vec<TableCall>> {
     // For a version that is not fixed yet, it would pass every column.
     let model = guest.pinned(model).unwrap_or_else(|_| model.to_owned());
     let columns: Vec<String> =
         columns.iter().map(|name| format!("NULL AS \"{}\"", name.replace('"', "\"\""))).collect();
     let sql = format!(
-        "SELECT * FROM predict_table('{}', (SELECT {}))",
+        "SELECT * FROM {function}('{}', (SELECT {}), '{}')",
         model.replace('\'', "''"),
-        columns.join(", ")
+        columns.join(", "),
+        prefix.replace('\'', "''")
     );
     let mut calls = Vec::new();
     guest.session.state().create_logical_plan(&sql).await?.apply(|node| {

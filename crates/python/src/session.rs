@@ -36,7 +36,13 @@ impl Session {
     }
 
     /// `parameters` has one row, with a column for each name.
-    fn sql(&self, py: Python, sql: String, parameters: Option<PyArrowType<RecordBatch>>, show: Show) -> PyResult<Query> {
+    fn sql(
+        &self,
+        py: Python,
+        sql: String,
+        parameters: Option<PyArrowType<RecordBatch>>,
+        show: Show,
+    ) -> PyResult<Query> {
         let (session, activity) = (self.0.clone(), self.1.clone());
         let run = async move {
             let mut values = Vec::new();

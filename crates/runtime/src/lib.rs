@@ -28,8 +28,8 @@ pub mod placement;
 mod model;
 
 pub use base::{
-    Device, Error, ErrorKind, Metric, ModelSpec, Options, Precision, Result, SMALLEST_TRUSTED_SUM, limits,
-    source,
+    Device, Error, ErrorKind, Explained, Metric, ModelSpec, Options, Precision, Result, SMALLEST_TRUSTED_SUM,
+    limits, source,
 };
 pub use cpu::{CpuNeeds, FeatureSource, instruction_set, transpose, vectorized};
 pub use ir::{Assumption, Domain, InputSpec, Labels, Meaning, Signature, ValueType, Values};

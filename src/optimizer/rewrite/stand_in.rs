@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::forward::forward_scan;
 use crate::plans::{ExprRef, Plan, listing_table};
-use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -43,9 +43,18 @@ impl StandIn {
         };
         Some(Self { schema: table.schema(), scan })
     }
+
+    async fn plan_scan(
+        &self,
+        _: &dyn Session,
+        _: Option<&Vec<usize>>,
+        _: &[Expr],
+        _: Option<usize>,
+    ) -> Result<Plan> {
+        Ok(Arc::clone(&self.scan))
+    }
 }
 
-#[async_trait]
 impl TableProvider for StandIn {
     fn schema(&self) -> SchemaRef {
         Arc::clone(&self.schema)
@@ -55,15 +64,7 @@ impl TableProvider for StandIn {
         TableType::Temporary
     }
 
-    async fn scan(
-        &self,
-        _: &dyn Session,
-        _: Option<&Vec<usize>>,
-        _: &[Expr],
-        _: Option<usize>,
-    ) -> Result<Plan> {
-        Ok(Arc::clone(&self.scan))
-    }
+    forward_scan!(StandIn::plan_scan);
 }
 
 #[derive(Debug)]

@@ -11,7 +11,6 @@ mod uploads;
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::tree_node::{Transformed, TransformedResult, TreeNode};
 use datafusion::common::{GetExt, plan_err};
@@ -26,6 +25,7 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 
 use self::sink::StagedSink;
+use crate::forward::forward_async;
 use crate::plans::Plan;
 
 /// Where a statement writes.
@@ -87,9 +87,15 @@ impl Writes {
 #[derive(Debug)]
 pub(super) struct WritePlanner(pub Writes);
 
-#[async_trait]
 impl QueryPlanner for WritePlanner {
-    async fn create_physical_plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
+    forward_async!(
+        create_physical_plan<'a, 'b>(plan: &'a LogicalPlan, session: &'b dyn Session) -> Result<Plan>
+            = WritePlanner::physical_plan, for WritePlanner
+    );
+}
+
+impl WritePlanner {
+    async fn physical_plan(&self, plan: &LogicalPlan, session: &dyn Session) -> Result<Plan> {
         let mut target = None;
         let plan = take_target(plan.clone(), &mut target)?;
         let plan = DefaultPhysicalPlanner::default().create_physical_plan(&plan, session).await?;

@@ -30,3 +30,7 @@ pub const MAX_HEAD_WIDTH: usize = 256;
 pub const MAX_ENCODER_ARENA_BYTES: usize = 1 << 30;
 /// How far into one text the tokenizer looks for the tokens that fit the model.
 pub const MAX_TOKENIZED_BYTES: usize = 1 << 20;
+/// The depth of a tree whose contributions are computed.
+pub const MAX_EXPLAINED_DEPTH: usize = 512;
+/// The numbers that are prepared to explain a forest: 12 for each split and each two features on a tree's longest path.
+pub const MAX_EXPLAINED_FACTORS: usize = 1 << 29;

@@ -31,10 +31,31 @@ pub struct ModelSpec {
     pub device: Option<Device>,
     /// How much its matrix products may round.
     pub precision: Option<Precision>,
+    /// The class whose contributions are asked for.
+    pub explain: Option<Explained>,
     /// The only version of the file that may be used.
     pub version: Option<String>,
-    /// The argument as written, without `device`, `precision` and `version`.
+    /// The argument as written, without `device`, `precision`, `explain` and `version`.
     name: String,
+}
+
+/// The class whose margin is divided among the features.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Explained {
+    /// The only output, the second of two classes, or else each row's predicted class. It is written `*`.
+    #[default]
+    Default,
+    /// A class by its label, or an output by its position from 0.
+    Named(String),
+}
+
+impl fmt::Display for Explained {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Default => f.write_str("*"),
+            Self::Named(name) => f.write_str(&Options::escape(name).replace('*', "%2A")),
+        }
+    }
 }
 
 /// What a model file leaves out, or what the user wants instead of what it says. Each list has one entry or more.
@@ -50,6 +71,19 @@ impl Options {
     /// The value of any other option.
     pub fn one(&self, name: &str) -> Option<&str> {
         self.list(name)?.first().map(String::as_str)
+    }
+
+    /// Whether `output=none` asks for the scores before the link function, of a model that has a link of its own.
+    pub(crate) fn drops_link(&self) -> Result<bool> {
+        match self.one("output") {
+            Some(name) if !name.eq_ignore_ascii_case("none") => {
+                bail!(
+                    Options,
+                    "output={name} applies only to a safetensors model; this one takes output=none"
+                )
+            }
+            name => Ok(name.is_some()),
+        }
     }
 
     /// These options, and the `defaults` that they do not replace.
@@ -104,6 +138,7 @@ impl ModelSpec {
             options: Options::default(),
             device: None,
             precision: None,
+            explain: None,
             version: None,
             name: location.to_owned(),
         };
@@ -120,6 +155,8 @@ impl ModelSpec {
             match (key, SHAPING.into_iter().find(|known| known.0 == key)) {
                 ("device", _) => spec.device = Some(decode(key, value)?.parse()?),
                 ("precision", _) => spec.precision = Some(decode(key, value)?.parse()?),
+                ("explain", _) if value.trim() == "*" => spec.explain = Some(Explained::Default),
+                ("explain", _) => spec.explain = Some(Explained::Named(decode(key, value)?)),
                 ("version", _) => spec.version = Some(decode(key, value)?),
                 (_, Some((key, is_list))) => {
                     let entries =
@@ -131,7 +168,7 @@ impl ModelSpec {
                     let names = SHAPING.map(|known| known.0).join(", ");
                     bail!(
                         Options,
-                        "unknown option '{key}'; the options are {names}, device, precision and version"
+                        "unknown option '{key}'; the options are {names}, device, precision, explain and version"
                     )
                 }
             }
@@ -156,7 +193,8 @@ impl fmt::Display for ModelSpec {
         let device = self.device.map(|device| format!("device={device}"));
         let version = self.version.as_ref().map(|version| format!("version={version}"));
         let precision = self.precision.map(|precision| format!("precision={precision}"));
-        let pairs = device.iter().chain(&precision).chain(&version);
+        let explain = self.explain.as_ref().map(|class| format!("explain={class}"));
+        let pairs = device.iter().chain(&precision).chain(&explain).chain(&version);
         f.write_str(&pairs.fold(self.name.clone(), |text, pair| Self::with_option(&text, pair)))
     }
 }

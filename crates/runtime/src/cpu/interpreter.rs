@@ -12,10 +12,11 @@ use super::executable::Prepared;
 use super::isa::Isa;
 use super::matmul::{MOST_VECTORS, multiply};
 use super::operators::{self, evaluate};
+use super::shap::Shap;
 use super::trees::{BLOCK_ROWS, CpuForest};
 use super::{CpuNeeds, Network};
 use crate::base::{Result, bail};
-use crate::ir::{Activation, Data, ElementType, Graph, Op, Slice, ValueId, Values, Words};
+use crate::ir::{Activation, Data, ElementType, Graph, Op, Scorer, Slice, ValueId, Values, Words};
 use crate::lowered::{Task, schedule};
 
 /// The memory to aim for in the values of one tile, which then stay in the level 2 cache.
@@ -50,6 +51,7 @@ enum Kernel {
     Operator,
     Network(Arc<Network>),
     Forest(Arc<CpuForest>),
+    Shap(Box<Shap>),
     /// With the sizes of the matrices.
     Products(Isa, [usize; 3]),
     Filters(Filters),
@@ -66,6 +68,14 @@ impl Interpreter {
                     (id, vec![source], Kernel::Network(prepared.network(&graph)?))
                 }
                 (_, Op::Trees(forest)) => (id, node.inputs.clone(), Kernel::Forest(prepared.forest(forest))),
+                (_, Op::Contributions(own)) => match &own.scorer {
+                    Scorer::Trees(forest) => (
+                        id,
+                        node.inputs.clone(),
+                        Kernel::Shap(Shap::new(prepared.cpu.isa, own, forest)?.into()),
+                    ),
+                    Scorer::Linear(_) => (id, node.inputs.clone(), Kernel::Operator),
+                },
                 (_, &Op::MatMul { m, k, n }) => {
                     (id, node.inputs.clone(), Kernel::Products(prepared.cpu.isa, [m, k, n]))
                 }
@@ -165,6 +175,7 @@ impl Interpreter {
             let result = match &instruction.kernel {
                 Kernel::Operator => evaluate(node, &operands, rows, &words)?,
                 Kernel::Forest(forest) => Data::of_floats(node.element(), forest.score(&operands, rows)),
+                Kernel::Shap(shap) => Data::F32(shap.run(&operands, rows)),
                 &Kernel::Products(isa, shape) => {
                     match (operands[0].data, operands[1].data, rows * node.width()) {
                         (a, b, len) if node.element() == ElementType::F32 => {
@@ -245,6 +256,10 @@ fn needs(graph: &Graph, instructions: &[Instruction]) -> CpuNeeds {
                 (CpuNeeds { work_per_row: 2 * k * width(&instruction.result), ..panel }, 0)
             }
             Kernel::Filters(filters) => (filters.needs(width(&instruction.result)), 0),
+            Kernel::Shap(shap) => {
+                forest_rows = Some(shap.needs().tile_rows);
+                (shap.needs(), 0)
+            }
             Kernel::Forest(forest) => {
                 forest_rows = forest_rows.max(Some(forest.needs().tile_rows));
                 (
@@ -288,6 +303,7 @@ impl fmt::Display for Interpreter {
             Kernel::Products(..) => "products".to_owned(),
             Kernel::Network(_) => "network".to_owned(),
             Kernel::Forest(forest) => forest.to_string(),
+            Kernel::Shap(shap) => format!("shap({})", shap.instruction_set()),
         };
         f.write_str(&Vec::from_iter(self.instructions.iter().map(name)).join(", "))
     }

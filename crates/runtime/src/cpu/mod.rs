@@ -26,6 +26,7 @@ mod operators;
 mod panels;
 mod rowwise;
 mod screen;
+mod shap;
 mod some_outputs;
 mod source;
 #[cfg(target_arch = "x86_64")]

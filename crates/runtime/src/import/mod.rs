@@ -29,8 +29,21 @@ pub(crate) type SideFiles = BTreeMap<String, Vec<u8>>;
 pub(crate) struct Imported {
     pub format: &'static str,
     pub graph: Graph,
+    /// The same model as far as its scores before the link function, or why it has none.
+    pub margins: Result<Graph>,
     pub signature: Signature,
     pub parameters: usize,
+}
+
+impl Imported {
+    /// Applies the option `output=none`.
+    fn with_output(self, options: &Options) -> Result<Self> {
+        if !options.drops_link()? {
+            return Ok(self);
+        }
+        let graph = self.margins.clone()?;
+        Ok(Self { signature: self.signature.unlinked(graph.output_width()), graph, ..self })
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -84,8 +97,8 @@ fn import(bytes: &[u8], side_files: &SideFiles, options: &Options, evaluate: Eva
     check_start(bytes, bytes.len() as u64)?;
     match Format::of(bytes)? {
         Format::Safetensors => safetensors::import(bytes, options),
-        Format::XGBoost => xgboost::import(bytes, options),
-        Format::LightGbm => lightgbm::import(bytes, options),
-        Format::Onnx => onnx::import(bytes, side_files, options, evaluate),
+        Format::XGBoost => xgboost::import(bytes, options)?.with_output(options),
+        Format::LightGbm => lightgbm::import(bytes, options)?.with_output(options),
+        Format::Onnx => onnx::import(bytes, side_files, options, evaluate)?.with_output(options),
     }
 }

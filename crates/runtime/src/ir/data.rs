@@ -61,6 +61,15 @@ impl<'a> Slice<'a> {
         }
     }
 
+    /// One element, as f64.
+    pub(crate) fn float(self, index: usize) -> f64 {
+        match self {
+            Self::F32(values) => values[index].into(),
+            Self::F64(values) => values[index],
+            Self::I64(values) => values[index] as f64,
+        }
+    }
+
     /// The elements as f32.
     pub fn singles(self) -> Cow<'a, [f32]> {
         match self {

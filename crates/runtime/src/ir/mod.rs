@@ -6,6 +6,7 @@
 mod activation;
 mod assumption;
 mod attention;
+mod attribution;
 mod data;
 mod domain;
 mod embeddings;
@@ -22,6 +23,7 @@ mod vocabulary;
 pub use activation::Activation;
 pub use assumption::Assumption;
 pub use attention::{Attention, RelativeBias};
+pub use attribution::{Attribution, Scorer};
 pub use data::{Data, Slice};
 pub use domain::Domain;
 pub(crate) use domain::Possible;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::forest::Forest;
 use super::{
-    Absent, Activation, Affine, Attention, Axis, BinaryOp, Convolution, Data, ElementType, Embeddings, Fact,
-    Linear, Node, Pooling, Positions, Slice, UnaryOp, Window, Words,
+    Absent, Activation, Affine, Attention, Attribution, Axis, BinaryOp, Convolution, Data, ElementType,
+    Embeddings, Fact, Linear, Node, Pooling, Positions, Slice, UnaryOp, Window, Words,
 };
 use crate::base::Result;
 use crate::text::Tokenizer;
@@ -113,6 +113,8 @@ pub enum Op {
     },
     /// Its features are the columns of all its operands.
     Trees(Arc<Forest>),
+    /// Reads the columns of all its operands.
+    Contributions(Arc<Attribution>),
     /// From a text to a row for each of its tokens.
     Tokenize(Arc<Tokenizer>),
     /// From a token's id to its first hidden state.
@@ -179,6 +181,11 @@ impl Op {
             (&Self::ArgMax { run }, &[x]) => per_run(x, run, Int)?,
             (&Self::OneHot { count }, &[x]) => vector(F32, x.width() * count),
             (Self::Trees(forest), _) if total() == forest.features() => vector(F64, forest.outputs()),
+            (Self::Contributions(own), _)
+                if total() == own.owners.len() + usize::from(own.output.is_none()) =>
+            {
+                vector(F32, own.features + 1)
+            }
             (Self::Tokenize(_), [_]) => Fact { axis: Some(Axis::Tokens), ..vector(Int, 1) },
             (Self::Embed(embeddings), [_]) => vector(F32, embeddings.width),
             (Self::Attention(attention), &[x]) => x.with_run(attention.output_width(x.width())?),
@@ -215,6 +222,7 @@ impl Op {
             Self::Affine(affine) => 2 * size_of_val(&affine.scale[..]),
             Self::Find { positions, .. } => size_of_val(positions.pairs()),
             Self::Trees(forest) => forest.bytes(),
+            Self::Contributions(attribution) => attribution.bytes(),
             Self::Tokenize(tokenizer) => tokenizer.bytes(),
             Self::Embed(embeddings) => embeddings.bytes(),
             _ => 0,

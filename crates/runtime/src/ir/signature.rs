@@ -35,6 +35,14 @@ impl Signature {
         Self { inputs, feature_names, outputs, meaning, labels, gives_class: false, assumptions }
     }
 
+    /// The signature of the same model without its link function, which gives this many `margins`.
+    pub(crate) fn unlinked(self, margins: usize) -> Self {
+        let ranks_classes = margins > 1 && self.meaning != Meaning::Values;
+        let (meaning, labels) =
+            if ranks_classes { (Meaning::Scores, self.labels) } else { (Meaning::Values, None) };
+        Self { outputs: margins, meaning, labels, gives_class: false, ..self }
+    }
+
     /// The number of features, over all inputs.
     pub fn features(&self) -> usize {
         self.inputs.iter().map(|input| input.width).sum()
@@ -126,6 +134,8 @@ pub enum Meaning {
     Embedding,
     /// The same, from a model whose own answer comes from a head that is not run, such as a text classifier's.
     HeadlessEmbedding,
+    /// Each feature's contribution to another model's margin, and then the baseline.
+    Contributions,
 }
 
 /// The names of a classifier's classes, in the order of its outputs.

@@ -1,6 +1,7 @@
 //! One loaded version of a model, and the cache that holds such versions.
 
 mod cache;
+mod explain;
 mod part;
 mod specialize;
 
@@ -12,15 +13,16 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 pub use self::cache::{CachedModel, ModelCache, Outline};
+use self::explain::Explanations;
 pub use self::part::ModelPart;
 use self::part::Parts;
 use self::specialize::Specializations;
 pub use self::specialize::{Specialized, Usage};
-use crate::base::{ModelSpec, Precision, Result, bail};
+use crate::base::{ModelSpec, Precision, Result, bail, error};
 use crate::cpu::{self, Cpu, CpuNeeds, Executable};
 use crate::cuda::GpuModel;
 use crate::import::{Files, Imported};
-use crate::ir::{Graph, InputSpec, Signature, ValueType, Values};
+use crate::ir::{Graph, InputSpec, Meaning, Signature, ValueType, Values};
 use crate::lowered::{Section, sections};
 use crate::passes;
 
@@ -40,6 +42,7 @@ pub struct Model {
     specializations: Specializations,
     /// Itself in bf16 and in int8, once asked for.
     rounded: [OnceLock<Result<Arc<Self>>>; 2],
+    explanations: Explanations,
     specialized_to: Option<String>,
     usages: Vec<Usage>,
 }
@@ -52,7 +55,9 @@ impl Model {
         files: Files,
         rows_scored: Arc<AtomicU64>,
     ) -> Result<Self> {
-        let Imported { format, graph, signature, parameters } = files.import(&spec.options, cpu::evaluate)?;
+        let Imported { format, graph, margins, signature, parameters } =
+            files.import(&spec.options, cpu::evaluate)?;
+        let explanations = Explanations::new(margins);
         let graph = Arc::new(passes::optimize(graph, cpu::evaluate));
         let executable = Cpu::detect().compile(&graph)?;
         log::debug!("{} runs on the CPU as: {executable}", spec.name());
@@ -71,6 +76,7 @@ impl Model {
             rows_scored,
             specializations: Specializations::default(),
             rounded: Default::default(),
+            explanations,
             specialized_to: None,
             usages: Vec::new(),
         })
@@ -83,6 +89,10 @@ impl Model {
             && outputs.last().is_some_and(|&last| last < self.signature.outputs);
         if [usage.domains.len(), usage.droppable.len()] != [features; 2] || !has_outputs {
             bail!(Internal, "the usage does not fit the model");
+        }
+        // Contributions compare a row with all the training data, whatever the query's conditions.
+        if self.signature.meaning == Meaning::Contributions {
+            return Ok(None);
         }
         self.specializations.get(self, usage)
     }
@@ -132,6 +142,7 @@ impl Model {
             rows_scored: Arc::clone(&self.rows_scored),
             specializations: Specializations::default(),
             rounded: Default::default(),
+            explanations: Explanations::new(Err(error!(Internal, "it is not the file's own model"))),
             specialized_to: None,
             usages: Vec::new(),
             ..*self
@@ -221,7 +232,9 @@ impl Model {
     /// The host memory that it takes, at all the precisions that it has been asked for.
     pub fn bytes(&self) -> usize {
         let rounded = self.rounded.iter().filter_map(OnceLock::get).flatten();
-        self.needs.bytes + rounded.map(|model| model.needs.bytes - model.whole.graph().bytes()).sum::<usize>()
+        self.needs.bytes
+            + self.explanations.bytes()
+            + rounded.map(|model| model.needs.bytes - model.whole.graph().bytes()).sum::<usize>()
     }
 }
 

@@ -1,13 +1,16 @@
 //! Rewrites from graph to graph.
 
 mod cut_forests;
+mod explain;
 mod fold_constants;
 mod fuse;
 mod lookups;
 mod narrow;
+mod owners;
 pub(crate) mod regions;
 
 pub(crate) use self::cut_forests::cut_forests;
+pub(crate) use self::explain::{check_explainable, contributions};
 pub(crate) use self::narrow::{keep_features, keep_outputs, live_features};
 use crate::ir::{Evaluator, Graph};
 

@@ -109,9 +109,9 @@ fn weights_and_tokenizers_that_do_not_fit_are_refused() {
 
 #[test]
 fn options_for_other_formats_are_refused() {
-    let error = Folder::of(BERT).load_with("output=sigmoid").err().unwrap();
+    let error = Folder::of(BERT).load_with("activation=relu").err().unwrap();
     assert_eq!(error.kind(), ErrorKind::Options);
-    assert!(error.to_string().contains("'output' does not apply"), "{error}");
+    assert!(error.to_string().contains("'activation' does not apply"), "{error}");
 }
 
 #[test]

@@ -69,7 +69,7 @@ fn labels_can_be_given_or_replaced() {
 fn options_that_do_not_fit_are_errors() {
     let cases = [
         ("mlp_script", "activation=tanh", "the option 'activation' does not apply"),
-        ("mlp_script", "output=sigmoid", "the option 'output' does not apply"),
+        ("mlp_script", "output=sigmoid", "applies only to a safetensors model"),
         ("mlp_script", "layers=a", "the option 'layers' does not apply"),
         ("xgboost_value", "missing=0", "the option 'missing' does not apply"),
         ("ridge", "labels=a,b", "does not apply to a regressor"),

@@ -3,6 +3,7 @@
 
 mod bad_files;
 mod categories;
+mod contributions;
 mod damage;
 mod fields;
 mod fixtures;

@@ -42,7 +42,7 @@ fn options_that_do_not_apply_are_refused() {
     for (file, options, phrase) in [
         ("xgboost-3.2/stump.json", "missing=none", "missing= takes a number, not 'none'"),
         ("xgboost-3.2/stump.json", "labels=a,b", "does not choose among classes"),
-        ("xgboost-3.2/stump.json", "output=sigmoid", "'output' does not apply to a model from XGBoost"),
+        ("xgboost-3.2/stump.json", "output=sigmoid", "applies only to a safetensors model"),
         ("xgboost-3.2/stump.json", "result=margin", "'result' does not apply"),
         ("xgboost-3.2/stump.json", "trees=some", "trees= takes all or best, not 'some'"),
         ("xgboost-3.2/stump.json", "trees=best", "the file records no best_iteration"),

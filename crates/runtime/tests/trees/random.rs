@@ -73,18 +73,24 @@ fn reached(tree: &[TreeNode], row: &[f64], output: usize) -> Option<f64> {
         match &tree[at] {
             TreeNode::Leaf { output: own, value } => return (*own == output).then_some(*value),
             TreeNode::Leaves(values) => return Some(values[output]),
-            TreeNode::Split { feature, test, yes, no, missing_is_yes } => {
-                let value = row[*feature];
-                let passes = match test {
-                    _ if value.is_nan() => *missing_is_yes,
-                    Test::Below(threshold) => value < *threshold,
-                    Test::AtMost(threshold) => value <= *threshold,
-                    Test::OneOf(members) => members.contains(&value),
-                };
-                at = if passes { *yes } else { *no };
-            }
+            split => at = next(split, row),
         }
     }
+}
+
+/// The child of `split` that `row` goes to.
+pub fn next(split: &TreeNode, row: &[f64]) -> usize {
+    let TreeNode::Split { feature, test, yes, no, missing_is_yes } = split else {
+        panic!("a leaf has no children")
+    };
+    let value = row[*feature];
+    let passes = match test {
+        _ if value.is_nan() => *missing_is_yes,
+        Test::Below(threshold) => value < *threshold,
+        Test::AtMost(threshold) => value <= *threshold,
+        Test::OneOf(members) => members.contains(&value),
+    };
+    if passes { *yes } else { *no }
 }
 
 pub fn scores(

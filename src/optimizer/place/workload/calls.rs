@@ -66,8 +66,17 @@ impl Describer<'_> {
         let step = self.workload.steps.len() - 1;
         for (position, (reading, _)) in call.outputs.iter().enumerate() {
             let all = model.signature().outputs * size_of::<f32>();
-            let row_bytes =
-                if matches!(reading, Reading::Outputs | Reading::Embedding) { all } else { SCALAR_BYTES };
+            let row_bytes = if matches!(
+                reading,
+                Reading::Outputs
+                    | Reading::Embedding
+                    | Reading::Contributions
+                    | Reading::ContributionsByFeature
+            ) {
+                all
+            } else {
+                SCALAR_BYTES
+            };
             let origin = self.produce(step, row_bytes, if position == 0 { self.batches } else { 0 });
             self.origins.push(origin);
         }

@@ -73,6 +73,9 @@ impl Compiler {
                     (self.append(Stage::Pick { column: outputs, index }), Holds::Single)
                 }
                 Reading::Label => (self.append(Stage::Class(outputs)), Holds::Class(Arc::clone(model))),
+                Reading::Contributions | Reading::Baseline | Reading::ContributionsByFeature => {
+                    return Err(Obstacle::Expression(reading.name().to_owned()));
+                }
             };
             self.places.push(Place::Device(Resident { id, holds }));
         }

@@ -6,6 +6,7 @@
 
 mod arithmetic;
 mod candle;
+mod contributions;
 mod functions;
 mod moves;
 mod pooling;
@@ -205,6 +206,7 @@ pub fn evaluate(node: &Node, operands: &[Operand], rows: usize, words: &Words) -
             Data::F32(flags)
         }
         Op::Trees(forest) => Data::of_floats(element, trees::score(forest, operands, rows)),
+        Op::Contributions(attribution) => Data::F32(contributions::of(attribution, operands, rows)?),
         Op::NanIfMissing => nan_if_missing(first, operands[1], element, len),
         Op::Input | Op::Constant(_) | Op::Tokenize(_) | Op::Embed(_) | Op::Attention(_) | Op::Pool(_) => {
             bail!(Internal, "{} does not run on its own", node.op)

@@ -9,7 +9,7 @@ const TRANSPOSED_ROWS: usize = 16;
 
 /// The values of one feature. NaN is a missing value.
 #[derive(Clone, Copy)]
-pub(super) enum Column<'a> {
+pub(in crate::cpu) enum Column<'a> {
     F32(&'a [f32]),
     F64(&'a [f64]),
 }
@@ -25,7 +25,12 @@ impl Column<'_> {
 
 /// Calls `score` with a column for each feature of `operands`. An operand that is one column is borrowed. The column
 /// of a feature that is not `used` may be empty.
-pub(super) fn with_columns(operands: &[Operand], used: &[bool], rows: usize, score: impl FnOnce(&[Column])) {
+pub(in crate::cpu) fn with_columns(
+    operands: &[Operand],
+    used: &[bool],
+    rows: usize,
+    score: impl FnOnce(&[Column]),
+) {
     let (mut singles, mut doubles) = (Vec::new(), Vec::new());
     let is_column = |operand: &Operand| {
         operand.width == 1 && operand.data.len() == rows && !matches!(operand.data, Slice::I64(_))

@@ -16,12 +16,12 @@ use crate::ir::forest::{FloatType, key};
 /// The rows that go down a tree side by side.
 pub(super) const LANES: usize = 8;
 /// What stands for a missing value where it goes left, and where it goes right.
-pub(super) const MISSING_AS: [i32; 2] = [i32::MIN, i32::MAX];
+pub(in crate::cpu) const MISSING_AS: [i32; 2] = [i32::MIN, i32::MAX];
 
 /// One slot of the rows that go side by side. All their slots follow each other.
 pub(super) type Slot = [i32; LANES];
 
-pub(super) struct Keys {
+pub(in crate::cpu) struct Keys {
     features: BTreeMap<u32, Feature>,
     slots: usize,
 }
@@ -75,17 +75,17 @@ impl Keys {
     }
 }
 
-/// Fills `slots` for `rows`. The lanes after the last row are arbitrary.
-pub(super) struct ReadKeys<'a> {
+/// Fills `slots` for `rows`, which go `N` side by side. The lanes after the last row are arbitrary.
+pub(in crate::cpu) struct ReadKeys<'a, const N: usize> {
     pub keys: &'a Keys,
     pub columns: &'a [Column<'a>],
     pub rows: Range<usize>,
     /// Room for one feature, up to a whole number of lanes.
-    pub column: &'a mut [[u32; LANES]],
-    pub slots: &'a mut [Slot],
+    pub column: &'a mut [[u32; N]],
+    pub slots: &'a mut [[i32; N]],
 }
 
-impl WithSimd for ReadKeys<'_> {
+impl<const N: usize> WithSimd for ReadKeys<'_, N> {
     type Output = ();
 
     #[inline(always)]

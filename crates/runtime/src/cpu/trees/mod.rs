@@ -2,8 +2,8 @@
 
 mod columns;
 mod descent;
-mod features;
-mod keys;
+pub(super) mod features;
+pub(super) mod keys;
 mod mask;
 mod paths;
 mod questions;

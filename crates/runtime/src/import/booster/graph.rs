@@ -3,7 +3,7 @@
 use super::{Feature, Link, Reading};
 use crate::base::Result;
 use crate::ir::forest::{FloatType, Forest};
-use crate::ir::{ElementType, Fact, Graph, Op, ValueId, Vocabulary};
+use crate::ir::{BinaryOp, ElementType, Fact, Graph, Op, ValueId, Vocabulary};
 
 pub(in crate::import) struct Booster {
     pub features: Vec<Feature>,
@@ -12,12 +12,15 @@ pub(in crate::import) struct Booster {
     pub missing: Option<f32>,
     /// Its columns are as [`Reading::column`] numbers them.
     pub forest: Forest,
+    /// What the library calls its raw scores is this multiple of the forest's.
+    pub margin_scale: f64,
     pub link: Link,
 }
 
 impl Booster {
-    pub(super) fn into_graph(self) -> Result<Graph> {
-        let Self { features, float_type, missing, mut forest, link } = self;
+    /// The graph of its predictions, and that of its raw scores.
+    pub(super) fn into_graphs(self) -> Result<[Graph; 2]> {
+        let Self { features, float_type, missing, mut forest, margin_scale, link } = self;
         let element = if float_type == FloatType::F64 { ElementType::F64 } else { ElementType::F32 };
         let inputs = features.iter().map(|feature| Fact::rows(feature.value_type(float_type).into(), 1));
         let (mut graph, mut vocabulary) = (Graph::with_inputs(inputs), Vocabulary::default());
@@ -51,10 +54,16 @@ impl Booster {
         }
         forest.keep_features(&kept);
         graph.push(Op::Trees(forest.into()), &columns)?;
+        graph.vocabulary = vocabulary.into();
+        let mut margins = graph.clone();
+        if margin_scale != 1.0 {
+            margins.then_with(BinaryOp::Mul, vec![margin_scale; graph.output_width()])?;
+        }
         link.add_to(&mut graph)?;
         // The link is computed in f64, and only its result is rounded.
-        graph.nodes[graph.output].fact.element = element;
-        graph.vocabulary = vocabulary.into();
-        Ok(graph)
+        Ok([graph, margins].map(|mut graph| {
+            graph.nodes[graph.output].fact.element = element;
+            graph
+        }))
     }
 }

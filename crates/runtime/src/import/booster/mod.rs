@@ -62,6 +62,7 @@ impl Booster {
         let labels = labels.map(|labels| Labels::of_outputs(labels, outputs)).transpose()?;
         let (signature, parameters) =
             (Signature::new(inputs, outputs, meaning, labels), self.forest.parameters());
-        Ok(Imported { format, signature, parameters, graph: self.into_graph()? })
+        let [graph, margins] = self.into_graphs()?;
+        Ok(Imported { format, signature, parameters, graph, margins: Ok(margins) })
     }
 }

@@ -45,7 +45,9 @@ pub(crate) fn gather(read: Reader) -> Result<BTreeMap<String, Vec<u8>>> {
 
 /// Builds the model from what [`gather`] returned.
 pub(crate) fn import(files: BTreeMap<String, Vec<u8>>, options: &Options) -> Result<Imported> {
-    options.allow_only(&[], "a sentence-transformers model")?;
+    options.allow_only(&["output"], "a sentence-transformers model")?;
+    // An encoder has no link to drop.
+    options.drops_link()?;
     let mut nothing_more = |_: &str| Ok(None);
     let mut folder = Folder::new(files, &mut nothing_more);
     let mut recipe = Recipe::read(&mut folder)?;
@@ -80,7 +82,9 @@ pub(crate) fn import(files: BTreeMap<String, Vec<u8>>, options: &Options) -> Res
         if has_task_head || recipe.has_task_head { Meaning::HeadlessEmbedding } else { Meaning::Embedding };
     let signature =
         Signature::new(vec![InputSpec::new("text", ValueType::Text, 1)], graph.output_width(), meaning, None);
-    Ok(Imported { format: "sentence-transformers", graph, signature, parameters })
+    let margins =
+        Err(crate::base::error!(Format, "it embeds text, and has no score to divide among features"));
+    Ok(Imported { format: "sentence-transformers", graph, margins, signature, parameters })
 }
 
 fn check_dimension(dimension: usize) -> Result<()> {

@@ -51,7 +51,7 @@ pub(super) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {
             "the option 'missing' does not apply to a model from LightGBM, which saves what is missing"
         );
     }
-    options.allow_only(&["labels", "categories"], "a model from LightGBM")?;
+    options.allow_only(&["labels", "categories", "output"], "a model from LightGBM")?;
     let text = str::from_utf8(bytes).map_err(|cause| {
         error!(Format, "the file is cut short or is not UTF-8 after byte {}", cause.valid_up_to())
     })?;
@@ -71,9 +71,15 @@ pub(super) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {
     categories::read(&file, options, &mut features)?;
     let mut forest =
         ForestBuilder::new(features.len() * Reading::ALL.len(), outputs, FloatType::F64, Aggregate::Sum)?;
-    add_trees(&file, features.len(), outputs, &mut forest)?;
-    let booster =
-        Booster { features, float_type: FloatType::F64, missing: None, forest: forest.build(), link };
+    let margin_scale = add_trees(&file, features.len(), outputs, &mut forest)?;
+    let booster = Booster {
+        features,
+        float_type: FloatType::F64,
+        missing: None,
+        forest: forest.build(),
+        margin_scale,
+        link,
+    };
     let mut imported = booster.imported("lightgbm", meaning, options.list("labels"))?;
     if meaning != Meaning::Values {
         // Only the Python object of an `LGBMClassifier` has its `classes_`.
@@ -92,8 +98,9 @@ fn read_features(header: Section) -> Result<Vec<Feature>> {
     Ok(names.map(|name| Feature { name: name.to_owned(), categories: None }).collect())
 }
 
-/// The trees take turns among the outputs. A random forest averages its iterations.
-fn add_trees(file: &File, features: usize, outputs: usize, forest: &mut ForestBuilder) -> Result<()> {
+/// The trees take turns among the outputs. A random forest averages its iterations, though LightGBM gives their sum as
+/// its raw score. Returns the ratio of the raw score to the forest's.
+fn add_trees(file: &File, features: usize, outputs: usize, forest: &mut ForestBuilder) -> Result<f64> {
     let count = file.trees().count();
     if let Some(listed) =
         file.header.words("tree_sizes").ok().map(Iterator::count).filter(|&listed| listed != count)
@@ -107,7 +114,8 @@ fn add_trees(file: &File, features: usize, outputs: usize, forest: &mut ForestBu
     for (index, tree) in file.trees().enumerate() {
         tree.check_keys(&tree::KEYS, format_args!("tree {index}"))?;
         let nodes = tree::read(tree, features, index % outputs, weight);
-        forest.add_tree(&nodes.map_err(|error| error.about(format_args!("tree {index}")))?)?;
+        let nodes = nodes.map_err(|error| error.about(format_args!("tree {index}")))?;
+        forest.add_tree_with_covers(&nodes, &tree::covers(tree, nodes.len()).unwrap_or_default())?;
     }
-    Ok(())
+    Ok(if count > 0 { weight.recip() } else { 1.0 })
 }

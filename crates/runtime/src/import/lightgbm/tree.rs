@@ -79,6 +79,11 @@ pub(super) fn read(tree: Section, features: usize, output: usize, weight: f64) -
     (0..count).map(read_split).chain(leaves.map(Ok)).collect()
 }
 
+/// The number of training rows that reached each of the `nodes` that [`read`] gave. No prediction needs them.
+pub(super) fn covers(tree: Section, nodes: usize) -> Result<Vec<f32>> {
+    Ok([tree.list("internal_count", nodes / 2)?, tree.list("leaf_count", nodes / 2 + 1)?].concat())
+}
+
 /// LightGBM replaces the values nearest to zero by 0. A threshold among them is moved to where it has the same
 /// effect on the values as they are.
 fn outside_zero(threshold: f64) -> f64 {

@@ -7,6 +7,7 @@ mod element;
 mod inputs;
 mod label;
 mod layout;
+mod margins;
 mod meaning;
 mod missing;
 mod ops;
@@ -52,7 +53,7 @@ pub(super) fn import(
     options: &Options,
     evaluate: Evaluator,
 ) -> Result<Imported> {
-    options.allow_only(&["result", "labels"], "an ONNX model")?;
+    options.allow_only(&["result", "labels", "output"], "an ONNX model")?;
     let model = Model::parse(bytes)?;
     let steps = operators(order::sorted(&model)?)?;
     let mut builder = Builder::new(&model, bytes.len(), files, evaluate);
@@ -77,9 +78,10 @@ pub(super) fn import(
     let chosen = result::choose(&builder, &outputs.collect::<Result<Vec<_>>>()?, options)?;
     let output = chosen.whole_row(&mut builder)?;
 
-    let Builder { nodes, vocabulary, parameters, .. } = builder;
+    let (nodes, vocabulary) = (std::mem::take(&mut builder.nodes), std::mem::take(&mut builder.vocabulary));
     let outputs = nodes[chosen.id].width();
     let mut graph = Graph { nodes, output, vocabulary: vocabulary.into() };
+    let margins = margins::of(&builder, &chosen, &graph);
     graph.prune();
     let layers = graph.nodes.iter().filter(|node| matches!(node.op, Op::Linear(_))).count();
     if layers > MAX_LAYERS {
@@ -93,7 +95,7 @@ pub(super) fn import(
         gives_class: chosen.class.is_some(),
         ..Signature::new(inputs, outputs, chosen.meaning, chosen.labels)
     };
-    Ok(Imported { format: "onnx", graph, signature, parameters })
+    Ok(Imported { format: "onnx", graph, margins, signature, parameters: builder.parameters })
 }
 
 /// Pairs each node with its operator, or names all the operators that there are none for.

@@ -89,13 +89,13 @@ fn number(nodes: &[Node], id: usize) -> Option<f64> {
 }
 
 /// Whether all the values in a row of node `id` are the same.
-fn is_shared(nodes: &[Node], id: usize) -> bool {
+pub(super) fn is_shared(nodes: &[Node], id: usize) -> bool {
     number(nodes, id).is_some()
         || matches!(nodes[id].op, Op::Select(_)) && nodes[nodes[id].inputs[0]].width() == 1
 }
 
 /// Whether node `id` subtracts each row's own maximum or log-sum-exp, as a softmax that is spelled out does.
-fn is_shifted(nodes: &[Node], id: usize) -> bool {
+pub(super) fn is_shifted(nodes: &[Node], id: usize) -> bool {
     matches!((&nodes[id].op, &nodes[id].inputs[..]),
         (Op::Binary(SUB), &[_, shift]) if is_shared(nodes, shift) && nodes[shift].constant().is_none())
 }
@@ -127,7 +127,7 @@ fn non_negative(nodes: &[Node]) -> Vec<bool> {
 }
 
 /// Whether node `id` is the margins `-z` and `z` of two classes. Those are far apart only on either side of zero.
-fn are_opposite(nodes: &[Node], mut id: usize) -> bool {
+pub(super) fn are_opposite(nodes: &[Node], mut id: usize) -> bool {
     fn cancel<T: Copy + Into<f64>>(values: &[T]) -> bool {
         let (first, second) = values.split_at(values.len() / 2);
         first.iter().zip(second).all(|(&a, &b)| a.into() == -b.into())
@@ -151,7 +151,7 @@ fn are_opposite(nodes: &[Node], mut id: usize) -> bool {
 
 /// If node `id` joins one sigmoid from each of several models, as one-vs-rest does: the step and the column of each
 /// margin.
-fn joined_sigmoids(nodes: &[Node], id: usize) -> Option<Vec<(usize, usize)>> {
+pub(super) fn joined_sigmoids(nodes: &[Node], id: usize) -> Option<Vec<(usize, usize)>> {
     let margin = |&part: &usize| {
         let (sigmoid, column) = match &nodes[part].op {
             Op::Select(columns) => (nodes[part].inputs[0], columns[0] as usize),

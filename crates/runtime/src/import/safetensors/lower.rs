@@ -23,6 +23,15 @@ pub(super) fn lower(sequence: &Sequence, file: &[u8]) -> Result<Graph> {
     Ok(graph)
 }
 
+pub(super) fn without_last_function(mut graph: Graph) -> Graph {
+    let last = &graph.nodes[graph.output];
+    if matches!(last.op, Op::Activation(_) | Op::Softmax { .. }) {
+        graph.output = last.inputs[0];
+        graph.prune();
+    }
+    graph
+}
+
 fn lower_layer(graph: &mut Graph, layer: &Layer, file: &[u8], epsilon: f32) -> Result<()> {
     let constant =
         |tensor: &Tensor| tensor.values(file).map(|values| Vec::from_iter(values.into_iter().map(f64::from)));

@@ -41,9 +41,11 @@ pub(super) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {
     // As PyTorch counts them, with a shared tensor once.
     let stored =
         contents.layers.iter().flat_map(Layer::parameters).filter(|tensor| tensor.alias_of.is_none());
+    let graph = lower::lower(&sequence, bytes)?;
     Ok(Imported {
         format: "safetensors",
-        graph: lower::lower(&sequence, bytes)?,
+        margins: Ok(lower::without_last_function(graph.clone())),
+        graph,
         signature,
         parameters: stored.map(Tensor::len).sum(),
     })

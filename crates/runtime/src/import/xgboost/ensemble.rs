@@ -77,9 +77,9 @@ impl<'a> Ensemble<'a> {
                     weight,
                     version: self.version,
                 };
-                let nodes =
+                let (nodes, covers) =
                     tree::read(tree, context).map_err(|error| error.about(format_args!("tree {index}")))?;
-                forest.add_tree(&nodes)?;
+                forest.add_tree_with_covers(&nodes, &covers)?;
             }
             index += 1;
             Ok(())

@@ -66,7 +66,7 @@ pub(super) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {
         ),
         Some(Kind::Json) | None => Value::document(text_start(bytes), Syntax::XGBoostJson, "the model")?,
     };
-    options.allow_only(&["labels", "missing", "trees"], "a model from XGBoost")?;
+    options.allow_only(&["labels", "missing", "trees", "output"], "a model from XGBoost")?;
     let [learner, version] = document.fields(["learner", "version"], &["Config", "Model"])?;
     let Some(learner) = learner.value else {
         bail!(
@@ -124,6 +124,7 @@ fn import_learner(learner: Value, version: Version, options: &Options) -> Result
         float_type: FloatType::F32,
         missing,
         forest: forest.build(),
+        margin_scale: 1.0,
         link: objective.link,
     };
     let meaning = objective.meaning(outputs);

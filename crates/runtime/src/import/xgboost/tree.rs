@@ -9,7 +9,7 @@ use crate::ir::forest::{Test, TreeNode};
 const NO_CHILD: f64 = -1.0;
 
 /// What training recorded about each node, and what follows from the children.
-const HARMLESS: [&str; 4] = ["loss_changes", "sum_hessian", "parents", "leaf_child_counts"];
+const HARMLESS: [&str; 3] = ["loss_changes", "parents", "leaf_child_counts"];
 
 /// The most categories that the splits of one tree from versions 1.6 to 1.7.2 may span.
 const MAX_SPANNED_CATEGORIES: usize = 1 << 24;
@@ -29,10 +29,11 @@ pub(super) fn index(number: f64) -> usize {
     if number >= 0.0 && number.fract() == 0.0 { number as usize } else { usize::MAX }
 }
 
+/// The nodes, and the cover of each if the file has those.
 pub(super) fn read(
     tree: Value,
     Context { id, version, features, output, weight }: Context,
-) -> Result<Vec<TreeNode>> {
+) -> Result<(Vec<TreeNode>, Vec<f32>)> {
     let [
         saved_id,
         parameters,
@@ -44,6 +45,7 @@ pub(super) fn read(
         kinds,
         node_weights,
         leaf_weights,
+        covers,
         sets @ ..,
     ] = tree.fields(
         [
@@ -57,6 +59,7 @@ pub(super) fn read(
             "split_type",
             "base_weights",
             "leaf_weights",
+            "sum_hessian",
             "categories_nodes",
             "categories_segments",
             "categories_sizes",
@@ -131,7 +134,8 @@ pub(super) fn read(
             (kind, _) => bail!(Format, "node {node} has the unknown split_type {kind}"),
         })
     };
-    (0..count).map(read_node).collect()
+    // No prediction needs the covers, so faults in them do not stop one.
+    Ok(((0..count).map(read_node).collect::<Result<_>>()?, covers.list(Value::floats).unwrap_or_default()))
 }
 
 /// Versions 1.6 to 1.7.2 keep a set as words of 32 bits, and treat a code outside those words as missing. Returns

@@ -42,16 +42,21 @@ impl ForestBuilder {
 
     /// Adds the tree whose root is the first of `nodes`. Nodes that the root does not lead to are ignored.
     pub fn add_tree(&mut self, nodes: &[TreeNode]) -> Result<()> {
-        self.add(nodes, false)
+        self.add(nodes, &[], false)
+    }
+
+    /// As [`add_tree`](Self::add_tree), with the amount of training data that reached each node.
+    pub fn add_tree_with_covers(&mut self, nodes: &[TreeNode], covers: &[f32]) -> Result<()> {
+        self.add(nodes, covers, false)
     }
 
     /// As [`add_tree`](Self::add_tree), but several splits may lead to one node. Its subtree is stored once.
     pub fn add_tree_with_shared_nodes(&mut self, nodes: &[TreeNode]) -> Result<()> {
-        self.add(nodes, true)
+        self.add(nodes, &[], true)
     }
 
-    fn add(&mut self, nodes: &[TreeNode], may_share: bool) -> Result<()> {
-        let tree = Tree::new(nodes, may_share, self.shape, &mut self.room);
+    fn add(&mut self, nodes: &[TreeNode], covers: &[f32], may_share: bool) -> Result<()> {
+        let tree = Tree::new(nodes, covers, may_share, self.shape, &mut self.room);
         self.trees.push(tree.map_err(|error| error.about(format_args!("tree {}", self.trees.len())))?);
         Ok(())
     }

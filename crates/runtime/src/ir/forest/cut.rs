@@ -32,8 +32,14 @@ impl Tree {
             return self.clone();
         }
         let width = self.values.len() / self.leaves();
-        let mut tree =
-            Self { splits: Vec::new(), values: Vec::new(), leaves: 0, output: self.output, total_depth: 0 };
+        let mut tree = Self {
+            splits: Vec::new(),
+            values: Vec::new(),
+            leaves: 0,
+            output: self.output,
+            total_depth: 0,
+            covers: Vec::new(),
+        };
         let root = if self.splits.is_empty() { Child::Leaf(0) } else { Child::Split(0) };
         let mut pending = vec![(root, None::<(usize, usize)>, 0)];
         while let Some((node, parent, depth)) = pending.pop() {

@@ -75,6 +75,12 @@ impl Forest {
         }
     }
 
+    /// Whether it is a sum of trees that all record how the training data divided at each split.
+    pub(crate) fn has_covers(&self) -> bool {
+        self.shape.aggregate == Aggregate::Sum
+            && self.trees.iter().all(|tree| tree.covers.len() == tree.splits.len())
+    }
+
     pub(crate) fn splits(&self) -> usize {
         self.trees.iter().map(|tree| tree.splits.len()).sum()
     }

@@ -27,6 +27,8 @@ pub(crate) struct Tree {
     pub output: Option<usize>,
     /// The sum of the depths of the leaves.
     pub total_depth: u64,
+    /// For each split, how much of the training data went to each child. Empty if the file does not say, or after a cut.
+    pub(super) covers: Vec<[f32; 2]>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -53,13 +55,22 @@ pub(crate) enum Child {
 
 impl Tree {
     /// Takes the nodes that the first one leads to, and takes their size from `room`. `may_share` lets several
-    /// splits lead to one node.
-    pub(super) fn new(nodes: &[TreeNode], may_share: bool, shape: Shape, room: &mut usize) -> Result<Self> {
+    /// splits lead to one node. `covers` has a number for each node, or is ignored.
+    pub(super) fn new(
+        nodes: &[TreeNode],
+        covers: &[f32],
+        may_share: bool,
+        shape: Shape,
+        room: &mut usize,
+    ) -> Result<Self> {
         if nodes.is_empty() {
             bail!(Format, "it has no nodes");
         }
         let (mut splits, mut leaves, mut total_depth) = (Vec::<Split>::new(), Vec::new(), 0);
         let mut placed: Vec<Option<Child>> = vec![None; nodes.len()];
+        let has_covers =
+            covers.len() == nodes.len() && covers.iter().all(|cover| (0.0..f32::INFINITY).contains(cover));
+        let mut of_children = Vec::new();
         let mut pending = vec![(0, None::<(usize, usize)>, 0)];
         while let Some((index, parent, depth)) = pending.pop() {
             let Some(node) = nodes.get(index) else {
@@ -94,6 +105,9 @@ impl Tree {
             pending.push((*no, Some((splits.len(), 1)), depth + 1));
             pending.push((*yes, Some((splits.len(), 0)), depth + 1));
             take(room, 1)?;
+            of_children.extend(
+                has_covers.then(|| [*yes, *no].map(|child| covers.get(child).copied().unwrap_or(0.0))),
+            );
             splits.push(Split {
                 feature: *feature as u32,
                 missing_goes_left: *missing_is_yes,
@@ -102,8 +116,9 @@ impl Tree {
             });
         }
         splits.shrink_to_fit();
+        of_children.shrink_to_fit();
         let (values, output) = leaf_values(&leaves, shape, room)?;
-        let tree = Self { splits, values, leaves: leaves.len(), output, total_depth };
+        let tree = Self { splits, values, leaves: leaves.len(), output, total_depth, covers: of_children };
         if tree.shares_nodes() && tree.level_order().len() < tree.splits.len() {
             bail!(Format, "its nodes form a cycle");
         }
@@ -149,9 +164,19 @@ impl Tree {
         order
     }
 
+    /// The shares of a split's training data that went left and right, which are equal if it had none.
+    pub fn shares(&self, split: usize) -> [f64; 2] {
+        let [left, right] = self.covers[split].map(f64::from);
+        if left + right > 0.0 { [left, right].map(|own| own / (left + right)) } else { [0.5; 2] }
+    }
+
     pub fn bytes(&self) -> usize {
         let members: usize = self.splits.iter().map(|split| size_of_val(split.rule.keys())).sum();
-        size_of::<Self>() + size_of_val(&*self.splits) + size_of_val(&*self.values) + members
+        size_of::<Self>()
+            + size_of_val(&*self.splits)
+            + size_of_val(&*self.values)
+            + size_of_val(&*self.covers)
+            + members
     }
 
     /// The splits on the way to a leaf, on average over the leaves.
