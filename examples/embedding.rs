@@ -26,6 +26,15 @@ async fn main() -> Result<()> {
     let scored = ctx.table("tumours").await?.select([col("id"), risk])?;
     scored.sort_by(vec![col("risk")])?.show_limit(5).await?;
 
-    // Both queries used one loaded copy of the model.
-    ctx.sql("SELECT model, loads, rows_scored FROM predict_models()").await?.show().await
+    // A model that knows its features' names finds them among a frame's columns.
+    let patients = ctx.read_parquet("models/data/diabetes.parquet", Default::default()).await?;
+    let explained = engine.explain_table("models/diabetes_xgboost.json", patients)?;
+    explained
+        .select_exprs(&["id", "reasons[1] AS main_reason"])?
+        .sort_by(vec![col("id")])?
+        .show_limit(2)
+        .await?;
+
+    // Each model was loaded once.
+    ctx.sql("SELECT model, loads, rows_scored FROM predict_models() ORDER BY model").await?.show().await
 }

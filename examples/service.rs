@@ -71,12 +71,22 @@ async fn main() -> Result<()> {
     assert!(answers.iter().all(|answer| [by_network, by_trees].contains(answer)));
     println!("north, with its new model: {:.2}", north.risk(7).await?);
     assert_eq!(north.risk(7).await?, by_trees);
-    assert_eq!(first_value(&model.predict(&patient)?), by_network);
+    let scores: RecordBatch = model.predict(&patient)?;
+    assert_eq!(first_value(&scores), by_network);
 
     // An error has a kind, from which to choose a status code.
     let refusal =
         south.ctx.sql(&format!("SELECT predict('{NETWORK}', 1)")).await.expect_err("it is confined");
-    assert_eq!(Error::find(&refusal).map(Error::kind), Some(ErrorKind::Denied));
+    let status = match Error::find(&refusal).map(Error::kind) {
+        Some(ErrorKind::Denied) => 403,
+        Some(ErrorKind::Unavailable) => 503,
+        _ => 400,
+    };
+    println!("south, with a model from outside its store: {status}");
 
-    north.ctx.sql("SELECT model, loads, rows_scored, load_seconds FROM predict_models()").await?.show().await
+    // A model can also come from memory.
+    engine.register_model("risk", std::fs::read(TREES)?)?;
+    let registered = engine.model("registered://risk").await?;
+    assert_eq!(first_value(&registered.predict(&patient)?), by_trees);
+    Ok(())
 }

@@ -1,12 +1,11 @@
 //! `docs/functions.md` is generated from the functions' own documentation. `UPDATE_DOCS=1 cargo test` rewrites it.
+//! `tests/test_manual.py` runs the examples, and adds what they print.
 
 use std::fmt::Write;
 
 use datafusion::config::ExtensionOptions;
 use datafusion::logical_expr::Documentation;
 use datafusion_predict::{Engine, PredictOptions};
-
-use crate::support::session::Session;
 
 const PAGE: &str = "docs/functions.md";
 
@@ -15,11 +14,15 @@ fn functions() -> Vec<(Documentation, Vec<String>)> {
     let (scalars, aggregates) = (Engine::new().scalar_functions(), Engine::new().aggregate_functions());
     let scalars = scalars.iter().map(|own| (own.documentation(), own.aliases()));
     let all = scalars.chain(aggregates.iter().map(|own| (own.documentation(), own.aliases())));
-    all.map(|(documentation, aliases)| (documentation.unwrap().clone(), aliases.to_vec())).collect()
+    let mut all = Vec::from_iter(
+        all.map(|(documentation, aliases)| (documentation.unwrap().clone(), aliases.to_vec())),
+    );
+    all.sort_by_key(|(documentation, _)| documentation.doc_section.label);
+    all
 }
 
 fn page() -> Result<String, std::fmt::Error> {
-    let mut page = "# Function reference\n\n<!-- Generated from the source: UPDATE_DOCS=1 cargo test -->\n\n\
+    let mut page = "# Function reference\n\n<!-- Generated from the source: UPDATE_DOCS=1 cargo test, and then the same for tests/test_manual.py -->\n\n\
                     [SQL](sql.md) has the rules that the functions share, and the table functions.\n"
         .to_owned();
     let mut section = "";
@@ -55,14 +58,6 @@ fn the_page_is_current() {
         std::fs::write(PAGE, page().unwrap()).unwrap();
     }
     let committed = std::fs::read_to_string(PAGE).unwrap().replace("\r\n", "\n");
+    let committed = regex::Regex::new(r"\n```text\n[^`]*```\n").unwrap().replace_all(&committed, "");
     assert_eq!(committed, page().unwrap(), "run UPDATE_DOCS=1 cargo test");
-}
-
-#[tokio::test]
-async fn every_example_returns_rows() {
-    let session = Session::on("cpu").await;
-    for (documentation, _) in functions() {
-        let example = documentation.sql_example.as_ref().unwrap();
-        assert!(!session.rows(example).await.is_empty(), "{example}");
-    }
 }
