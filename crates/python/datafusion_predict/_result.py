@@ -32,7 +32,14 @@ class Result:
 
     def to_pandas(self) -> pandas.DataFrame:
         """All the rows, as a pandas frame."""
-        return self.to_arrow().to_pandas()
+        import pyarrow as pa
+
+        table = self.to_arrow()
+        for position, field in enumerate(table.schema):
+            if pa.types.is_dictionary(field.type):
+                chunks = [_with_distinct_values(chunk) for chunk in table[position].chunks]
+                table = table.set_column(position, field, pa.chunked_array(chunks, field.type))
+        return table.to_pandas()
 
     def to_polars(self) -> polars.DataFrame:
         """All the rows, as a polars frame."""
@@ -71,6 +78,13 @@ class Result:
             rows = self._query.first_rows(_SHOWN_ROWS + 1, show)
         note = f"Only the first {_SHOWN_ROWS} rows are shown." if len(rows) > _SHOWN_ROWS else ""
         return [[_shown(cell) for cell in row] for row in [names, *rows[:_SHOWN_ROWS]]], note
+
+
+def _with_distinct_values(array: pa.DictionaryArray) -> pa.DictionaryArray:
+    """A sort or a join may repeat a dictionary's values, which pandas' categories must not do."""
+    distinct, kind = array.dictionary.dictionary_encode(), array.type
+    indices = distinct.indices.take(array.indices).cast(kind.index_type)
+    return array.from_arrays(indices, distinct.dictionary, ordered=kind.ordered)
 
 
 def _shown(cell: str) -> str:

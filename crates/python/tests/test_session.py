@@ -74,6 +74,12 @@ def test_numbers_are_not_copied(kind):
     assert np.shares_memory(batch["x"].to_numpy(), frame["x"].to_numpy())
 
 
+def test_sorted_categories_become_a_pandas_frame(db, customers):
+    found = db.sql("SELECT plan FROM 'customers.parquet' ORDER BY spend, id").to_pandas().plan
+    assert found.dtype == "category"
+    assert found.tolist() == customers.sort_values(["spend", "id"]).plan.tolist()
+
+
 def test_parameters_are_values_and_never_sql(db, risk):
     sql = """SELECT predict_value($model, "Age", plan, spend) FROM customers WHERE id = $id"""
     assert value(db, sql, model=Path("churn.json"), id=np.int64(7)) == pytest.approx(risk[7])
