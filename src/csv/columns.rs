@@ -19,6 +19,7 @@ pub(super) fn is_missing(cell: &str) -> bool {
 }
 
 impl Options {
+    #[inline]
     pub(super) fn is_null(&self, cell: &[u8]) -> bool {
         let matches = |regex: &regex::Regex| str::from_utf8(cell).is_ok_and(|text| regex.is_match(text));
         self.null_regex.as_ref().map_or(cell.is_empty(), matches)
@@ -31,7 +32,8 @@ impl Options {
             b'.' => b',',
             other => other,
         };
-        if self.decimal_comma { cell.iter().map(swap).collect() } else { cell.into() }
+        let is_number = || cell.iter().all(|byte| byte.is_ascii_digit() || b",.+-eE".contains(byte));
+        if self.has_decimal_commas() && is_number() { cell.iter().map(swap).collect() } else { cell.into() }
     }
 }
 
@@ -51,12 +53,13 @@ impl Column {
         Self { field: Arc::clone(field), is_text, cells: LargeBinaryBuilder::new() }
     }
 
+    #[inline]
     pub fn push(&mut self, cell: &[u8], options: &Options) {
         if options.is_null(cell) {
             self.cells.append_null();
         } else if self.is_text {
             self.cells.append_value(cell);
-        } else if options.decimal_comma && self.field.data_type().is_numeric() {
+        } else if options.has_decimal_commas() && self.field.data_type().is_numeric() {
             self.cells.append_value(options.with_decimal_point(cell.trim_ascii()));
         } else {
             self.cells.append_value(cell.trim_ascii());
@@ -67,6 +70,7 @@ impl Column {
     pub fn finish(&mut self, file: &Records) -> Result<ArrayRef> {
         let (name, data_type) = (self.field.name(), self.field.data_type());
         let cells = LargeStringArray::try_from_binary(self.cells.finish()).map_err(|_| file.not_utf8())?;
+        self.cells = LargeBinaryBuilder::with_capacity(cells.len(), cells.value_data().len() / 8 * 9);
         let values = match data_type {
             DataType::Null => new_null_array(data_type, cells.len()),
             _ if data_type.is_nested() => {

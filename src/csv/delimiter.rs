@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use csv_nose::Sniffer;
 use datafusion::catalog::Session;
+use datafusion::common::plan_err;
 use datafusion::error::{DataFusionError, Result};
 use object_store::{ObjectMeta, ObjectStore};
 
-use super::options::Options;
+use super::options::{Options, how_to_set};
 use super::records::Records;
 
 const KEY: &str = "format.delimiter";
@@ -39,10 +40,30 @@ pub(crate) async fn add_delimiter(
     let found = pool
         .map_err(|cause| DataFusionError::External(cause.into()))?
         .install(|| Sniffer::new().sniff_bytes(&sample));
-    if let Some(found) =
-        found.ok().filter(|found| found.num_fields > 1 && OTHERS.contains(&found.dialect.delimiter))
-    {
-        options.insert(KEY.to_owned(), char::from(found.dialect.delimiter).into());
+    let lines =
+        Vec::from_iter(sample.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty()));
+    let share =
+        |other: u8| lines.iter().filter(|line| line.contains(&other)).count() as f64 / lines.len() as f64;
+    let found = found.ok().filter(|found| found.num_fields > 1).map(|found| found.dialect.delimiter);
+    match found.filter(|found| OTHERS.contains(found)) {
+        // A first line without it is a title, or the header of one column whose values happen to have it.
+        Some(other) if lines[0].contains(&other) || (other != b'|' && share(other) >= 0.6) => {
+            options.insert(KEY.to_owned(), char::from(other).into());
+        }
+        Some(_) => {}
+        None => {
+            if let Some(&other) = OTHERS[..2]
+                .iter()
+                .find(|&&other| header.contains(&b',') && lines.len() > 1 && share(other) > 0.99)
+            {
+                let other = char::from(other).escape_default();
+                return plan_err!(
+                    "{}: both ',' and '{other}' could be its delimiter. Set {}, or delimiter ','",
+                    file.location,
+                    how_to_set(&format!("delimiter '{other}'"))
+                );
+            }
+        }
     }
     Ok(())
 }

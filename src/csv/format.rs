@@ -117,7 +117,7 @@ impl FileFormat for Format {
         if files.insert_op != InsertOp::Append {
             return not_impl_err!("INSERT cannot replace CSV files; use COPY with OPTIONS (overwrite true)");
         }
-        if self.options.skip_rows > 0 || self.options.decimal_comma {
+        if self.options.skip_rows > 0 || self.options.has_decimal_commas() {
             return not_impl_err!("skip_rows and decimal_comma are only for reading; write to another table");
         }
         let sink = Sink(CsvSink::new(files, CsvWriterOptions::try_from(&self.options.stock)?));

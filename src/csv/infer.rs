@@ -27,6 +27,7 @@ pub(super) async fn schema(
     // Arrow infers types only from CSV, so the first rows are written out again, with missing values left empty.
     let (mut sample, mut rows, mut has_text) =
         (csv::Writer::from_writer(Vec::new()), 0, vec![false; names.len()]);
+    let mut commas = vec![Commas::Unseen; names.len()];
     let failed = |cause: csv::Error| DataFusionError::External(cause.into());
     for file in files {
         if rows == most_rows {
@@ -44,10 +45,21 @@ pub(super) async fn schema(
                 *has_text |= !cell.is_empty();
                 let cell = options.with_decimal_point(cell.trim_ascii());
                 let cell = String::from_utf8_lossy(&cell);
+                if options.decimal_comma.is_none() && options.stock.delimiter == b';' && !is_missing(&cell) {
+                    commas[index].see(&cell);
+                }
                 sample.write_field(if is_missing(&cell) { "" } else { &cell }).map_err(failed)?;
             }
             sample.write_record(None::<&[u8]>).map_err(failed)?;
             rows += 1;
+        }
+    }
+    for (name, commas) in names.iter().zip(commas) {
+        if let Commas::Seen(cell) = commas {
+            return plan_err!(
+                "the column {name} has cells such as {cell}. To read them as numbers, set {}; to keep them as text, set it to false",
+                how_to_set("decimal_comma true")
+            );
         }
     }
     sample.flush()?;
@@ -62,6 +74,26 @@ pub(super) async fn schema(
         Field::new(name, data_type, true)
     };
     Ok(Schema::new(Vec::from_iter(names.into_iter().enumerate().map(field))))
+}
+
+/// Whether a column has numbers with decimal commas. As text, they would sort wrongly without any error.
+#[derive(Clone)]
+enum Commas {
+    Unseen,
+    Seen(String),
+    /// It has a cell that is no such number.
+    Text,
+}
+
+impl Commas {
+    fn see(&mut self, cell: &str) {
+        match self {
+            _ if cell.is_empty() => {}
+            _ if cell.replacen(',', ".", 1).parse::<f64>().is_err() => *self = Self::Text,
+            Self::Unseen if cell.contains(',') => *self = Self::Seen(cell.to_owned()),
+            _ => {}
+        }
+    }
 }
 
 /// The longest of the files' headers. Files are read by position, so no other header may differ from its start.

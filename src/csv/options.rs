@@ -16,7 +16,8 @@ pub(crate) struct Options {
     /// The number of lines above the header.
     pub skip_rows: usize,
     pub keep_empty_rows: bool,
-    pub decimal_comma: bool,
+    /// `None` if the table does not say.
+    pub decimal_comma: Option<bool>,
     /// Matches the cells that are NULL in any column.
     pub null_regex: Option<Regex>,
 }
@@ -25,8 +26,8 @@ impl Options {
     /// Reads a statement's `OPTIONS`. What they leave out comes from the session's settings.
     pub(super) fn parse(session: &dyn Session, given: &HashMap<String, String>) -> Result<Self> {
         let mut given = given.clone();
-        let skip_rows = take(&mut given, "skip_rows", "a number of lines")?;
-        let keep_empty_rows = take(&mut given, "keep_empty_rows", "true or false")?;
+        let skip_rows = take(&mut given, "skip_rows", "a number of lines")?.unwrap_or(0);
+        let keep_empty_rows = take(&mut given, "keep_empty_rows", "true or false")?.unwrap_or(false);
         let decimal_comma = take(&mut given, "decimal_comma", "true or false")?;
         if let Some(delimiter) = given.get_mut("format.delimiter").filter(|text| *text == r"\t") {
             *delimiter = "\t".to_owned();
@@ -49,16 +50,21 @@ impl Options {
         self.stock.has_header.unwrap_or(true)
     }
 
+    pub fn has_decimal_commas(&self) -> bool {
+        self.decimal_comma == Some(true)
+    }
+
     pub(super) fn allows_short_rows(&self) -> bool {
         self.stock.truncated_rows == Some(true)
     }
 }
 
-fn take<T: FromStr + Default>(given: &mut HashMap<String, String>, name: &str, expected: &str) -> Result<T> {
-    given.remove(&format!("format.{name}")).map_or(Ok(T::default()), |value| {
+fn take<T: FromStr>(given: &mut HashMap<String, String>, name: &str, expected: &str) -> Result<Option<T>> {
+    let parse = |value: String| {
         let invalid = |_| plan_datafusion_err!("{name} must be {expected}, not '{value}'");
         value.to_ascii_lowercase().parse().map_err(invalid)
-    })
+    };
+    given.remove(&format!("format.{name}")).map(parse).transpose()
 }
 
 /// How an error tells the user to set an option, which a quoted path cannot have.

@@ -41,11 +41,15 @@ impl Location {
             Some(end) => ListingTableUrl::parse(&text[..=end])?.with_glob(&text[end + 1..])?,
             None => ListingTableUrl::parse(text)?,
         };
-        let Some(glob) = url.get_glob().as_ref().map(Pattern::as_str).filter(|glob| glob.contains('/'))
+        let Some(glob) = url
+            .get_glob()
+            .as_ref()
+            .map(Pattern::as_str)
+            .filter(|glob| glob.contains('/') || glob.contains("**"))
         else {
             return Ok(Self { url, pattern: None });
         };
-        let pattern = Pattern::new(&format!("{glob}{}", if glob.ends_with('/') { "*" } else { "" }));
+        let pattern = Pattern::new(&format!("{glob}{}", if glob.ends_with('/') { "**/*" } else { "" }));
         let pattern = pattern.map_err(|cause| plan_datafusion_err!("{cause}"))?;
         Ok(Self { url: ListingTableUrl::try_new(url.get_url().clone(), None)?, pattern: Some(pattern) })
     }

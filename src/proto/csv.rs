@@ -27,7 +27,7 @@ pub(super) fn encode(
         stock: Some(encode_stock(with_source(scan.clone(), Arc::new(stock))?)?),
         skip_rows: options.skip_rows as u64,
         keep_empty_rows: options.keep_empty_rows,
-        decimal_comma: options.decimal_comma,
+        decimal_comma: options.has_decimal_commas(),
         null_regex: options.stock.null_regex.clone(),
         terminator: options.stock.terminator.map(u32::from),
         compression: options.stock.compression.to_string(),
@@ -57,7 +57,7 @@ pub(super) fn decode(
         },
         skip_rows: message.skip_rows as usize,
         keep_empty_rows: message.keep_empty_rows,
-        decimal_comma: message.decimal_comma,
+        decimal_comma: Some(message.decimal_comma),
         null_regex: message.null_regex.as_deref().map(Options::compile).transpose()?,
     };
     let mut scan = scan.clone();

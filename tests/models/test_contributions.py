@@ -16,10 +16,17 @@ from skl2onnx import to_onnx
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
+from sklearn.linear_model import (
+    LinearRegression,
+    LogisticRegression,
+    PoissonRegressor,
+    SGDClassifier,
+)
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.naive_bayes import MultinomialNB
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import Normalizer, OneHotEncoder, StandardScaler
+from sklearn.preprocessing import KBinsDiscretizer, Normalizer, OneHotEncoder, StandardScaler
 
 from ..interfaces import Refused, plain_rows
 from .boosters import check, check_contributions, select
@@ -215,6 +222,46 @@ def test_a_linear_pipeline_credits_the_users_own_columns(local, rows, last, coun
     margins = expected.sum(-1)
     check_contributions(local, exported(model, rows), rows, expected[rows.index, margins.argmax(1)])
     check(local, "m.onnx#output=none", rows, margins)
+
+
+@pytest.mark.parametrize(
+    ("last", "count"),
+    [
+        (SGDClassifier(random_state=0), 2),
+        (SGDClassifier(loss="log_loss", random_state=0), 2),
+        (SGDClassifier(loss="log_loss", random_state=0), 3),
+        (OneVsRestClassifier(LogisticRegression()), 2),
+    ],
+)
+def test_each_spelling_of_a_link_is_found(local, rows, last, count):
+    x = rows[["age", "spend"]].fillna(0).to_numpy()
+    model = make_pipeline(StandardScaler(), last).fit(x, classes(rows, count))
+    margins, listed = model.decision_function(x).reshape(len(x), -1), pd.DataFrame({"X": list(x)})
+    check(local, f"{exported(model, x)}#output=none", listed, margins, 1e-4)
+    total = "contributions['X[1]'] + contributions['X[2]'] + baseline"
+    found = select(local, total, "m.onnx", listed, "explain_table")
+    np.testing.assert_allclose(np.ravel(found), margins.max(axis=1), atol=1e-4)
+
+
+def test_two_scores_of_two_classes_are_explained_as_log_odds(local, rows):
+    x = rows[["age", "spend"]].fillna(0).to_numpy()
+    model, listed = MultinomialNB().fit(x, classes(rows, 2)), pd.DataFrame({"X": list(x)})
+    [weights], [prior] = np.diff(model.feature_log_prob_, axis=0), np.diff(model.class_log_prior_)
+    expected = np.c_[x * weights, np.full(len(x), prior)]
+    check_contributions(local, exported(model, x), listed, expected, ["X[1]", "X[2]"])
+    check_contributions(local, "m.onnx#explain=0", listed, -expected, ["X[1]", "X[2]"])
+
+
+def test_a_scorecard_credits_each_binned_feature(local, rows):
+    x = rows[["age", "spend"]].fillna(0).to_numpy()
+    bins = KBinsDiscretizer(3, encode="onehot-dense", strategy="uniform")
+    model = make_pipeline(bins, linear := LogisticRegression()).fit(x, classes(rows, 2))
+    terms = (bins.transform(x) * linear.coef_).reshape(-1, 2, 3).sum(-1)
+    expected, listed = (
+        np.c_[terms, np.full(len(x), linear.intercept_[0])],
+        pd.DataFrame({"X": list(x)}),
+    )
+    check_contributions(local, exported(model, x), listed, expected, ["X[1]", "X[2]"])
 
 
 def test_a_row_with_no_prediction_has_no_reasons(local, rows):

@@ -1,6 +1,7 @@
 """CSV as people save it, and as we write it."""
 
 import gzip
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -89,3 +90,34 @@ def test_lists_are_written_as_printed_and_read_back(db):
     same = "to_vector(c.v) IS NOT DISTINCT FROM p.v"
     joined = "'v.csv' c JOIN 'v.parquet' p ON c.id IS NOT DISTINCT FROM p.id"
     assert db.rows(f"SELECT count(*) FROM {joined} WHERE {same}") == [(4,)]
+
+
+def test_decimal_commas_are_not_left_as_text(local):
+    Path("t.csv").write_text("a;at\n9,5;2020-01-01 10:00:00.5\nNA;\n10;2020-01-01 10:00:00.25\n")
+    with pytest.raises(Refused, match=r"column a has cells such as 9,5.*decimal_comma true"):
+        local.rows("SELECT max(a) FROM 't.csv'")
+    table = "CREATE OR REPLACE EXTERNAL TABLE t STORED AS CSV LOCATION 't.csv' OPTIONS"
+    query = "SELECT max(a), sum(date_part('millisecond', at)) FROM t"
+    assert local.rows(f"{table} (decimal_comma true);\n{query}") == [(10, 750)]
+    assert local.rows(f"{table} (decimal_comma false);\n{query}") == [("NA", 750)]
+
+
+@pytest.mark.parametrize("delimiter", ";\t")
+def test_a_comma_in_every_line_never_splits_it_silently(local, delimiter):
+    rows = "".join(f"Meier, Hans{row}{delimiter}12\n" for row in range(300))
+    Path("t.csv").write_text(f"name, first name{delimiter}spend\n{rows}")
+    try:
+        found = local.rows("SELECT * FROM 't.csv'")
+    except Refused as refusal:
+        option = re.search(r"OPTIONS \(delimiter .*?\)", str(refusal))[0]
+        local.rows(f"CREATE EXTERNAL TABLE t STORED AS CSV LOCATION 't.csv' {option}")
+        found = local.rows("SELECT * FROM t")
+    assert found[0] == ("Meier, Hans0", 12)
+
+
+@pytest.mark.parametrize(
+    "values", [["Action|Comedy", "Drama|War", "A|B"], ["a; b", "c", "d; e", "f"]]
+)
+def test_one_column_may_have_delimiters_in_its_values(local, values):
+    Path("t.csv").write_text("\n".join(["tags", *values]))
+    assert local.rows("SELECT tags FROM 't.csv'") == [(value,) for value in values]

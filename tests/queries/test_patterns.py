@@ -43,3 +43,8 @@ def test_partition_columns_are_kept(db):
 def test_a_pattern_that_matches_nothing_is_named(local):
     with pytest.raises(Refused, match=r"scores/\*/three\.parquet"):
         local.rows("SELECT * FROM 'scores/*/three.parquet'")
+
+
+@pytest.mark.parametrize(("pattern", "total"), [("**", 11111), ("*/", 11110)])
+def test_a_pattern_of_folders_reads_all_below_them(local, pattern, total):
+    assert local.rows(f"SELECT sum(x) FROM 'scores/{pattern}'") == [(total,)]

@@ -79,7 +79,7 @@ def _lightgbm(booster: Any, classes: Any, frame: Any) -> tuple[bytes, Options]:
 
 def _text(value: Any) -> str:
     value = value.item() if hasattr(value, "item") else value
-    is_whole = isinstance(value, float) and value.is_integer()
+    is_whole = isinstance(value, bool) or (isinstance(value, float) and value.is_integer())
     return quote(str(int(value) if is_whole else value), safe="")
 
 

@@ -99,3 +99,9 @@ def test_a_frame_is_explained_and_evaluated(db, ctx, engine, customers):
     assert_allclose(
         scored.aggregate([], measures).to_pandas(), [[roc_auc_score(y, p), log_loss(y, p)]]
     )
+
+
+def test_boolean_classes_are_0_and_1(db, customers):
+    x = customers[FEATURES]
+    model = lightgbm.LGBMClassifier(n_estimators=5, verbose=-1).fit(x, left(customers) == 1)
+    assert (db.predict_table(model, x).predicted_label == model.predict(x)).all()

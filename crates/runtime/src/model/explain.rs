@@ -41,6 +41,9 @@ impl Model {
         }
         let make = || {
             let margins = self.explanations.margins.as_ref().map_err(Clone::clone)?;
+            let odds = (self.signature.meaning == Meaning::Probabilities).then(|| passes::log_odds(margins));
+            let odds = odds.transpose()?.flatten();
+            let margins = odds.as_ref().unwrap_or(margins);
             let (output, sign) = self.margin_of(class, margins.output_width())?;
             let graph = Arc::new(passes::contributions(margins, output, sign)?);
             let signature = Signature {

@@ -32,6 +32,18 @@ pub(crate) fn check_explainable(margins: &Graph) -> Result<()> {
     Ok(())
 }
 
+/// The graph of the log-odds of the second of two classes, if `margins` is linear and has a score for each. A booster's two
+/// scores are explained apart, as its library does.
+pub(crate) fn log_odds(margins: &Graph) -> Result<Option<Graph>> {
+    if margins.output_width() != 2 || margins.nodes.iter().any(|node| matches!(node.op, Op::Trees(_))) {
+        return Ok(None);
+    }
+    let mut graph = margins.clone();
+    let [second, first] = [1, 0].map(|class| graph.push(Op::Select([class].into()), &[margins.output]));
+    graph.push(Op::Binary(BinaryOp::Sub), &[second?, first?])?;
+    Ok(Some(graph))
+}
+
 /// The graph that gives the contributions to one margin, times `scale`, or with `None` to each row's largest.
 pub(crate) fn contributions(margins: &Graph, output: Option<usize>, mut scale: f64) -> Result<Graph> {
     let (mut graph, owners) = (margins.clone(), owners(margins));

@@ -10,7 +10,7 @@ mod owners;
 pub(crate) mod regions;
 
 pub(crate) use self::cut_forests::cut_forests;
-pub(crate) use self::explain::{check_explainable, contributions};
+pub(crate) use self::explain::{check_explainable, contributions, log_odds};
 pub(crate) use self::narrow::{keep_features, keep_outputs, live_features};
 use crate::ir::{Evaluator, Graph};
 

@@ -1,6 +1,6 @@
 //! Finds the feature that each column of each value is computed from.
 
-use crate::ir::{Graph, Op};
+use crate::ir::{BinaryOp, Graph, Op};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Owner {
@@ -30,9 +30,14 @@ pub(super) fn owners(graph: &Graph) -> Vec<Vec<Owner>> {
         let repeated = |owners: &[Owner]| {
             Vec::from_iter(owners.iter().flat_map(|&owner| std::iter::repeat_n(owner, width / owners.len())))
         };
+        let is_zero = |&input: &usize| {
+            graph.nodes[input].constant().is_some_and(|own| own.floats().iter().all(|&x| x == 0.0))
+        };
         let own = match (&node.op, &operands[..]) {
             (Op::Input, _) => features.by_ref().take(width).map(Owner::Feature).collect(),
             (Op::Select(columns), [x]) => columns.iter().map(|&column| x[column as usize]).collect(),
+            // This is how exporters make a constant column with as many rows as the input.
+            (Op::Binary(BinaryOp::Mul), _) if node.inputs.iter().any(is_zero) => vec![Owner::Nothing; width],
             (Op::Concat, parts) => parts.concat(),
             (Op::OneHot { .. }, [positions]) => repeated(positions),
             (&Op::Take { count, run }, [table, positions])

@@ -83,7 +83,7 @@ impl Ranking {
 }
 
 /// The value of a constant that is one finite number throughout.
-fn number(nodes: &[Node], id: usize) -> Option<f64> {
+pub(super) fn number(nodes: &[Node], id: usize) -> Option<f64> {
     let values = nodes[id].constant()?.floats();
     values.first().copied().filter(|&first| first.is_finite() && values.iter().all(|&value| value == first))
 }
@@ -143,10 +143,18 @@ pub(super) fn are_opposite(nodes: &[Node], mut id: usize) -> bool {
             (Op::MatMul { k: 1, n: 2, .. }, &[_, signs]) => {
                 nodes[signs].constant().is_some_and(|signs| cancel(&signs.floats()))
             }
-            (Op::Concat, &[first, second]) => matches!((&nodes[first].op, &nodes[first].inputs[..]),
-                (Op::Binary(SUB), &[zero, z]) if z == second && number(nodes, zero) == Some(0.0)),
+            (Op::Concat, &[first, second]) => negated(nodes, first) == Some(second),
             _ => false,
         }
+}
+
+/// `z`, if node `id` is `-z`.
+pub(super) fn negated(nodes: &[Node], id: usize) -> Option<usize> {
+    match (&nodes[id].op, &nodes[id].inputs[..]) {
+        (Op::Binary(SUB), &[zero, z]) if number(nodes, zero) == Some(0.0) => Some(z),
+        (Op::Binary(BinaryOp::Mul), &[z, factor]) if number(nodes, factor) == Some(-1.0) => Some(z),
+        _ => None,
+    }
 }
 
 /// If node `id` joins one sigmoid from each of several models, as one-vs-rest does: the step and the column of each
