@@ -35,10 +35,10 @@ def test_a_copy_that_fails_leaves_the_old_file(db, kind):
     assert contents() == {f"work/k.{kind}": b"old"}
 
 
-def test_a_copy_may_replace_its_input(db, score):
+def test_a_copy_may_replace_its_input(db):
     Path("work/p.csv").write_text("x\n1\n")
-    with pytest.raises(Refused, match=r"(?i)list"):
-        db.rows("COPY (SELECT predict('m.json', x, 3) FROM 'work/p.csv') TO 'work/p.csv'")
+    with pytest.raises(Refused, match="ivide by zero"):
+        db.rows("COPY (SELECT 1 / (x - 1) FROM 'work/p.csv') TO 'work/p.csv'")
     assert contents() == {"work/p.csv": b"x\n1\n"}
     db.rows("COPY (SELECT x + 1 AS x FROM 'work/p.csv') TO 'work/p.csv'")
     assert contents() == {"work/p.csv": b"x\n2\n"}
