@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use datafusion_predict_runtime::cuda::{Gpu, probe};
+use datafusion_predict_runtime::cuda::{Gpu, Scope, probe};
 use datafusion_predict_runtime::gpu::{Element, Features, GpuModel, HostColumn, Operand, Pipeline, Stage};
 use datafusion_predict_runtime::placement::calibrate;
 use datafusion_predict_runtime::{Metric, ModelCache, ModelSpec};
@@ -21,7 +21,6 @@ use rand::{Rng, SeedableRng};
 type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
 const SEARCH_WIDTH: usize = 128;
-const JOBS_IN_FLIGHT: usize = 2;
 const DURATION: Duration = Duration::from_millis(500);
 
 struct Case {
@@ -71,13 +70,13 @@ fn jobs_per_second(
     };
     let (mut scope, mut jobs) = (gpu.scope()?, VecDeque::new());
     let mut finish_one = || -> Result<()> {
-        while jobs.len() < JOBS_IN_FLIGHT {
+        while jobs.len() < Scope::STREAMS {
             jobs.push_back(scope.submit(&case.pipeline, values.len() / case.width, &[column])?);
         }
         std::hint::black_box(jobs.pop_front().ok_or("no job")?.finish()?.column(0).values.to_vec());
         Ok(())
     };
-    (0..JOBS_IN_FLIGHT).try_for_each(|_| finish_one())?;
+    (0..Scope::STREAMS).try_for_each(|_| finish_one())?;
     warm.fetch_add(1, Ordering::Relaxed);
     while warm.load(Ordering::Relaxed) < threads {
         finish_one()?;

@@ -2,7 +2,7 @@
 
 First write codes.cuh, which gives the kernels the numbers of the Rust enums that they are passed.
 
-Needs no GPU and no CUDA toolkit: NVRTC is installed from PyPI on first use.
+Needs no GPU and no CUDA toolkit: NVRTC and ptxas are installed from PyPI on first use.
 """
 
 from __future__ import annotations
@@ -44,8 +44,9 @@ ENUMS = {
 # release that the product supports.
 NVRTC_VERSION = "12.0.140"
 COMPUTE_CAPABILITY = "75"
-# The oldest supported, and the newest that this NVRTC knows.
-SPILL_ARCHITECTURES = [f"sm_{COMPUTE_CAPABILITY}", "sm_90"]
+# The assembler stands in for a driver's, so it must know the newest architecture.
+PTXAS_VERSION = "12.9.86"
+ARCHITECTURES = [f"sm_{number}" for number in (75, 80, 86, 89, 90, 100, 120)]
 
 REGISTER_REPORT = re.compile(
     r"Function properties for (\S+)\s[^\n]*?"
@@ -57,9 +58,9 @@ class PtxError(Exception):
     """A failure that is shown to the user without a traceback."""
 
 
-def install_nvrtc() -> Path:
-    """Return the folder of NVRTC's libraries, installing them if they are absent."""
-    requirement = f"nvidia-cuda-nvrtc-cu12=={NVRTC_VERSION}"
+def install(name: str, version: str) -> Path:
+    """Return the folder of one of NVIDIA's packages, installing it if it is absent."""
+    requirement = f"nvidia-cuda-{name}-cu12=={version}"
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
         raise PtxError(
             f"needs x86-64 Linux, but this is {platform.machine()} {sys.platform}. "
@@ -67,11 +68,11 @@ def install_nvrtc() -> Path:
             "write different PTX; run this in an x86-64 Linux container"
         )
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    home = cache / "datafusion-predict" / f"nvrtc-{NVRTC_VERSION}"
+    home = cache / "datafusion-predict" / f"{name}-{version}"
     if not home.exists():
         home.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=home.parent) as scratch:
-            staged = Path(scratch) / "nvrtc"
+            staged = Path(scratch) / name
             pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
             pip += ["--only-binary=:all:", f"--target={staged}", requirement]
             if subprocess.run(pip, check=False).returncode != 0:
@@ -82,7 +83,7 @@ def install_nvrtc() -> Path:
                 # Another run may have finished the same installation first.
                 if not home.exists():
                     raise
-    return home / "nvidia/cuda_nvrtc/lib"
+    return home / f"nvidia/cuda_{name}"
 
 
 def c_strings(strings: list[bytes]) -> ctypes.Array[ctypes.c_char_p]:
@@ -104,20 +105,6 @@ class Nvrtc:
         with self._compile(source, [target]) as program:
             sys.stderr.write(self._log(program))
             return self._output(program, "PTX")
-
-    def spills(self, source: Path, architecture: str) -> list[str]:
-        """Compile to machine code, and describe each function that spills."""
-        # PTX has unlimited registers: only a real architecture can run out.
-        options = [f"--gpu-architecture={architecture}", "--ptxas-options=-v"]
-        with self._compile(source, options) as program:
-            functions = REGISTER_REPORT.findall(self._log(program))
-        if not functions:
-            raise PtxError(f"NVRTC reported no kernel in {source}")
-        return [
-            f"{name} spills registers on {architecture} ({stores} bytes stored, {loads} loaded)"
-            for name, stores, loads in functions
-            if int(stores) or int(loads)
-        ]
 
     @contextmanager
     def _compile(self, source: Path, options: list[str]) -> Iterator[ctypes.c_void_p]:
@@ -188,12 +175,28 @@ def update(target: Path, content: bytes, check: bool) -> list[str]:
     return []
 
 
-def process(nvrtc: Nvrtc, source: Path, check: bool) -> list[str]:
+def spills(ptxas: Path, ptx: Path, architecture: str) -> list[str]:
+    """Assemble to machine code, and describe each function that spills."""
+    # PTX has unlimited registers: only a real architecture can run out.
+    command = [str(ptxas), "--verbose", f"--gpu-name={architecture}", "-o", os.devnull, str(ptx)]
+    report = subprocess.run(command, capture_output=True, text=True, check=False)
+    functions = REGISTER_REPORT.findall(report.stderr)
+    if report.returncode != 0 or not functions:
+        raise PtxError(f"{ptx} does not assemble for {architecture}:\n{report.stderr}")
+    return [
+        f"{name} spills registers on {architecture} ({stores} bytes stored, {loads} loaded)"
+        for name, stores, loads in functions
+        if int(stores) or int(loads)
+    ]
+
+
+def process(nvrtc: Nvrtc, ptxas: Path, source: Path, check: bool) -> list[str]:
     """Write or compare one module's PTX, and return what is wrong with it."""
-    return update(source.with_suffix(".ptx"), nvrtc.ptx(source), check) + [
+    ptx = source.with_suffix(".ptx")
+    return update(ptx, nvrtc.ptx(source), check) or [
         f"{os.path.relpath(source)}: {spill}"
-        for architecture in SPILL_ARCHITECTURES
-        for spill in nvrtc.spills(source, architecture)
+        for architecture in ARCHITECTURES
+        for spill in spills(ptxas, ptx, architecture)
     ]
 
 
@@ -215,9 +218,10 @@ def main() -> int:
     problems: list[str] = []
     try:
         problems += update(CODES, codes(), arguments.check)
-        nvrtc = Nvrtc(install_nvrtc())
+        nvrtc = Nvrtc(install("nvrtc", NVRTC_VERSION) / "lib")
+        ptxas = install("nvcc", PTXAS_VERSION) / "bin/ptxas"
         for source in sources:
-            problems += process(nvrtc, source, arguments.check)
+            problems += process(nvrtc, ptxas, source, arguments.check)
     except (PtxError, OSError) as error:
         problems.append(str(error))
     for problem in problems:

@@ -107,7 +107,7 @@ impl Engine {
         ModelSpec::parse(model).and_then(|spec| self.cache().unload(&spec)).in_function("unload")
     }
 
-    /// Returns the GPU memory that no query is using to the driver: idle buffers and cached weights.
+    /// Returns the GPU memory that no query is using to the driver: idle buffers, and cached weights and tables.
     pub fn release_device_memory(&self) {
         self.devices().opened().iter().for_each(Gpu::release_idle);
     }

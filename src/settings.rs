@@ -148,7 +148,7 @@ impl ExtensionOptions for PredictOptions {
             entry(
                 "gpu_memory_limit",
                 &self.gpu_memory_limit,
-                "The most memory that the engine takes on each GPU, cached weights included.",
+                "The most memory that the engine takes on each GPU, cached weights and tables included.",
             ),
             entry(
                 "model_cache_size",

@@ -13,7 +13,7 @@ from . import rust_tests
 from .commands import Outcome, Runner
 
 # Most of a query's time on a GPU goes to these, so they are checked before the others.
-FIRST_SOURCES = ["linear", "distance", "script", "text"]
+FIRST_SOURCES = ["linear", "distance", "trees", "screen", "text"]
 VERSIONS = "import {0}; print('{0}:', {0}.__version__)"
 
 

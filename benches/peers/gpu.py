@@ -1,10 +1,12 @@
-"""Runs dfpredict on a GPU beside its own CPU path, `auto` and PyTorch, and prints a table."""
+"""Runs dfpredict on a GPU beside its own CPU path, `auto` and its peers, and prints a table."""
 
 import argparse
 import os
 import sys
 import tempfile
 import traceback
+from statistics import median
+from collections.abc import Callable
 from pathlib import Path
 
 from .gpu_cases import Case, Cases
@@ -14,28 +16,34 @@ from .workloads import write_shares
 
 # Sums are taken in another order on a GPU.
 TOLERANCE = 1e-4
-GOAL_AGAINST_PYTORCH = 1.5
+GOAL_AGAINST_PEER = 2.0
 GOAL_OF_AUTO = 0.91
 HEADING = """\
 Median milliseconds of {rounds} rounds on {threads} threads, from host memory to host memory. \
-The first query is that of a new process, under `auto`.
+The first query is that of a new process, under `auto`. A new table is loaded before each round, \
+so all of it is uploaded. In the other columns, the device may have kept the table.
 
-| Case | `cuda` | `cpu` | `auto` | PyTorch | First query \
-| `cuda` against PyTorch | `auto` against the better choice |
-| --- | --- | --- | --- | --- | --- | --- | --- |"""
+| Case | `cuda` | `cpu` | `auto` | Peer | First query | `cuda`, new table \
+| New table against the peer | `auto` against the better choice |
+| --- | --- | --- | --- | --- | --- | --- | --- | --- |"""
 
 
 def against(ratio: float, goal: float) -> str:
     return f"{ratio:.2f}x" + ("" if ratio >= goal else f" (goal {goal}x)")
 
 
-def compare(shell: Shell, case: Case, rounds: int) -> list[str]:
+def compare(shell: Shell, case: Case, rounds: int, load: Callable[[], None]) -> list[str]:
     """The cells of the case's row. A wrong answer or a fallback is an error; slowness is not."""
 
     def on(device: str) -> Run:
         sql = f"SET predict.device = '{device}'; {case.sql}"
         return lambda: float(shell.query(sql, rows=1)[0])
 
+    def on_new_table() -> float:
+        load()
+        return seconds(on("cuda"))
+
+    load()
     shell.run("SET predict.gpu_fallback = false")
     first = seconds(on("auto"))
     shell.run("SET predict.device = 'cuda'")
@@ -48,12 +56,28 @@ def compare(shell: Shell, case: Case, rounds: int) -> list[str]:
     # The first call loads PyTorch's kernels, which would count against one way of calling it.
     next(iter(case.peers.values()))()
     contenders = {device: on(device) for device in ("cuda", "cpu", "auto")}
-    times = race(contenders | {"PyTorch": fastest(case.peers)[1]}, rounds, TOLERANCE)
+    times = race(contenders | {"peer": fastest(case.peers)[1]}, rounds, TOLERANCE)
+    uploading = median(on_new_table() for _ in range(rounds))
     return [
-        *(f"{1000 * time:.1f}" for time in [*times.values(), first]),
-        against(times["PyTorch"] / times["cuda"], GOAL_AGAINST_PYTORCH),
+        *(f"{1000 * time:.1f}" for time in [*times.values(), first, uploading]),
+        against(times["peer"] / uploading, GOAL_AGAINST_PEER),
         against(min(times["cuda"], times["cpu"]) / times["auto"], GOAL_OF_AUTO),
     ]
+
+
+def loader(shell: Shell, case: Case, folder: Path, threads: int) -> Callable[[], None]:
+    """Writes the case's tables, and gives a function that reads them anew into the shell."""
+    files = {}
+    for table, rows in case.tables.items():
+        (folder / table).mkdir(exist_ok=True)
+        files[table] = write_shares(folder / table, rows, threads)
+
+    def load() -> None:
+        for table, shares in files.items():
+            shell.run(f"DROP TABLE IF EXISTS {table}")
+            shell.load(table, shares)
+
+    return load
 
 
 def main() -> int:
@@ -73,9 +97,7 @@ def main() -> int:
                 name = case.name
                 # A process for each, because after a fault a process cannot use its GPU.
                 with started(options.shell, threads, "cpu", "--profile", options.profile) as shell:
-                    for table, rows in case.tables.items():
-                        shell.load(table, write_shares(Path(folder), rows, threads))
-                    cells = compare(shell, case, rounds)
+                    cells = compare(shell, case, rounds, loader(shell, case, Path(folder), threads))
             except (Exception, SystemExit) as error:
                 traceback.print_exc()
                 cells, failures = (

@@ -6,6 +6,8 @@ Both sides start and end in host memory. PyTorch's input is pinned beforehand, a
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +30,7 @@ class Case:
     sql: str
     # What its plan must show on a GPU.
     operator: str
-    # The ways to get that number from PyTorch, of which the fastest counts.
+    # The ways to get that number from PyTorch or XGBoost, of which the fastest counts.
     peers: dict[str, Run]
 
 
@@ -89,7 +91,26 @@ class Cases:
     def trees(self) -> Case:
         trees = Trees(300)
         file = trees.save(self.folder / "trees.json")
-        return self.scoring("300 trees of depth 6", trees, file, (1_000_000, Trees.FEATURES))
+        case = self.scoring("300 trees of depth 6", trees, file, (1_000_000, Trees.FEATURES))
+        return replace(case, peers=case.peers | self.xgboost(file, case.tables["t"]))
+
+    def xgboost(self, file: Path, table: pa.Table) -> dict[str, Run]:
+        """XGBoost's own predictor, if it is installed for this device."""
+        if find_spec("xgboost") is None:
+            return {}
+        import xgboost
+
+        if not (self.rehearse or xgboost.build_info()["USE_CUDA"]):
+            return {}
+        arrays = np if self.rehearse else import_module("cupy")
+        booster = xgboost.Booster({"device": self.device}, model_file=file)
+        values = np.array(table["v"].combine_chunks().flatten()).reshape(len(table), -1)
+        rows, weights = self.pinned(values).numpy(), arrays.arange(len(table)) % 7.0
+
+        def mean() -> float:
+            return float((booster.inplace_predict(arrays.asarray(rows)) * weights).mean())
+
+        return {"XGBoost": mean}
 
     def search(self) -> Case:
         rows, query = np.split(random_rows(self.scaled(1_000_000) + 1, 128), [-1])

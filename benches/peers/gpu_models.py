@@ -43,13 +43,21 @@ class Trees(torch.nn.Module):
         shared = {
             "left_children": np.where(is_split, 2 * nodes + 1, -1).tolist(),
             "right_children": np.where(is_split, 2 * nodes + 2, -1).tolist(),
+            "parents": np.where(nodes > 0, (nodes - 1) // 2, 2**31 - 1).tolist(),
             "default_left": zeros,
             "split_type": zeros,
-            "tree_param": {"num_nodes": str(len(nodes)), "size_leaf_vector": "1"},
+            **{name: [1.0] * len(nodes) for name in ("base_weights", "loss_changes", "sum_hessian")},
+            **{f"categories{end}": [] for end in ("", "_nodes", "_segments", "_sizes")},
+            "tree_param": {
+                "num_nodes": str(len(nodes)),
+                "num_feature": str(self.FEATURES),
+                "size_leaf_vector": "1",
+            },
         }
+        rows = zip(self.features.tolist(), self.values.tolist(), strict=True)
         trees = [
-            shared | {"split_indices": features, "split_conditions": values}
-            for features, values in zip(self.features.tolist(), self.values.tolist(), strict=True)
+            shared | {"id": number, "split_indices": features, "split_conditions": values}
+            for number, (features, values) in enumerate(rows)
         ]
         model = {
             "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(len(trees))},
@@ -61,7 +69,7 @@ class Trees(torch.nn.Module):
             "attributes": {},
             "gradient_booster": {"name": "gbtree", "model": model},
             "learner_model_param": sizes | {"base_score": "0"},
-            "objective": {"name": "reg:squarederror"},
+            "objective": {"name": "reg:squarederror", "reg_loss_param": {"scale_pos_weight": "1"}},
         }
         path.write_text(json.dumps({"learner": learner, "version": [2, 1, 0]}))
         return path

@@ -16,7 +16,7 @@ pub(crate) fn batch_bytes(batch: &RecordBatch) -> usize {
     batch.columns().iter().map(|column| array_bytes(column)).sum()
 }
 
-fn array_bytes(array: &dyn Array) -> usize {
+pub(crate) fn array_bytes(array: &dyn Array) -> usize {
     let flat = || array.to_data().get_slice_memory_size().unwrap_or_else(|_| array.get_array_memory_size());
     match array.data_type() {
         DataType::List(_) => list_bytes(array.as_list::<i32>()),

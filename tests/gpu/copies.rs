@@ -3,25 +3,29 @@
 use crate::driver::{ANSWER, EVERY_ROW, QUERY, every_row, on_any_gpu, on_simulator, session};
 
 #[test]
-fn a_filter_a_model_and_a_top_k_make_one_upload_and_one_download_for_a_batch() {
+fn a_filter_a_model_and_a_top_k_share_their_copies() {
     on_simulator(async |simulator| {
         let session = session().await;
         assert_eq!(session.rows(QUERY).await, ANSWER);
         assert_eq!(
             (simulator.uploads(), simulator.downloads()),
-            (3 + 1, 3),
-            "three batches, and the weights"
+            (3, 1),
+            "the weights, the rows and the constants"
         );
 
         let (allocations, launches) = (simulator.allocations(), simulator.launches());
         let outcome = session.run(QUERY).await;
         assert_eq!(outcome.rows(), ANSWER);
-        assert_eq!((simulator.uploads(), simulator.downloads()), (4 + 3, 3 + 3), "the weights stay");
+        assert_eq!(
+            (simulator.uploads(), simulator.downloads()),
+            (3 + 1, 1 + 1),
+            "the weights and the rows stay"
+        );
         assert_eq!(simulator.allocations(), allocations, "the first query's buffers are reused");
         assert_eq!(outcome.metric("kernel_launches") as u64, simulator.launches() - launches);
         assert_eq!(
             [outcome.metric("gpu_rows"), outcome.metric("cpu_rows"), outcome.metric("jobs")],
-            [3000, 0, 3]
+            [3000, 0, 1]
         );
     });
 }
@@ -64,7 +68,7 @@ fn partitions_are_spread_over_the_gpus_unless_one_is_named() {
         assert!(simulator.launches_on(0) == 0 && named > 0);
 
         session.set("predict.device", "cuda").await;
-        assert_eq!(session.rows(QUERY).await, ANSWER);
+        assert_eq!(session.rows(&format!("{EVERY_ROW} ORDER BY 1")).await, every_row());
         assert!(simulator.launches_on(0) > 0 && simulator.launches_on(1) > named);
         let listed = session.rows("SELECT device, kernel_launches FROM predict_devices()").await;
         let [first, second] = [0, 1].map(|gpu| format!("cuda:{gpu} {}", simulator.launches_on(gpu)));

@@ -1,8 +1,13 @@
 //! Gives a test the driver to itself, and a runtime that has ended before the simulator looks for leaks.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use cuda_sim::Simulator;
+use datafusion::arrow::array::{Array, ArrayRef, FixedSizeListArray, Float32Array, Int64Array, RecordBatch};
+use datafusion::arrow::buffer::ScalarBuffer;
+use datafusion::arrow::datatypes::{DataType, Field};
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
 
 use crate::support::session::Session;
 
@@ -81,4 +86,28 @@ pub async fn assert_no_query_memory(session: &Session) {
         tokio::time::sleep(std::time::Duration::from_millis(10)).await;
     }
     panic!("queries that have ended still hold device memory");
+}
+
+/// `rows` seeded vectors of `width` values.
+pub fn random_vectors(seed: u64, rows: usize, width: usize) -> Vec<f32> {
+    StdRng::seed_from_u64(seed).random_iter().take(rows * width).collect()
+}
+
+/// Registers a table of `id` and the vector `v`, in one batch that shares the memory of `values`.
+pub fn register_vectors(session: &Session, name: &str, values: impl Into<ScalarBuffer<f32>>, width: usize) {
+    let (item, values) =
+        (Field::new_list_field(DataType::Float32, true), Float32Array::new(values.into(), None));
+    let vectors = FixedSizeListArray::new(item.into(), width as i32, Arc::new(values), None);
+    let ids = Int64Array::from_iter_values(0..vectors.len() as i64);
+    let batch = RecordBatch::try_from_iter([("id", Arc::new(ids) as ArrayRef), ("v", Arc::new(vectors))]);
+    session.ctx.deregister_table(name).unwrap();
+    session.ctx.register_batch(name, batch.unwrap()).unwrap();
+}
+
+/// The ids of the `k` vectors that are nearest to `query`, the nearest first.
+pub fn nearest(vectors: &[f32], query: &[f32], k: usize) -> Vec<String> {
+    let squared = |row: &[f32]| row.iter().zip(query).map(|(a, b)| f64::from(a - b).powi(2)).sum::<f64>();
+    let mut rows = Vec::from_iter(vectors.chunks(query.len()).map(squared).enumerate());
+    rows.sort_by(|a, b| a.1.total_cmp(&b.1));
+    rows[..k].iter().map(|(id, _)| id.to_string()).collect()
 }

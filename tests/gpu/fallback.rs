@@ -3,11 +3,11 @@
 use cuda_sim::Simulator;
 
 use crate::driver::{
-    ANSWER, EVERY_ROW, HUGE, OUT_OF_MEMORY, QUERY, UNKNOWN_ERROR, assert_no_query_memory, every_row,
-    on_any_gpu, on_simulator, session,
+    ANSWER, EVERY_ROW, HUGE, QUERY, UNKNOWN_ERROR, assert_no_query_memory, every_row, on_any_gpu,
+    on_simulator, session,
 };
 
-const FORBIDDEN: &str = "cannot run on the GPU, and predict.gpu_fallback is false";
+pub const FORBIDDEN: &str = "cannot run on the GPU, and predict.gpu_fallback is false";
 
 #[test]
 fn without_a_usable_driver_the_plan_says_why_it_is_on_the_cpu() {
@@ -90,62 +90,6 @@ fn ties_that_do_not_fit_get_smaller_batches_too() {
             assert_eq!(outcome.rows(), ["2999", "2998"]);
             assert_eq!((outcome.count("GpuTopKExec"), outcome.metric("gpu_rows")), (1, 3000));
         }
-    });
-}
-
-/// Each call of a query on a new engine fails in turn: once, or from then on as if the device were lost.
-#[test]
-fn a_failure_at_any_driver_call_gives_the_right_rows_or_a_clean_error() {
-    on_simulator(async |simulator| {
-        let sql = "SELECT predict_value('$TMP/sum', a, 0, 0) FROM t WHERE id > 10 AND id % 10 = 0";
-        let sql = &format!("SELECT * FROM ({sql}) AS s(p) WHERE p < 2500");
-        let expected = Vec::from_iter((2..250).map(|tens| format!("{}.5", tens * 10)));
-        let session = session().await;
-        let fresh = || {
-            simulator.clear_failures();
-            datafusion_predict::Engine::new().register(&session.ctx).unwrap();
-            assert_eq!(simulator.used_bytes(), 0, "the engine before has leaked");
-        };
-        let before = simulator.calls();
-        fresh();
-        assert_eq!(session.run(sql).await.metric("fallbacks"), 0);
-        let calls = simulator.calls() - before;
-
-        let (mut fallbacks, mut errors) = (0, 0);
-        for call in 1..=calls {
-            let lost = call % 2 == 0;
-            for (may_fall_back, code) in
-                [(true, UNKNOWN_ERROR), (true, OUT_OF_MEMORY), (false, UNKNOWN_ERROR)]
-            {
-                fresh();
-                session.set("predict.gpu_fallback", may_fall_back).await;
-                if lost ^ may_fall_back {
-                    simulator.fail_from_call(call, code)
-                } else {
-                    simulator.fail_call(call, code)
-                }
-                match session.try_run(sql).await {
-                    Ok(outcome) => {
-                        assert_eq!(outcome.rows(), expected, "call {call}");
-                        assert!(may_fall_back || outcome.metric("cpu_rows") == 0, "call {call}");
-                        fallbacks += u64::from(outcome.metric("fallbacks") > 0);
-                    }
-                    Err(error) => {
-                        assert!(
-                            !may_fall_back && error.to_string().contains(FORBIDDEN),
-                            "call {call}: {error}"
-                        );
-                        errors += 1;
-                    }
-                }
-                simulator.clear_failures();
-                assert_no_query_memory(&session).await;
-            }
-        }
-        assert!(
-            fallbacks > calls / 2 && errors > calls / 2,
-            "{fallbacks} fallbacks, {errors} errors, {calls} calls"
-        );
     });
 }
 

@@ -1,16 +1,25 @@
 //! The kNN join with its products on the GPU, against the plain plan on the CPU.
 
-use crate::driver::{UNKNOWN_ERROR, assert_no_query_memory, on_any_gpu, on_simulator, strict_session};
+use crate::driver::{
+    UNKNOWN_ERROR, assert_no_query_memory, nearest, on_any_gpu, on_simulator, random_vectors,
+    register_vectors, strict_session,
+};
 use crate::support::random::search::random_search;
-use crate::support::session::Session;
+use crate::support::session::{Outcome, Session};
 
-async fn plain_rows(session: &Session, sql: &str) -> Vec<String> {
+pub async fn plain_rows(session: &Session, sql: &str) -> Vec<String> {
     session.set("predict.device", "cpu").await;
     session.set("predict.optimize", false).await;
     let rows = session.rows(sql).await;
     session.set("predict.device", "cuda").await;
     session.set("predict.optimize", true).await;
     rows
+}
+
+/// A metric of the join alone.
+fn of_join(outcome: &Outcome, metric: &str) -> usize {
+    let join = outcome.operators().into_iter().find(|node| node.name() == "GpuKnnJoinExec").unwrap();
+    join.metrics().unwrap().sum_by_name(metric).unwrap().as_usize()
 }
 
 #[test]
@@ -22,9 +31,7 @@ fn random_searches_give_the_rows_of_the_plain_plan() {
             let outcome = session.run(&sql).await;
             assert_eq!(outcome.count("GpuKnnJoinExec"), 1, "{sql}");
             assert_eq!(outcome.rows(), plain_rows(&session, &sql).await, "{sql}\n{}", outcome.explained());
-            let join = outcome.operators().into_iter().find(|node| node.name() == "GpuKnnJoinExec").unwrap();
-            screened +=
-                usize::from(join.metrics().unwrap().sum_by_name("kernel_launches").unwrap().as_usize() > 0);
+            screened += usize::from(of_join(&outcome, "kernel_launches") > 0);
         }
         assert!(screened > 15, "{screened}");
     });
@@ -56,5 +63,58 @@ fn few_pairs_reach_the_host_and_the_cpu_can_take_over() {
         assert!(outcome.rows() == nearest && outcome.metric("fallbacks") > 0);
         simulator.clear_failures();
         assert_no_query_memory(&session).await;
+    });
+}
+
+#[test]
+fn what_comes_back_follows_the_queries_and_k_and_not_the_rows() {
+    const QUERIES: usize = 16;
+    on_any_gpu(async || {
+        let (session, queries) = (strict_session().await, random_vectors(1, QUERIES, 4));
+        register_vectors(&session, "q", queries.clone(), 4);
+        // The last rows come ever nearer, so that no cutoff from earlier ones helps.
+        let approaching = Vec::from_iter((0..4 * 16_000).map(|at| 17.0 - (at / 4) as f32 / 1000.0));
+        for (rows, condition, most_per_result) in [
+            (random_vectors(2, 2000, 4), "", 3),
+            (random_vectors(3, 40_000, 4), "", 8),
+            (random_vectors(3, 40_000, 4), "WHERE d.id + q.id >= 0", 30),
+            (approaching, "", 8),
+        ] {
+            register_vectors(&session, "d", rows.clone(), 4);
+            let distance = "l2_distance(q.v, d.v)";
+            let sql = format!(
+                "SELECT d.id FROM q CROSS JOIN d {condition}
+                 QUALIFY row_number() OVER (PARTITION BY q.id ORDER BY {distance}) <= 10 ORDER BY q.id, {distance}"
+            );
+            let (first, second) = (session.run(&sql).await, session.run(&sql).await);
+            let expected = Vec::from_iter(queries.chunks(4).flat_map(|query| nearest(&rows, query, 10)));
+            assert!(first.rows() == expected && second.rows() == expected);
+            assert_eq!(of_join(&first, "gpu_rows"), rows.len() / 4);
+            let downloaded = of_join(&first, "bytes_downloaded");
+            assert!(
+                downloaded <= most_per_result * QUERIES * 10 * size_of::<u32>(),
+                "{downloaded} for {sql}"
+            );
+            assert!(
+                !condition.is_empty()
+                    || of_join(&second, "bytes_uploaded") * 20 <= of_join(&first, "bytes_uploaded")
+            );
+        }
+    });
+}
+
+#[test]
+fn a_threshold_join_downloads_little_more_than_its_pairs() {
+    on_any_gpu(async || {
+        let session = strict_session().await;
+        let (queries, rows) = (random_vectors(1, 16, 2), random_vectors(2, 20_000, 2));
+        register_vectors(&session, "q", queries.clone(), 2);
+        register_vectors(&session, "d", rows.clone(), 2);
+        let outcome = session.run("SELECT count(*) FROM q JOIN d ON l2_distance(q.v, d.v) < 0.02").await;
+        let is_near = |a: &[f32], b: &[f32]| f64::from(a[0] - b[0]).hypot((a[1] - b[1]).into()) < 0.02;
+        let pairs: usize = queries.chunks(2).map(|a| rows.chunks(2).filter(|b| is_near(a, b)).count()).sum();
+        assert_eq!(outcome.rows(), [pairs.to_string()]);
+        assert!(outcome.count("GpuKnnJoinExec") == 1 && outcome.metric("gpu_rows") >= 20_000);
+        assert!(outcome.metric("bytes_downloaded") <= 3 * pairs * size_of::<u32>() + 2000);
     });
 }

@@ -13,10 +13,13 @@ mod rates;
 
 mod copies;
 mod fallback;
+mod faults;
+mod jobs;
 mod knn;
 mod memory;
 mod models;
 mod placement;
 mod relational;
+mod resident;
 mod sql;
 mod whole_queries;

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use datafusion_predict::Engine;
 use datafusion_predict_runtime::placement::{Fingerprint, Store};
 
-use crate::driver::{ANSWER, HUGE, QUERY, UNKNOWN_ERROR, figure, on_any_gpu, on_simulator, with_table};
+use crate::driver::{
+    ANSWER, HUGE, QUERY, UNKNOWN_ERROR, figure, on_any_gpu, on_simulator, random_vectors, register_vectors,
+    with_table,
+};
 use crate::rates::Rates;
 use crate::support::random::compare_with_stock;
 use crate::support::session::Session;
@@ -56,6 +59,28 @@ fn a_knn_join_moves_only_if_its_products_pay_for_the_copies() {
         {
             let plan = &with_table(with_profile(rates).await).await.rows(&format!("EXPLAIN {sql}")).await[1];
             assert!(plan.contains(operator) && plan.contains("gpu_cost="), "{plan}");
+        }
+    });
+}
+
+#[test]
+fn a_search_moves_once_its_table_is_on_the_device() {
+    on_any_gpu(async || {
+        let session = with_profile(Rates { cpu_multiply_adds: 1e7, ..EXPENSIVE_TRANSFERS }).await;
+        register_vectors(&session, "q", random_vectors(1, 8, 32), 32);
+        let top_k = format!("SELECT id FROM d ORDER BY l2_distance(v, {:?}) LIMIT 3", [0.5; 32]);
+        let join = "SELECT d.id FROM q CROSS JOIN d
+                    QUALIFY row_number() OVER (PARTITION BY q.id ORDER BY l2_distance(q.v, d.v)) = 1";
+        for sql in [&top_k, join] {
+            let mut moved = Vec::new();
+            for (is_new, device) in [(true, "auto"), (false, "cuda"), (false, "auto"), (true, "auto")] {
+                if is_new {
+                    register_vectors(&session, "d", random_vectors(0, 10_000, 32), 32);
+                }
+                session.set("predict.device", device).await;
+                moved.push(session.run(sql).await.metric("gpu_rows") > 0);
+            }
+            assert_eq!(moved, [false, true, true, false], "{sql}");
         }
     });
 }

@@ -38,10 +38,10 @@ fn each_input_goes_up_once_and_only_the_groups_come_back() {
         assert_eq!((run.map(|name| outcome.count(name)), outcome.count("HostToDeviceExec")), ([1; 5], 2));
         assert_eq!(
             (simulator.uploads(), simulator.downloads()),
-            (3 + 1 + 1, 3),
-            "batches, the table and the weights"
+            (4, 1),
+            "the rows, the constants, the table and the weights"
         );
-        assert_eq!(["jobs", "gpu_rows", "cpu_rows"].map(|name| outcome.metric(name)), [3, 3000, 0]);
+        assert_eq!(["jobs", "gpu_rows", "cpu_rows"].map(|name| outcome.metric(name)), [1, 3000, 0]);
 
         let of = |operator: &str, metric: &str| {
             let nodes = outcome.operators().into_iter().filter(|node| node.name() == operator);
@@ -53,8 +53,8 @@ fn each_input_goes_up_once_and_only_the_groups_come_back() {
         assert!((60_000..70_000).contains(&rows), "an id and two features for each row, once: {rows}");
         assert!((24_000..120_000).contains(&table), "two columns and the hash table, once: {table}");
         let end = outcome.operators().into_iter().find(|node| node.name() == "DeviceToHostExec").unwrap();
-        assert_eq!(end.metrics().unwrap().output_rows(), Some(2 + 1), "the groups of the first two batches");
-        assert!(outcome.metric("bytes_downloaded") < 3 * 8000, "{}", outcome.metric("bytes_downloaded"));
+        assert_eq!(end.metrics().unwrap().output_rows(), Some(GROUPS.len()));
+        assert!(outcome.metric("bytes_downloaded") < 8000, "{}", outcome.metric("bytes_downloaded"));
     });
 }
 

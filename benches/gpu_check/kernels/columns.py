@@ -31,7 +31,7 @@ def check_masks(m: Module) -> str:
     m.launch("mask_nans", m.rows * lanes, *selection.arguments, lanes, *column, whole)
     masks = m.words(whole, m.upload(other, np.uint8))
     m.launch("all_present", m.rows, *selection.arguments, masks, 2, both)
-    m.launch("count_present", THREADS, *selection.arguments, both, count)
+    m.launch("count_present", m.rows // 8, *selection.arguments, both, count, once=True)
     expected = (present & ~np.isnan(x).any(1))[selection.rows]
     assert_equal(whole.get()[selection.rows], expected)
     expected &= other[selection.rows]
@@ -59,14 +59,17 @@ def check_gathers(m: Module) -> str:
     return f"{m.rows:,} x {WIDTH}"
 
 
-def check_reach_thresholds(m: Module) -> str:
-    selection, width, words = m.select(), 50, 2
-    products, errors, thresholds = m.floats(m.rows, width), m.floats(m.rows), m.floats(width)
-    operands = [m.upload(array) for array in (products, errors, thresholds)]
-    output = m.zeros(np.uint32, m.rows, words)
-    arguments = *selection.arguments, *operands, width, output
-    m.launch("reach_thresholds", m.rows * words * 32, *arguments)
-    bits = np.unpackbits(output.get().view(np.uint8), axis=1, bitorder="little")
-    expected = np.pad(products - errors[:, None] >= thresholds, [(0, 0), (0, 32 * words - width)])
-    assert_equal(bits[selection.rows], expected[selection.rows])
-    return f"{m.rows:,} x {width}"
+def check_copy_chunks(m: Module) -> str:
+    # Each way of copying comes in turn: of 16 bytes at a time, of 4, of 1, and of a mask of ones.
+    blocks, size = max(m.rows // 1024, 4), 32_768
+    source = m.random.integers(2, 255, (blocks, size), np.uint8)
+    sent, target = m.upload(source), m.zeros(np.uint8, blocks, size)
+    copies, expected = [], np.zeros_like(source)
+    for block in range(blocks):
+        length, is_mask = size - [0, 4, 3, 1][block % 4], block % 4 == 3
+        start = 0 if is_mask else sent.data.ptr + (blocks - 1 - block) * size
+        copies += [start, target.data.ptr + block * size, length]
+        expected[block, :length] = 1 if is_mask else source[-1 - block, :length]
+    m.launch("copy_chunks", blocks * THREADS, m.words(*copies))
+    assert_equal(target.get(), expected)
+    return f"{blocks * size:,} bytes"

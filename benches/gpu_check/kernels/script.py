@@ -6,9 +6,9 @@ import numpy as np
 
 from .module import NULL, Module, assert_close, assert_equal
 
-# The constants of script.cu.
-CONSTANT = LEAF = 1 << 31
-WIDTH, TREES, DEPTH = 32, 300, 6
+# The constant of script.cuh.
+CONSTANT = 1 << 31
+WIDTH = 32
 
 
 def check_interpret(m: Module) -> str:
@@ -45,34 +45,3 @@ def check_registers(m: Module) -> str:
     assert_equal(rows.get(), x[:count, ::-1])
     assert_equal(doubles.get()[selection.rows], x[:count, ::-1])
     return f"{m.rows:,} x {WIDTH}"
-
-
-def check_walk_trees(m: Module) -> str:
-    rows, splits, lanes = m.rows // 8, (1 << DEPTH) - 1, 32
-    x = m.random.random((WIDTH, rows), np.float32)
-    features = m.random.integers(WIDTH, size=(TREES, splits))
-    thresholds = m.random.random((TREES, splits), np.float32)
-    leaves = m.random.standard_normal((TREES, splits + 1))
-
-    # The words are the leaves, then three for each split, then the roots.
-    def place(tree: int, node: int) -> int:
-        if node < splits:
-            return leaves.size + 3 * (tree * splits + node)
-        return LEAF | tree * (splits + 1) + node - splits
-
-    words: list[object] = list(leaves.view(np.uint64).ravel())
-    for tree, node in np.ndindex(TREES, splits):
-        children = place(tree, 2 * node + 1) | place(tree, 2 * node + 2) << 32
-        words += [thresholds.view(np.int32)[tree, node], features[tree, node], children]
-    starts = m.words(len(words), len(words) + TREES)
-    forest = m.words(*words, *(place(tree, 0) for tree in range(TREES)))
-    registers = m.upload(np.pad(x, [(0, 1), (0, 0)]), np.float64)
-    rest = 1, True, m.code("Aggregate", "SUM"), WIDTH
-    m.launch("walk_trees", rows * lanes, NULL, rows, lanes, forest, registers, starts, *rest)
-
-    trees, nodes = np.arange(TREES)[:, None], np.zeros((TREES, rows), np.int64)
-    for _ in range(DEPTH):
-        goes_right = x[features[trees, nodes], np.arange(rows)] > thresholds[trees, nodes]
-        nodes = 2 * nodes + 1 + goes_right
-    assert_close(registers.get()[WIDTH], leaves[trees, nodes - splits].sum(0), 1e-11)
-    return f"{rows:,} rows, {TREES} trees of depth {DEPTH}"

@@ -4,22 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from .module import NULL, THREADS, Array, Module, Selection, assert_equal
+from .module import NULL, THREADS, Module, Selection, assert_equal
 
 SPAN = 4 * THREADS
 # The constants of selection.cu.
-CONSTANT, GREATER, REJECT, ACCEPT, FIRST_TEST, NO_DIGIT = 255, 4, 0, 1, 2, 255
+CONSTANT, GREATER, REJECT, ACCEPT, FIRST_TEST = 255, 4, 0, 1, 2
 SIGN = 1 << 63
+ROUND = ["top_k", "compact"]
 
 
-def compacted(m: Module, selection: Selection, marks: Any, last_round: Any) -> Array:
-    blocks = -(-m.rows // SPAN)
-    tallies, rows = m.zeros(np.uint64, blocks), m.zeros(np.uint32, m.rows)
-    count = m.zeros(np.uint32, 1)
-    m.launch("count_marks", blocks * THREADS, *selection.arguments[1:], marks, SPAN, tallies)
-    arguments = *selection.arguments, marks, SPAN, tallies, last_round, rows, count
-    m.launch("compact", blocks * THREADS, *arguments)
-    return np.asarray(rows.get()[: count.get()[0]])
+def compacted(m: Module, selection: Selection, marks: Any, span: int, tallies: Any) -> Selection:
+    rows, count = m.zeros(np.uint32, m.rows), m.zeros(np.uint32, 1)
+    arguments = *selection.arguments, marks, span, tallies, rows, count
+    m.launch("compact", -(-m.rows // span) * THREADS, *arguments)
+    return Selection(rows.get()[: count.get()[0]], (rows, count, m.rows))
 
 
 def check_filter(m: Module) -> str:
@@ -29,7 +27,10 @@ def check_filter(m: Module) -> str:
     tests = m.words(*column, *(7 ^ SIGN, CONSTANT, NULL), GREATER, ACCEPT, REJECT)
     m.launch("filter", m.rows, *selection.arguments, tests, FIRST_TEST, marks)
     passes = (present & (values > 7))[selection.rows]
-    assert_equal(compacted(m, selection, marks, NULL), selection.rows[passes])
+    blocks = -(-m.rows // SPAN)
+    tallies = m.zeros(np.uint32, blocks)
+    m.launch("count_marks", blocks * THREADS, *selection.arguments[1:], marks, SPAN, tallies)
+    assert_equal(compacted(m, selection, marks, SPAN, tallies).rows, selection.rows[passes])
     return f"{m.rows:,} rows"
 
 
@@ -38,13 +39,13 @@ def check_top_k(m: Module) -> str:
     # Rounded, so that some rows tie with the kth.
     values = m.random.standard_normal(m.rows).round(1) + 0.0
     column = m.upload(values), m.code("Element", "F64"), NULL
-    settling, last = NO_DIGIT, NULL
-    for counting in [7, 6, 5, 4, 3, 2, 1, 0, NO_DIGIT]:
-        following = m.words(*[0] * 128, k if settling == NO_DIGIT else 0)
-        rest = True, False, settling, last, counting, following, marks
-        threads = -(-m.rows // SPAN) * THREADS
-        m.launch("top_k_pass", threads, *selection.arguments, *column, *rest, once=True)
-        settling, last = counting, following
-    best = np.argsort(-values[selection.rows], kind="stable")[:k]
-    assert_equal(compacted(m, selection, marks, last), selection.rows[np.sort(best)])
-    return f"{m.rows:,} rows, the last of 9 passes"
+    best = selection.rows[np.sort(np.argsort(-values[selection.rows], kind="stable")[:k])]
+    for span in [SPAN, -(-m.rows // THREADS) * THREADS]:
+        blocks = -(-m.rows // span)
+        tallies = m.zeros(np.uint32, blocks)
+        rest = True, False, k, False, span, marks, tallies
+        m.launch("top_k", blocks * THREADS, *selection.arguments, *column, *rest)
+        selection = compacted(m, selection, marks, span, tallies)
+        m.timings |= {f"{name}, round {2 - (span == SPAN)}": m.timings.pop(name) for name in ROUND}
+    assert_equal(selection.rows, best)
+    return f"{m.rows:,} rows"

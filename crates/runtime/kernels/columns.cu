@@ -1,4 +1,4 @@
-// Columns that are derived from others with little arithmetic, and the gather before a download.
+// Columns that are derived from others with little arithmetic, and the copies after an upload and before a download.
 #include "element.cuh"
 
 extern "C" __global__ void pick(
@@ -24,10 +24,6 @@ extern "C" __global__ void narrow(
     if (position >= selected_count(count, capacity)) return;
     const u32 index = row_at(selection, position) * width + thread_index() % width;
     output[index] = (float)input[index];
-}
-
-__device__ __forceinline__ double load_float(const void* values, u32 element, u32 index) {
-    return element == F32 ? ((const float*)values)[index] : ((const double*)values)[index];
 }
 
 // A row stays present if it was, and has no NaN. A team looks at one row.
@@ -74,7 +70,7 @@ extern "C" __global__ void all_present(
     output[row] = present;
 }
 
-// How many of the selected rows have a value. It runs as one block.
+// Adds the number of selected rows that have a value to `output`.
 extern "C" __global__ void count_present(
     const u32* selection, const u32* count, u32 capacity, const u8* present, u32* output) {
     __shared__ u32 total;
@@ -82,12 +78,12 @@ extern "C" __global__ void count_present(
     __syncthreads();
     const u32 rows = selected_count(count, capacity);
     u32 mine = 0;
-    for (u32 position = threadIdx.x; position < rows; position += THREADS) {
+    for (u32 position = thread_index(); position < rows; position += gridDim.x * THREADS) {
         mine += !present || present[row_at(selection, position)];
     }
     atomicAdd(&total, mine);
     __syncthreads();
-    if (threadIdx.x == 0) *output = total;
+    if (threadIdx.x == 0) atomicAdd(output, total);
 }
 
 // Packs the selected rows, and fills the rest of the `length` units with zeros: all of them are downloaded.
@@ -109,13 +105,31 @@ extern "C" __global__ void gather_words(
     gather(selection, selected_count(count, capacity), input, width, output, length);
 }
 
-// Sets a bit for each of a row's `width` products that reaches its threshold once the row's offset is taken off.
-extern "C" __global__ void reach_thresholds(
-    const u32* selection, const u32* count, u32 capacity, const float* products, const float* row_offsets,
-    const float* thresholds, u32 width, u32* output) {
-    const u32 words = (width + WARP - 1) / WARP, word = thread_index() / WARP, lane = threadIdx.x % WARP;
-    if (word / words >= selected_count(count, capacity)) return;
-    const u32 row = row_at(selection, word / words), column = word % words * WARP + lane;
-    const u32 bits = __ballot_sync(~0u, column < width && products[row * width + column] - row_offsets[row] >= thresholds[column]);
-    if (lane == 0) output[row * words + word % words] = bits;
+// A null `source` stands for bytes that are all 1.
+struct Copy {
+    const u8* source;
+    u8* target;
+    u64 bytes;
+};
+
+template <class Unit>
+__device__ __forceinline__ void copy_units(const Copy& copy) {
+    for (u32 index = threadIdx.x; index < copy.bytes / sizeof(Unit); index += THREADS) {
+        ((Unit*)copy.target)[index] = ((const Unit*)copy.source)[index];
+    }
+}
+
+// Puts columns together from chunks that lie apart. Each block makes one copy.
+extern "C" __global__ void copy_chunks(const Copy* copies) {
+    const Copy copy = copies[blockIdx.x];
+    const u64 all = (u64)copy.source | (u64)copy.target | copy.bytes;
+    if (!copy.source) {
+        for (u32 index = threadIdx.x; index < copy.bytes; index += THREADS) copy.target[index] = 1;
+    } else if (all % sizeof(uint4) == 0) {
+        copy_units<uint4>(copy);
+    } else if (all % sizeof(u32) == 0) {
+        copy_units<u32>(copy);
+    } else {
+        copy_units<u8>(copy);
+    }
 }

@@ -11,7 +11,7 @@ typedef unsigned int u32;
 typedef unsigned long long u64;
 typedef long long i64;
 
-// The block size of every kernel but the tiled matrix products.
+// The block size of every kernel but the tiled matrix products and the trees.
 constexpr u32 THREADS = 256;
 constexpr u32 WARP = 32;
 

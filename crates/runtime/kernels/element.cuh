@@ -20,6 +20,11 @@ __device__ __forceinline__ u64 load_bits(const void* values, u32 element, u32 in
     }
 }
 
+// For F32 and F64.
+__device__ __forceinline__ double load_float(const void* values, u32 element, u32 index) {
+    return element == F32 ? ((const float*)values)[index] : ((const double*)values)[index];
+}
+
 __device__ __forceinline__ i64 extend_sign(u64 bits, u32 element) {
     const u32 unused = 64 - 8 * element_bytes(element);
     return (i64)(bits << unused) >> unused;

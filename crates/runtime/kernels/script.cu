@@ -1,25 +1,5 @@
-// Runs a script: the steps of a model that is not one network, on single values, and its trees.
-//
-// Each value has a register of 64 bits, an f64 or an i64, for each position. A register's positions lie side by side.
-// `words` holds the script itself: its constants, tables, instructions and trees.
-#include "element.cuh"
-
-// An operand is a register or, with this bit, a constant among the words.
-constexpr u32 CONSTANT = 1u << 31;
-
-struct Machine {
-    const u64* words;
-    u64* registers;
-    u32 capacity, position;
-
-    __device__ __forceinline__ u64& at(u32 number) const { return registers[number * capacity + position]; }
-    __device__ __forceinline__ u64 read(u32 operand) const {
-        return operand & CONSTANT ? words[operand ^ CONSTANT] : at(operand);
-    }
-};
-
-__device__ __forceinline__ double as_float(u64 bits) { return __longlong_as_double(bits); }
-__device__ __forceinline__ u64 as_bits(double number) { return __double_as_longlong(number); }
+// Runs the instructions of a script: the steps of a model that is not one network, on single values.
+#include "script.cuh"
 
 // `Opcode` says what each does.
 using namespace Opcode;
@@ -28,13 +8,6 @@ constexpr u32 SINGLE = 1u << 8;
 
 struct Instruction {
     u32 op, a, b, c;
-};
-
-// Where one of the model's features is. `missing` is null unless a row without a value gives NaN.
-struct Source {
-    const void* values;
-    u64 element, width, index;
-    const u8* missing;
 };
 
 __device__ __forceinline__ double of_floats(u32 op, double a, double b) {
@@ -58,28 +31,6 @@ __device__ __forceinline__ double of_floats(u32 op, double a, double b) {
         case ERF: return erf(a);
         default: return a;
     }
-}
-
-// The position of the first of `count` ascending integers, `stride` words apart, that is not below `key`.
-__device__ __forceinline__ u32 lower_bound(const u64* sorted, u32 count, u32 stride, i64 key) {
-    u32 low = 0, high = count;
-    while (low < high) {
-        const u32 middle = (low + high) / 2;
-        if ((i64)sorted[middle * stride] < key) low = middle + 1;
-        else high = middle;
-    }
-    return low;
-}
-
-// An integer goes straight to f32, because by way of f64 it could be rounded twice.
-__device__ __forceinline__ u64 load(const Source& source, u32 row, bool as_integer, bool single) {
-    if (is_absent(source.missing, row)) return 0x7ff8000000000000;
-    const u32 element = source.element;
-    const u64 bits = load_bits(source.values, element, row * source.width + source.index);
-    if (as_integer) return bits;
-    if (element >= F32) return element == F32 ? widen_bits(bits) : as_bits(single ? (float)as_float(bits) : as_float(bits));
-    if (element > I64) return as_bits(single ? (float)(double)bits : (double)bits);
-    return as_bits(single ? (float)extend_sign(bits, element) : (double)extend_sign(bits, element));
 }
 
 // Runs `length` instructions, which write the registers from `first` on. A row that has a result, and on which the
@@ -160,66 +111,4 @@ extern "C" __global__ void from_rows(
     const Machine machine = {nullptr, registers, capacity, thread_index() / width};
     if (machine.position >= selected_count(count, capacity)) return;
     machine.at(first + thread_index() % width) = as_bits(input[thread_index()]);
-}
-
-// A node is the position of a split among the words or, with this bit, that of a leaf's values.
-constexpr u32 LEAF = 1u << 31;
-enum SplitFlag : u32 { MISSING_GOES_LEFT = 1, IS_SET = 2 };
-
-// A key goes left if it is at most `bound`, or else if it is in the set there: a count, and ascending keys.
-struct Split {
-    i64 bound;
-    u32 operand, flags, left, right;
-};
-
-// One tree's part in one output.
-struct Tree {
-    u32 root, value;
-};
-
-// As in ir/forest/key.rs, so that both backends choose the same leaves.
-__device__ __forceinline__ i64 key_of(double number, bool single) {
-    if (single) {
-        const int bits = (float)number == 0 ? 0 : __float_as_int((float)number);
-        return bits ^ (bits >> 31 & 0x7fffffff);
-    }
-    const i64 bits = number == 0 ? 0 : as_bits(number);
-    return bits ^ (bits >> 63 & (i64)~SIGN);
-}
-
-__device__ __forceinline__ double combine(u32 aggregate, double a, double b) {
-    return aggregate == Aggregate::MIN ? fmin(a, b) : aggregate == Aggregate::MAX ? fmax(a, b) : a + b;
-}
-
-// A team takes one output of one position, and shares its trees: those from `starts[output]` to the next start.
-extern "C" __global__ void walk_trees(
-    const u32* count, u32 capacity, u32 lanes, const u64* words, u64* registers, const u64* starts, u32 outputs,
-    u32 single, u32 aggregate, u32 first) {
-    const Team team(lanes);
-    const u32 output = team.position / capacity;
-    const Machine machine = {words, registers, capacity, team.position % capacity};
-    if (output >= outputs || machine.position >= selected_count(count, capacity)) return;
-    double score = aggregate >= Aggregate::MIN ? as_float(0x7ff8000000000000) : 0.0;
-    for (u32 index = starts[output] + team.lane; index < starts[output + 1]; index += lanes) {
-        const Tree tree = *(const Tree*)(words + index);
-        u32 node = tree.root;
-        while (!(node & LEAF)) {
-            const Split split = *(const Split*)(words + node);
-            const double value = as_float(machine.read(split.operand));
-            const i64 key = key_of(value, single);
-            bool goes_left = key <= split.bound;
-            if (split.flags & IS_SET) {
-                const u64* set = words + split.bound;
-                const u32 place = lower_bound(set + 1, *set, 1, key);
-                goes_left = place < *set && (i64)set[1 + place] == key;
-            }
-            if (value != value) goes_left = split.flags & MISSING_GOES_LEFT;
-            node = goes_left ? split.left : split.right;
-        }
-        score = combine(aggregate, score, as_float(words[(node ^ LEAF) + tree.value]));
-    }
-    for (u32 step = lanes / 2; step > 0; step /= 2) {
-        score = combine(aggregate, score, __shfl_xor_sync(team.mask, score, step));
-    }
-    if (team.lane == 0) machine.at(first + output) = as_bits(score);
 }

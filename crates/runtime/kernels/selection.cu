@@ -1,5 +1,5 @@
-// Narrows the selection. A filter or a top-k gives each position a mark; `count_marks` and `compact` then
-// list the rows that stay, in their order.
+// Narrows the selection. A filter or a top-k gives each position a mark, and `compact` then lists the rows that
+// stay, in their order.
 #include "element.cuh"
 #include "scan.cuh"
 
@@ -52,7 +52,6 @@ extern "C" __global__ void filter(
 
 // A sort key's digits are the bytes 0 to 7 of the value and, above them, whether there is a value.
 constexpr u32 PRESENCE = 8;
-constexpr u32 NO_DIGIT = 255;
 constexpr u32 RADIX = THREADS;
 
 __device__ __forceinline__ u32 sort_digit(
@@ -65,92 +64,76 @@ __device__ __forceinline__ u32 sort_digit(
     return (descending ? ~key : key) >> 8 * digit & 255;
 }
 
-// What is known before a digit is settled. The host zeroes it, and sets `wanted` in the first.
-struct Round {
-    // How many of the tied rows have each value of the digit.
-    u32 histogram[RADIX];
-    // How many of the tied rows are to be kept.
-    u64 wanted;
-};
-
-// One pass of a radix select, from the most significant digit down. It settles the digit `settling`, which
-// the pass before counted into `last`, and counts the digit `counting` of the rows still tied into `next`.
-// The first pass settles NO_DIGIT, and the last counts NO_DIGIT.
-extern "C" __global__ void top_k_pass(
+// Each block marks the first `k` of its `span` positions, and tallies them. It is a radix select, from the most significant
+// digit down, which stops once every row that is still tied is wanted.
+extern "C" __global__ void top_k(
     const u32* selection, const u32* count, u32 capacity, const void* values, u32 element, const u8* present,
-    u32 descending, u32 absent_first, u32 settling, const Round* last, u32 counting, Round* next, u8* marks) {
+    u32 descending, u32 absent_first, u32 k, u32 keep_ties, u32 span, u8* marks, u32* tallies) {
     __shared__ u32 histogram[RADIX];
-    // The digit of the last row wanted, or RADIX if there are too few rows. Each block finds it for itself.
-    __shared__ u32 boundary;
-    const u32 bin = threadIdx.x;
-    histogram[bin] = 0;
-    if (bin == 0) boundary = RADIX;
-    if (settling != NO_DIGIT) {
-        u64 total;
-        const u64 here = last->histogram[bin], before = sum_before(here, total);
-        if (before < last->wanted && last->wanted <= before + here) {
-            boundary = bin;
-            if (blockIdx.x == 0) next->wanted = last->wanted - before;
-        }
-    }
-    __syncthreads();
+    // The digit of the last row that is wanted, and how many tied rows have a smaller one and the same one.
+    __shared__ u32 boundary, ahead, level;
+    const u32 rows = selected_count(count, capacity), bin = threadIdx.x;
+    const u32 start = min(blockIdx.x * span, rows), end = min(start + span, rows);
+    const auto digit_at = [&](u32 position, u32 digit) {
+        return sort_digit(values, element, present, descending, absent_first, row_at(selection, position), digit);
+    };
+    for (u32 position = start + threadIdx.x; position < end; position += THREADS) marks[position] = TIED;
 
-    const u32 rows = selected_count(count, capacity);
-    for (u32 position = thread_index(); position < rows; position += gridDim.x * THREADS) {
-        if (settling != NO_DIGIT && marks[position] != TIED) continue;
-        const u32 row = row_at(selection, position);
-        Mark mark = TIED;
-        if (settling != NO_DIGIT) {
-            const u32 digit = sort_digit(values, element, present, descending, absent_first, row, settling);
-            mark = digit < boundary ? KEPT : digit == boundary ? TIED : DROPPED;
+    u32 wanted = k, tied = end - start;
+    const int highest = element_bytes(element) - 1;
+    for (int digit = present ? PRESENCE : highest; digit >= 0 && wanted > 0 && tied > wanted; digit = min(digit - 1, highest)) {
+        histogram[bin] = 0;
+        __syncthreads();
+        for (u32 position = start + threadIdx.x; position < end; position += THREADS) {
+            if (marks[position] == TIED) atomicAdd(&histogram[digit_at(position, digit)], 1u);
         }
-        marks[position] = mark;
-        if (mark == TIED && counting != NO_DIGIT) {
-            atomicAdd(&histogram[sort_digit(values, element, present, descending, absent_first, row, counting)], 1u);
+        __syncthreads();
+        u64 total;
+        const u32 here = histogram[bin], before = sum_before(here, total);
+        if (before < wanted && wanted <= before + here) boundary = bin, ahead = before, level = here;
+        __syncthreads();
+        for (u32 position = start + threadIdx.x; position < end; position += THREADS) {
+            if (marks[position] != TIED) continue;
+            const u32 own = digit_at(position, digit);
+            marks[position] = own < boundary ? KEPT : own == boundary ? TIED : DROPPED;
         }
+        wanted -= ahead, tied = level;
     }
-    __syncthreads();
-    if (histogram[bin] > 0) atomicAdd(&next->histogram[bin], histogram[bin]);
+
+    const u32 staying = keep_ties ? tied : min(tied, wanted);
+    if (threadIdx.x == 0) tallies[blockIdx.x] = k - wanted + staying;
+    u64 earlier = 0, total;
+    for (u32 first = start; staying < tied && first < end; first += THREADS, earlier += total) {
+        const u32 position = first + threadIdx.x;
+        const bool is_tied = position < end && marks[position] == TIED;
+        if (earlier + sum_before(is_tied, total) >= staying && is_tied) marks[position] = DROPPED;
+    }
 }
 
-// A tally counts kept rows in its low half and tied rows in its high half, so that one scan sums both.
-__device__ __forceinline__ u64 tally_of(u8 mark) { return mark == KEPT ? 1 : mark == TIED ? 1ull << 32 : 0; }
-
-// Each block tallies `span` consecutive positions.
-extern "C" __global__ void count_marks(const u32* count, u32 capacity, const u8* marks, u32 span, u64* tallies) {
+// Each block tallies the rows that stay among `span` consecutive positions.
+extern "C" __global__ void count_marks(const u32* count, u32 capacity, const u8* marks, u32 span, u32* tallies) {
     const u32 rows = selected_count(count, capacity), start = blockIdx.x * span;
     u64 tally = 0, total;
     for (u32 position = start + threadIdx.x; position < start + span && position < rows; position += THREADS) {
-        tally += tally_of(marks[position]);
+        tally += marks[position] != DROPPED;
     }
     sum_before(tally, total);
     if (threadIdx.x == 0) tallies[blockIdx.x] = total;
 }
 
-// How many of the tallied rows stay, if only the first `quota` tied ones do.
-__device__ __forceinline__ u32 staying(u64 tally, u32 quota) {
-    const u32 tied = tally >> 32;
-    return (u32)tally + (tied < quota ? tied : quota);
-}
-
-// Lists the kept rows and the first `last->wanted` tied ones; all tied ones if `last` is null.
-// It has the same grid as `count_marks`, and `span` is a multiple of the block size.
+// Lists the rows that are not dropped. It has the grid that made the tallies, and `span` is a multiple of the block size.
 extern "C" __global__ void compact(
-    const u32* selection, const u32* count, u32 capacity, const u8* marks, u32 span, const u64* tallies,
-    const Round* last, u32* new_selection, u32* new_count) {
+    const u32* selection, const u32* count, u32 capacity, const u8* marks, u32 span, const u32* tallies,
+    u32* new_selection, u32* new_count) {
     const u32 rows = selected_count(count, capacity), start = blockIdx.x * span;
-    const u32 quota = last ? last->wanted : ~0u;
-    u64 share = 0, earlier;
+    u64 share = 0, earlier, total;
     for (u32 block = threadIdx.x; block < blockIdx.x; block += THREADS) share += tallies[block];
     sum_before(share, earlier);
-    for (u32 first = start; first < start + span && first < rows; first += THREADS) {
+    for (u32 first = start; first < start + span && first < rows; first += THREADS, earlier += total) {
         const u32 position = first + threadIdx.x;
-        const u64 own = position < rows ? tally_of(marks[position]) : 0;
-        u64 total;
-        const u64 before = earlier + sum_before(own, total);
-        const u32 slot = staying(before, quota);
-        if (staying(before + own, quota) > slot) new_selection[slot] = row_at(selection, position);
-        earlier += total;
+        const bool stays = position < rows && marks[position] != DROPPED;
+        const u32 slot = earlier + sum_before(stays, total);
+        if (stays) new_selection[slot] = row_at(selection, position);
     }
-    if (blockIdx.x == gridDim.x - 1 && threadIdx.x == 0) *new_count = staying(earlier, quota);
+    if (blockIdx.x == gridDim.x - 1 && threadIdx.x == 0) *new_count = earlier;
 }

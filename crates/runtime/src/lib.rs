@@ -39,7 +39,8 @@ pub use model::{CachedModel, Model, ModelCache, ModelPart, Outline, Specialized,
 /// GPUs, and the pipelines that run on them.
 pub mod gpu {
     pub use crate::cuda::{
-        Batch, DeviceInfo, DeviceTable, DeviceUsage, Gpu, GpuModel, Job, Output, Scope, probe,
+        Batch, Chunk, ChunkKey, DeviceChunk, DeviceInfo, DeviceTable, DeviceUsage, Gpu, GpuModel, Job,
+        Output, Scope, probe,
     };
     pub use crate::lowered::pipeline::*;
 }
@@ -47,6 +48,4 @@ pub mod gpu {
 /// Distances between vectors, and the screen that finds the nearest ones.
 pub mod search {
     pub use crate::cpu::{AsDouble, Cpu, Float, Rows, Screen, ScreenScratch, Stored, Thresholds, Vectors};
-    /// The network that multiplies a row with each query, on a GPU.
-    pub type Products = std::sync::Arc<crate::ir::Graph>;
 }

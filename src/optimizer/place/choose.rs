@@ -45,7 +45,7 @@ impl Choice {
 pub(super) struct Hardware {
     pub profile: Arc<Profile>,
     pub resources: Resources,
-    slots: Vec<Arc<Slot>>,
+    pub slots: Vec<Arc<Slot>>,
 }
 
 impl Context<'_> {

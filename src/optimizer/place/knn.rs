@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::error::Result;
+use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_predict_runtime::placement::{Placer, Side, Step, Value, Work, Workload};
 
@@ -11,6 +12,7 @@ use super::choose::{Choice, estimates};
 use super::workload::ASSUMED_ROWS;
 use crate::boundary::known_width;
 use crate::error::InFunction;
+use crate::physical_plan::gpu::resident_share;
 use crate::physical_plan::questions::estimated_rows;
 use crate::physical_plan::questions::{ASSUMED_WIDTH, likely_rows};
 use crate::physical_plan::{BLOCK_QUERIES, GPU_TILE_ROWS, Knn, KnnJoinExec, OnGpu, position};
@@ -59,21 +61,29 @@ impl Context<'_> {
             Err(reason) => return Ok(Choice::cpu_because(reason)),
         };
 
-        // Every row is sent once for each block of queries, and a bit comes back for each pair.
+        // A row is sent once for each block of queries, unless it is there already. Only the pairs that survive come back.
+        let open = Vec::from_iter(hardware.slots.iter().filter_map(|slot| slot.if_open()));
+        let of_rows = position(knn.queries.negate());
+        let first_column = of_rows * inputs[0].schema().fields().len();
+        let resident = knn.vectors[of_rows].downcast_ref::<Column>();
+        let resident =
+            resident.map_or(0.0, |column| resident_share(sides[1], column.index() - first_column, &open));
+        let survivors = queries.saturating_mul(knn.ranking.as_ref().map_or(1, |ranking| ranking.k.min(rows)));
         let (outputs, rows) =
             (queries.min(BLOCK_QUERIES), rows.saturating_mul(queries.div_ceil(BLOCK_QUERIES)));
+        let uploaded = (rows as f64 * width as f64 * (1.0 - resident)) as usize;
         let works = vec![Work::MatrixProduct { inputs: width, outputs }];
         let weight_bytes = outputs * width * size_of::<f32>();
-        let copied = |row_bytes: usize| Value {
-            bytes: rows.saturating_mul(row_bytes),
+        let copied = |words: usize| Value {
+            bytes: words.saturating_mul(size_of::<u32>()),
             copies: rows.div_ceil(GPU_TILE_ROWS),
             ..Value::default()
         };
         let workload = Workload {
             steps: vec![Step { weight_bytes, ..Step::new(works, rows, GPU_TILE_ROWS.min(rows)) }],
             values: vec![
-                Value { consumers: vec![0], ..copied((width + 1) * size_of::<f32>()) },
-                Value { producer: Some(0), needed_on_host: true, ..copied(outputs.div_ceil(8)) },
+                Value { consumers: vec![0], ..copied(uploaded) },
+                Value { producer: Some(0), needed_on_host: true, ..copied(survivors) },
             ],
         };
         let placement = Placer::new(&hardware.profile, &workload, &hardware.resources)

@@ -14,7 +14,7 @@ use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 
 use crate::Engine;
 use crate::physical_plan::gpu::{
-    Aggregation, DeviceToHostExec, GpuExec, GpuStep, HostToDeviceExec, Join, Obstacle, Program,
+    Aggregation, DeviceToHostExec, GpuExec, GpuStep, HostToDeviceExec, Join, Obstacle, Program, Upload,
 };
 use crate::physical_plan::{Call, Remarks};
 use crate::plans::{ExprRef, Plan, Subset, columns_of, substitute};
@@ -57,6 +57,12 @@ impl Segment {
     /// Whether a join in it relies on which partition each row is in.
     pub fn is_partitioned(&self) -> bool {
         self.steps.iter().any(|step| matches!(step, GpuStep::Join(join) if join.is_partitioned))
+    }
+
+    /// Whether the host only copies columns for it. It may otherwise have tokens, expressions or a join's table to make.
+    pub fn needs_little_of_host(&self) -> bool {
+        let is_plain = |program: Program| program.uploads[0].iter().all(Upload::is_column);
+        self.joined.is_empty() && Program::new(&self.input, &self.steps, &[]).is_ok_and(is_plain)
     }
 
     /// Whether a translated step could come next.

@@ -1,9 +1,10 @@
 //! One partition's way to a GPU.
 
+use std::future::poll_fn;
+
 use datafusion::execution::TaskContext;
 use datafusion_predict_runtime::gpu::{Gpu, Job, Output, Scope};
 use datafusion_predict_runtime::{Error, ErrorKind};
-use tokio::task::yield_now;
 
 use crate::{Engine, PredictOptions};
 
@@ -41,11 +42,9 @@ impl Access {
     }
 }
 
-/// Lets other tasks run until the job is done.
+/// The task sleeps until the job is done.
 pub(in crate::physical_plan) async fn finish<E: From<Error>>(job: Result<Job, E>) -> Result<Output, E> {
-    let job = job?;
-    while !job.is_done()? {
-        yield_now().await;
-    }
+    let mut job = job?;
+    poll_fn(|context| job.poll_done(context)).await;
     Ok(job.finish()?)
 }

@@ -13,6 +13,7 @@ use datafusion::physical_plan::{
 };
 use datafusion_predict_runtime::Device;
 
+use super::TableArrays;
 use super::program::Upload;
 use crate::physical_plan::{listed, only_child, write_operator};
 use crate::plans::{ExprRef, Plan};
@@ -24,12 +25,20 @@ pub(crate) struct HostToDeviceExec {
     /// What is copied, in words.
     columns: String,
     pub(super) input: Plan,
+    /// For all partitions.
+    pub(super) tables: Arc<TableArrays>,
     pub(super) metrics: ExecutionPlanMetricsSet,
 }
 
 impl HostToDeviceExec {
     pub fn plan(gpu: Option<usize>, uploads: &[Upload], input: Plan) -> Plan {
-        Arc::new(Self { gpu, columns: listed(uploads), input, metrics: Default::default() })
+        Arc::new(Self {
+            gpu,
+            columns: listed(uploads),
+            tables: TableArrays::under(std::slice::from_ref(&input)),
+            input,
+            metrics: Default::default(),
+        })
     }
 }
 
@@ -50,7 +59,13 @@ impl ExecutionPlan for HostToDeviceExec {
     }
 
     fn with_new_children(self: Arc<Self>, children: Vec<Plan>) -> Result<Plan> {
-        Ok(Arc::new(Self { input: only_child(children)?, metrics: Default::default(), ..Self::clone(&self) }))
+        let input = only_child(children)?;
+        Ok(Arc::new(Self {
+            tables: TableArrays::under(std::slice::from_ref(&input)),
+            input,
+            metrics: Default::default(),
+            ..Self::clone(&self)
+        }))
     }
 
     fn children(&self) -> Vec<&Plan> {

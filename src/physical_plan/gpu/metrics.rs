@@ -6,7 +6,7 @@ use datafusion_predict_runtime::gpu::Output;
 pub(in crate::physical_plan) struct Metrics {
     /// Input rows that the CPU had to take over.
     pub cpu_rows: Count,
-    /// Jobs that found no memory and were tried again.
+    /// Jobs that found no memory, or had too many pairs, and were tried again.
     pub retries: Count,
     gpu_rows: Count,
     jobs: Count,

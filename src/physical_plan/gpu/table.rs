@@ -62,7 +62,10 @@ impl Table {
         {
             return Ok((copy, 0));
         }
-        let staged = columns.iter().map(|column| column.stage(&self.rows)).collect::<Result<Vec<_>, _>>()?;
+        let staged = columns
+            .iter()
+            .map(|column| column.stage(&self.rows, Staged::new))
+            .collect::<Result<Vec<_>, _>>()?;
         let copy = gpu.upload_table(&self.index, &Vec::from_iter(staged.iter().map(Staged::as_column)));
         let copy = Arc::new(copy.map_err(|error| Failure::Rows(format!("a join's table: {error}")))?);
         copies.push((ordinal, Arc::downgrade(&copy)));

@@ -61,7 +61,7 @@ pub(super) struct Best {
 impl Best {
     /// Whether a row of this rank could be among the best.
     pub fn wants(&self, rank: Rank, roles: &Roles) -> bool {
-        self.last.is_none_or(|last| rank < last || (rank == last && ties_matter(roles)))
+        self.last.is_none_or(|last| rank < last || (rank == last && roles.ties_matter()))
     }
 
     /// Takes the entries that could be among the best, and calls `on_taken` with each.
@@ -72,7 +72,7 @@ impl Best {
         mut on_taken: impl FnMut(Place),
     ) {
         let (last, takes_ties) =
-            (self.last.unwrap_or(Rank(i64::MAX)), self.last.is_none() || ties_matter(roles));
+            (self.last.unwrap_or(Rank(i64::MAX)), self.last.is_none() || roles.ties_matter());
         for entry in entries {
             if entry.rank < last || (entry.rank == last && takes_ties) {
                 self.entries.push(entry);
@@ -108,11 +108,12 @@ impl Best {
             false => self.entries.select_nth_unstable_by(ranking.k - 1, compare).1,
         };
         (self.last, self.selected) = (Some(last.rank), ranking.k);
-        if roles.ranks_by_distance() || !ties_matter(roles) {
+        if roles.ranks_by_distance() || !roles.ties_matter() {
             self.cut_at(last.distance, roles);
         }
-        let has_more_to_find =
-            ranking.with_ties || (ties_matter(roles) && !roles.ranks_by_distance()) || last.distance.is_nan();
+        let has_more_to_find = ranking.with_ties
+            || (roles.ties_matter() && !roles.ranks_by_distance())
+            || last.distance.is_nan();
         for index in ranking.k..if has_more_to_find { self.entries.len() } else { 0 } {
             let entry = self.entries[index];
             if entry.rank > last.rank {
@@ -124,9 +125,4 @@ impl Best {
         }
         self.entries.truncate(self.selected);
     }
-}
-
-/// Whether it is decided which of the pairs with one rank are needed.
-fn ties_matter(roles: &Roles) -> bool {
-    !roles.ties.is_empty() || roles.knn.ranking.as_ref().is_some_and(|ranking| ranking.with_ties)
 }

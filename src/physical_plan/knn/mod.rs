@@ -17,6 +17,7 @@ mod search;
 mod side;
 mod spec;
 mod standings;
+mod tile;
 mod worker;
 
 use std::fmt;
@@ -39,6 +40,7 @@ use datafusion::physical_plan::{
     InputDistributionRequirements, Partitioning, PlanProperties, apply_expression_roots, execute_stream,
 };
 use datafusion_predict_runtime::Device;
+use datafusion_predict_runtime::gpu::Scope;
 
 use self::exclusions::Excluded;
 use self::input::Input;
@@ -49,7 +51,7 @@ pub(crate) use self::spec::{Exclusion, Knn, Ranking, position};
 use self::worker::Worker;
 use super::call::shown;
 use super::gather::Gather;
-use super::gpu::{DeviceScreen, OnGpu};
+use super::gpu::{DeviceScreen, OnGpu, TableArrays};
 use super::pace::Pace;
 use super::remarks::{Fallbacks, FirstFallback};
 use super::{Remarks, listed, write_operator};
@@ -210,6 +212,9 @@ impl ExecutionPlan for KnnJoinExec {
 
         let partitions = self.properties.partitioning.partition_count();
         let threads = context.session_config().target_partitions().div_ceil(partitions).max(1);
+        // A worker has one job in flight, and sleeps while it runs.
+        let threads = if self.on_gpu.is_some() { threads.max(Scope::STREAMS) } else { threads };
+        let in_memory = TableArrays::under(&self.inputs[..2]);
         let mut builder = RecordBatchReceiverStreamBuilder::new(Arc::clone(&self.knn.schema), threads);
         let (baseline, batch_size) =
             (BaselineMetrics::new(&self.metrics, partition), context.session_config().batch_size());
@@ -218,6 +223,7 @@ impl ExecutionPlan for KnnJoinExec {
             device: self.on_gpu.as_ref().map(|on| {
                 DeviceScreen::new(
                     on,
+                    &in_memory,
                     partition * threads + thread,
                     &context,
                     &self.metrics,

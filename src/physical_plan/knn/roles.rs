@@ -143,6 +143,21 @@ impl Roles {
         self.key.is_none()
     }
 
+    /// Whether it is decided which of the pairs with one rank are needed.
+    pub fn ties_matter(&self) -> bool {
+        !self.ties.is_empty() || self.knn.ranking.as_ref().is_some_and(|ranking| ranking.with_ties)
+    }
+
+    /// The ranking's `k`, if a query needs no row that is farther than `k` others, whatever else the rows hold.
+    pub fn nearest_needed(&self) -> Option<usize> {
+        let Knn { ranking, conditions, bound, exclusions, .. } = &*self.knn;
+        let takes_any = exclusions.is_empty() && conditions.iter().all(|own| Some(own) == bound.as_ref());
+        ranking
+            .as_ref()
+            .filter(|_| takes_any && (self.ranks_by_distance() || !self.ties_matter()))
+            .map(|own| own.k)
+    }
+
     /// Whether only the queries' own columns are given, so that one match is enough.
     pub fn needs_one_match(&self) -> bool {
         !matches!(self.knn.join_type, JoinType::Inner | JoinType::Left | JoinType::Right)

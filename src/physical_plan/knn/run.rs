@@ -147,9 +147,14 @@ impl Run {
     fn piece_rows(&self, search: &Search, room: usize) -> usize {
         let queries = (search.queries.batch.num_rows() / search.queries.members.keys().max(1)).max(1);
         let adds_standings = !search.roles().groups.is_empty() || !self.knn.keys.is_empty();
+        let keeps_ties = self.knn.ranking.as_ref().is_some_and(|ranking| ranking.with_ties);
+        let on_gpu = self.workers[0].device.is_some();
+        // A GPU's survivors are measured a few at a time, and the worse ones are dropped in between.
+        if on_gpu && !adds_standings && !keeps_ties && room == MOST_FOUND_BYTES {
+            return GPU_TILE_ROWS;
+        }
         let pair_bytes = size_of::<Entry>() + if adds_standings { Standings::bytes(1) } else { 0 };
-        let for_time =
-            if self.workers[0].device.is_some() { GPU_TILE_ROWS } else { (PIECE_PAIRS / queries).max(384) };
+        let for_time = if on_gpu { GPU_TILE_ROWS } else { (PIECE_PAIRS / queries).max(384) };
         for_time.min((room / (2 * self.workers.len() * queries * pair_bytes)).max(24))
     }
 

@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use datafusion::common::{HashMap, JoinType};
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
-use datafusion_predict_runtime::search::{Cpu, Products, Screen};
+use datafusion_predict_runtime::gpu::ScreenedQueries;
+use datafusion_predict_runtime::search::{Cpu, Screen};
 use parking_lot::{Mutex, RwLock};
 
 use super::best::Entry;
@@ -50,8 +51,8 @@ pub(super) struct Block {
     /// Its part of the queries' [members](super::members::Members::rows).
     pub queries: Range<usize>,
     pub screen: Option<Box<Screen>>,
-    /// What a GPU runs for the screen.
-    pub products: Option<Products>,
+    /// The screen as a GPU takes it.
+    pub on_gpu: Option<Arc<ScreenedQueries>>,
     /// By the key of the group.
     standings: Mutex<HashMap<Vec<u8>, Arc<Standings>>>,
 }
@@ -77,12 +78,12 @@ impl Search {
                         Box::new(Screen::new(Cpu::detect(), knn.metric, knn.descending, width, all))
                     })
                 });
-                let products = screen.as_deref().filter(|_| for_gpu).map(Screen::products);
-                let products = products.transpose().in_function(metric_name(knn.metric))?;
+                let on_gpu = screen.as_deref().filter(|_| for_gpu).map(Screen::for_gpu);
+                let on_gpu = on_gpu.transpose().in_function(metric_name(knn.metric))?.map(Arc::new);
                 fixed_bytes += size_of::<Block>() + screen.as_deref().map_or(0, Screen::bytes);
-                fixed_bytes += products.as_ref().map_or(0, |graph| graph.bytes());
+                fixed_bytes += on_gpu.as_deref().map_or(0, ScreenedQueries::bytes);
                 most_unscreened = most_unscreened.max(if screen.is_some() { 0 } else { members.len() });
-                blocks.push(Block { queries: range, screen, products, standings: Mutex::default() });
+                blocks.push(Block { queries: range, screen, on_gpu, standings: Mutex::default() });
             }
             first_blocks.push(blocks.len());
         }

@@ -22,7 +22,7 @@ use crate::plans::{ExprRef, batch_bytes};
 /// Turns the batches of both sides into [`Side`]s that can be compared.
 pub(super) struct Preparer {
     pub roles: Roles,
-    in_f32: bool,
+    pub in_f32: bool,
     keys: KeyEncoder,
     groups: KeyEncoder,
     pub ties: RowConverter,
@@ -31,6 +31,8 @@ pub(super) struct Preparer {
 pub(super) struct Side {
     pub batch: RecordBatch,
     pub vectors: VectorColumn,
+    /// The same as they were computed.
+    pub lists: ArrayRef,
     /// Queries have one group.
     pub members: Members,
     pub ties: Option<Arc<Rows>>,
@@ -70,7 +72,8 @@ impl Preparer {
     pub fn prepare(&self, role: usize, batch: RecordBatch) -> Result<Side> {
         let (roles, mut failures) = (&self.roles, Failures::new());
         let mut evaluate = |expr| evaluate_leniently(expr, &batch, 0, &mut failures);
-        let vectors = VectorColumn::new(&evaluate(&roles.vectors[role])?, self.in_f32);
+        let lists = evaluate(&roles.vectors[role])?;
+        let vectors = VectorColumn::new(&lists, self.in_f32);
         let groups = roles.groups.iter().filter(|_| role == ROWS).map(&mut evaluate);
         let groups = self.groups.encode(&groups.collect::<Result<Vec<_>>>()?)?;
         let ties = roles.ties.iter().filter(|_| role == ROWS).map(|tie| evaluate(&tie.expr));
@@ -80,6 +83,7 @@ impl Preparer {
             vectors: vectors.in_function(metric_name(roles.knn.metric))?,
             members: Members::new(keys, groups, batch.num_rows()),
             ties: (!ties.is_empty()).then(|| self.ties.convert_columns(&ties).map(Arc::new)).transpose()?,
+            lists,
             batch,
             failures,
         })

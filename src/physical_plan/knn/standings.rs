@@ -9,6 +9,9 @@ use parking_lot::Mutex;
 use super::best::Best;
 use super::roles::Roles;
 
+/// Until a query has a cutoff, everything survives. So the first tiles are small.
+const FIRST_TILE: usize = 12;
+
 pub(super) struct Standings {
     queries: Box<[Standing]>,
     /// For the screen, which reads them all at once. They are the bits of f32.
@@ -71,6 +74,11 @@ impl Standings {
         let (own, sign) = (&self.queries[query], roles.badness(1.0));
         let (cutoff, wants_nulls) = (f64::from_bits(own.cutoff.load(Relaxed)), own.wants_nulls.load(Relaxed));
         move |distance| (sign * distance <= cutoff) | (wants_nulls & distance.is_nan())
+    }
+
+    /// The most rows that should be screened against the cutoffs as they are.
+    pub fn next_tile_rows(&self) -> usize {
+        self.rows_seen.load(Relaxed).max(FIRST_TILE)
     }
 
     pub fn wants_nulls(&self) -> bool {

@@ -16,12 +16,13 @@ use super::roles::{QUERIES, ROWS};
 use super::search::{Block, Search};
 use super::side::Side;
 use super::standings::Standings;
-use crate::physical_plan::gpu::{DeviceScreen, GPU_TILE_ROWS};
+use super::tile::next_tile;
+use crate::physical_plan::gpu::{DeviceScreen, Screened};
 use crate::physical_plan::pace::Pace;
 use crate::plans::batch_bytes;
 
-/// Until a query has a cutoff, everything survives. So the first tiles are small.
-const FIRST_TILE: usize = 12;
+/// The survivors of a GPU's job are measured this many at a time.
+const MOST_PAIRS: usize = 1 << 14;
 /// Pairs are measured about this many at a time, unless a screen is waiting for their cutoffs.
 const ENOUGH_PAIRS: usize = 2048;
 
@@ -108,10 +109,11 @@ impl Worker {
         mut rows: &[u32],
     ) -> Result<()> {
         let (search, block) = (fed.search, &fed.search.blocks[index]);
+        rows = &rows[self.feed_device(fed, (index, standings), rows).await?..];
         while !rows.is_empty() {
             let count = match &block.screen {
                 Some(screen) => {
-                    let count = self.screen(fed, (block, screen, standings), rows).await?;
+                    let count = self.screen(fed, (block, screen, standings), rows)?;
                     let Buffers { candidates, survivors, .. } = &mut self.buffers;
                     candidates.add(search, (index, standings), &rows[..count], survivors);
                     count
@@ -135,43 +137,61 @@ impl Worker {
         Ok(())
     }
 
+    /// Runs as many of the first `rows` past a block as a GPU will screen, and returns how many those are.
+    async fn feed_device(
+        &mut self,
+        fed: &mut Fed<'_>,
+        (index, standings): (usize, &Arc<Standings>),
+        rows: &[u32],
+    ) -> Result<usize> {
+        let (search, block, mut done) = (fed.search, &fed.search.blocks[index], 0);
+        // A vector that could not be computed must survive, but it would reach the device as a NULL.
+        let Some(on_gpu) = block.on_gpu.as_ref().filter(|_| !fed.rows.has_failures()) else { return Ok(0) };
+        while let Some(device) = self.device.as_mut().filter(|_| done < rows.len()) {
+            let (queries, rest) = (block.queries.len(), &rows[done..]);
+            let members = &rest[..rest.len().min(device.most_rows(queries))];
+            let tile = self.pace.timed(|| next_tile(search, fed.rows, standings, members))?;
+            let members = &members[..tile.vectors.len()];
+            let pairs = match device.screen(on_gpu, tile, &mut self.pace).await? {
+                Screened::Survivors(pairs) => pairs,
+                Screened::TooLarge => continue,
+                Screened::Refused => break,
+            };
+            self.memory.try_grow(size_of_val(&pairs[..]).saturating_sub(self.memory.size()))?;
+            for pairs in pairs.chunks(MOST_PAIRS) {
+                let Buffers { candidates, survivors, .. } = &mut self.buffers;
+                survivors.clear();
+                survivors.extend(pairs.iter().map(|pair| [pair / queries as u32, pair % queries as u32]));
+                candidates.add(search, (index, standings), members, survivors);
+                self.settle(fed).await?;
+            }
+            standings.rows_seen.fetch_add(members.len(), Relaxed);
+            done += members.len();
+        }
+        Ok(done)
+    }
+
     /// Lists the survivors among some of the first `rows`, and returns how many rows those are.
-    async fn screen(
+    fn screen(
         &mut self,
         fed: &Fed<'_>,
         (block, screen, standings): (&Block, &Screen, &Standings),
         rows: &[u32],
     ) -> Result<usize> {
         let Buffers { scratch, thresholds, survivors, .. } = &mut self.buffers;
-        let most_rows = if self.device.is_some() { GPU_TILE_ROWS } else { Screen::MOST_ROWS };
-        let bytes = screen.scratch_bytes(most_rows.min(fed.rows.batch.num_rows()));
+        let bytes = screen.scratch_bytes(Screen::MOST_ROWS.min(fed.rows.batch.num_rows()));
         self.memory.try_grow(bytes.saturating_sub(self.memory.size()))?;
         survivors.clear();
         standings.read_thresholds(thresholds);
         let thresholds = Thresholds { each: thresholds, wants_undefined: standings.wants_nulls() };
-        let seen = standings.rows_seen.load(Relaxed).max(FIRST_TILE);
-        let first = |most: usize| &rows[..seen.min(most).min(rows.len())];
-        let count = 'screened: {
-            if let Some((device, products)) = self.device.as_mut().zip(block.products.as_ref()) {
-                while let tile @ [_, ..] = first(device.most_rows()) {
-                    fed.rows
-                        .with_vectors(tile, |rows| screen.prepare(rows, thresholds.wants_undefined, scratch));
-                    let pipeline = Screen::pipeline(products, thresholds.each);
-                    if device.survivors(&pipeline, tile.len(), &screen.columns(scratch), survivors).await? {
-                        break 'screened tile.len();
-                    }
-                }
-                device.count_cpu_rows(first(Screen::MOST_ROWS).len());
-            }
-            let tile = first(Screen::MOST_ROWS);
-            let kernel = self.pace.timed(|| {
-                fed.rows.with_vectors(tile, |rows| screen.survivors(rows, thresholds, scratch, survivors))
-            });
-            self.pairs_rounded.add(if kernel == "f32" { 0 } else { tile.len() * block.queries.len() });
-            tile.len()
-        };
-        standings.rows_seen.fetch_add(count, Relaxed);
-        Ok(count)
+        let tile = &rows[..standings.next_tile_rows().min(Screen::MOST_ROWS).min(rows.len())];
+        let kernel = self.pace.timed(|| {
+            fed.rows.with_vectors(tile, |rows| screen.survivors(rows, thresholds, scratch, survivors))
+        });
+        self.pairs_rounded.add(if kernel == "f32" { 0 } else { tile.len() * block.queries.len() });
+        self.device.iter().for_each(|device| device.count_cpu_rows(tile.len()));
+        standings.rows_seen.fetch_add(tile.len(), Relaxed);
+        Ok(tile.len())
     }
 
     /// Measures the candidates, and passes on those that join.

@@ -14,6 +14,10 @@ pub enum Space {
     Null,
     /// What the host sends.
     Upload,
+    /// The rows that the host sends for the device to keep.
+    Offered,
+    /// The job's nth block of rows that earlier jobs have left.
+    Cached(usize),
     /// What a stage leaves for later ones.
     Kept,
     /// What a stage needs only while it runs. Every stage uses the same bytes.
@@ -51,6 +55,11 @@ impl<T> Ptr<T> {
 
     pub fn is_null(self) -> bool {
         self.space == Space::Null
+    }
+
+    /// From the start of its space.
+    pub fn offset(self) -> usize {
+        self.offset
     }
 
     pub fn cast<U>(self) -> Ptr<U> {
@@ -125,6 +134,8 @@ impl Runs {
 #[derive(Default)]
 pub struct Bases {
     pub upload: Runs,
+    pub offered: u64,
+    pub cached: Vec<u64>,
     pub kept: Runs,
     pub scratch: u64,
     pub download: u64,
@@ -138,6 +149,8 @@ impl Bases {
             Word::Value(value) => value,
             Word::Address(Space::Null, _) => 0,
             Word::Address(Space::Upload, offset) => self.upload.address(offset),
+            Word::Address(Space::Offered, offset) => self.offered + offset as u64,
+            Word::Address(Space::Cached(block), offset) => self.cached[block] + offset as u64,
             Word::Address(Space::Kept, offset) => self.kept.address(offset),
             Word::Address(Space::Scratch, offset) => self.scratch + offset as u64,
             Word::Address(Space::Download, offset) => self.download + offset as u64,

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use super::chunk::address_of;
 use super::driver::{Context, Function, driver_start_time};
 use super::pinned::PinnedPool;
 use super::pool::Pool;
-use super::{DeviceInfo, Resident, Scope, ptx, separate};
+use super::waiter::Waiter;
+use super::{ChunkKey, DeviceChunk, DeviceInfo, Resident, Scope, ptx, separate};
 use crate::base::Result;
 
 /// A device with its kernels and memory pool. Clones share them.
@@ -23,6 +25,7 @@ pub(super) struct Device {
     pub context: Arc<Context>,
     pub pool: Arc<Pool>,
     pub pinned: Arc<PinnedPool>,
+    pub waiter: Waiter,
     pub functions: HashMap<&'static str, Function>,
     pub kernel_launches: AtomicU64,
     /// Whether each buffer of a job gets [an allocation of its own](separate).
@@ -36,7 +39,7 @@ pub(super) struct Device {
 pub struct DeviceUsage {
     /// The device memory that jobs hold.
     pub query_bytes: usize,
-    /// The device memory in idle buffers and weights.
+    /// The device memory in idle buffers, weights and rows that are kept.
     pub cached_bytes: usize,
     /// The kernels launched since it was opened.
     pub kernel_launches: u64,
@@ -53,9 +56,11 @@ impl Gpu {
         let start = Instant::now();
         let context = Context::retain(info.ordinal)?;
         let context_time = start.elapsed();
+        let pool = Pool::new(&context, info.memory_bytes);
         Ok(Self(Arc::new(Device {
             info: info.clone(),
-            pool: Pool::new(&context),
+            waiter: Waiter::start(&pool)?,
+            pool,
             pinned: PinnedPool::new(&context),
             functions: ptx::load(&context)?,
             kernel_launches: AtomicU64::new(0),
@@ -83,13 +88,13 @@ impl Gpu {
         Scope::new(self)
     }
 
-    /// Caps the device memory held, weights included. Idle buffers are evicted first, then the weights that no
-    /// job is using, least recently used first. Running jobs keep what they have until they end.
+    /// Caps the device memory held, weights included. Idle buffers are evicted first, then rows, and then
+    /// the weights that no job is using, least recently used first. Running jobs keep what they have until they end.
     pub fn set_memory_limit(&self, bytes: Option<usize>) {
         self.0.pool.set_limit(bytes);
     }
 
-    /// Returns idle buffers, on the device and pinned, and unused weights to the driver.
+    /// Returns idle buffers, on the device and pinned, and unused rows and weights to the driver.
     pub fn release_idle(&self) {
         self.0.pool.release_idle();
         self.0.pinned.release_idle();
@@ -97,6 +102,7 @@ impl Gpu {
 
     /// The current figures.
     pub fn usage(&self) -> DeviceUsage {
+        self.0.pool.drop_dead();
         let (query_bytes, cached_bytes) = self.0.pool.lent_and_cached_bytes();
         DeviceUsage {
             query_bytes,
@@ -108,6 +114,16 @@ impl Gpu {
     /// Whether a job could use `resident` without uploading it.
     pub fn has_weights(&self, resident: &Arc<impl Resident>) -> bool {
         self.0.pool.has_weights(&**resident)
+    }
+
+    /// The rows that an earlier job has uploaded under this key, if they are still there.
+    pub fn find_chunk(&self, key: &ChunkKey) -> Option<DeviceChunk> {
+        self.0.pool.find_chunk(key)
+    }
+
+    /// The rows in all the chunks that it keeps for `owner`.
+    pub fn cached_rows<T: ?Sized>(&self, owner: &Arc<T>) -> usize {
+        self.0.pool.cached_rows(address_of(owner))
     }
 
     /// Fails if an error has left the device unusable. That lasts until the process ends: opening it again does not help.

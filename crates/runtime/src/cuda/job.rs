@@ -2,43 +2,58 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-
-use parking_lot::Mutex;
+use std::task::{Context, Poll, ready};
+use std::time::Instant;
 
 use super::address::{Bases, Runs};
-use super::driver::{Event, Stream};
+use super::chunk::Places;
+use super::driver::{DeviceMemory, Event, Stream};
 use super::kernels::Launch;
 use super::output::Traffic;
 use super::pinned::PinnedLease;
-use super::plan::{Download, JobPlan, Results};
+use super::plan::{Chunks, Download, JobPlan, Results};
 use super::pool::Lease;
 use super::separate::Allocations;
+use super::waiter::{Completion, Waiter};
 use super::weights::Weights;
 use super::{DeviceTable, Gpu, Output};
 use crate::base::{Result, bail};
 
 /// One batch on a device. Dropping it waits for its stream, then returns its memory to the pool.
-pub struct Job(Mutex<Result<Flight>>);
+pub struct Job(Result<Flight>);
 
 impl Job {
-    pub(super) fn start(gpu: &Gpu, stream: &Arc<Stream>, plan: JobPlan<'_>) -> Result<Self> {
-        Ok(Self(Mutex::new(Ok(Flight::start(gpu, stream, plan)?))))
+    /// `query_start` is when its query began to use the device.
+    pub(super) fn start(
+        gpu: &Gpu,
+        stream: &Arc<Stream>,
+        plan: JobPlan<'_>,
+        query_start: Instant,
+    ) -> Result<Self> {
+        Ok(Self(Ok(Flight::start(gpu, stream, plan, query_start)?)))
     }
 
-    /// Whether [`finish`](Self::finish) would return at once. It does not wait for work to run.
-    pub fn is_done(&self) -> Result<bool> {
-        let mut state = self.0.lock();
-        let done = state.as_mut().map_err(|error| error.clone())?.advance(Event::has_passed);
-        done.inspect_err(|error| *state = Err(error.clone()))
+    /// Ready once [`finish`](Self::finish) would return at once. Until then, the device's thread waits and wakes the task.
+    pub fn poll_done(&mut self, context: &mut Context<'_>) -> Poll<()> {
+        if let Ok(flight) = &mut self.0
+            && let Err(error) = ready!(flight.advance(|completion, waiter| completion.poll(waiter, context)))
+        {
+            self.0 = Err(error);
+        }
+        Poll::Ready(())
     }
 
     /// Waits for the results.
     ///
-    /// When a top-k keeps more ties than were expected, room for them is allocated late. So this and
-    /// [`is_done`](Self::is_done) can also run out of memory.
+    /// When more rows are selected than were expected, room for them is allocated late. So this can also run out of memory.
     pub fn finish(self) -> Result<Output> {
-        let mut flight = self.0.into_inner()?;
-        flight.advance(|event| event.wait().map(|()| true))?;
+        let mut flight = self.0?;
+        if let Poll::Ready(Err(error)) = flight.advance(|completion, _| Poll::Ready(completion.wait())) {
+            return Err(error);
+        }
+        if let Some((block, chunks)) = flight.admitted.take() {
+            flight.gpu.0.pool.publish(&block, chunks);
+        }
         let layout = std::mem::take(&mut flight.download.layout);
         let output = Output { layout, landing: flight.landing.take(), traffic: flight.traffic };
         if output.failed_rows() > 0 {
@@ -55,9 +70,12 @@ struct Flight {
     /// Whether the stream may hold work of this job.
     busy: bool,
     /// The end of the download that is awaited.
-    event: Option<Event>,
+    completion: Option<Completion>,
     /// Before the blocks, so that the pool can evict these when it gets those back.
     weights: Vec<Arc<Weights>>,
+    cached: Vec<Arc<DeviceMemory>>,
+    /// The block in which the device keeps the rows that this job offers, and the chunks in it.
+    admitted: Option<(Arc<DeviceMemory>, Places)>,
     tables: Vec<Arc<DeviceTable>>,
     blocks: Vec<Lease>,
     separate: Allocations,
@@ -70,14 +88,17 @@ struct Flight {
 }
 
 impl Flight {
-    fn start(gpu: &Gpu, stream: &Arc<Stream>, plan: JobPlan<'_>) -> Result<Self> {
-        let JobPlan { upload, kept, scratch_bytes, residents, tables, launches, results } = plan;
+    fn start(gpu: &Gpu, stream: &Arc<Stream>, plan: JobPlan<'_>, query_start: Instant) -> Result<Self> {
+        let JobPlan { upload, chunks, kept, scratch_bytes, residents, tables, launches, results } = plan;
+        let Chunks { offered, places, blocks: cached } = chunks;
         let mut flight = Self {
             gpu: gpu.clone(),
             stream: Arc::clone(stream),
             busy: false,
-            event: None,
+            completion: None,
             weights: Vec::new(),
+            cached,
+            admitted: None,
             tables,
             blocks: Vec::new(),
             separate: Allocations::default(),
@@ -101,6 +122,8 @@ impl Flight {
         let scratch = block.address() + (upload.bytes() + kept.bytes()) as u64;
         flight.bases = Bases {
             upload: Runs::contiguous(block.address()),
+            offered: 0,
+            cached: flight.cached.iter().map(|block| block.address()).collect(),
             kept: Runs::contiguous(block.address() + upload.bytes() as u64),
             scratch,
             download: scratch + scratch_bytes as u64,
@@ -108,6 +131,9 @@ impl Flight {
             tables: flight.tables.iter().map(|table| table.address()).collect(),
         };
         flight.blocks.push(block);
+        if offered.bytes() > 0 {
+            flight.bases.offered = flight.find_room(offered.bytes(), places, query_start)?;
+        }
         let whole = 0..upload.bytes();
         let mut copies = std::slice::from_ref(&whole);
         if device.separates_buffers {
@@ -117,20 +143,36 @@ impl Flight {
             copies = upload.regions().taken();
         }
         let landing = device.pinned.lease(download_bytes)?;
-        let staging = flight.staging.insert(device.pinned.lease(upload.bytes())?);
+        let staging = flight.staging.insert(device.pinned.lease(upload.bytes() + offered.bytes())?);
 
-        upload.pack(&flight.bases, staging.as_mut_slice());
+        let (for_job, for_device) = staging.as_mut_slice().split_at_mut(upload.bytes());
+        upload.pack(&flight.bases, for_job);
+        offered.pack(&flight.bases, for_device);
         flight.busy = true;
-        for bytes in copies.iter().filter(|bytes| !bytes.is_empty()) {
-            // SAFETY: these bytes of the upload have room at that address, and the flight holds both until it has run.
-            unsafe {
-                stream.upload(&staging.as_slice()[bytes.clone()], flight.bases.upload.address(bytes.start))
-            }?;
+        let copies =
+            copies.iter().map(|bytes| (&for_job[bytes.clone()], flight.bases.upload.address(bytes.start)));
+        for (source, target) in copies.chain([(&*for_device, flight.bases.offered)]) {
+            if !source.is_empty() {
+                // SAFETY: these bytes have room at that address, and the flight holds both until it has run.
+                unsafe { stream.upload(source, target) }?;
+            }
         }
-        flight.traffic.bytes_uploaded = upload.bytes();
+        flight.traffic.bytes_uploaded = upload.bytes() + offered.bytes();
         flight.enqueue_kernels(&launches)?;
         flight.enqueue_download(landing)?;
         Ok(flight)
+    }
+
+    /// The address for the rows that the job offers: in the device's cache if that takes them, and else in a block of its own.
+    fn find_room(&mut self, bytes: usize, places: Places, query_start: Instant) -> Result<u64> {
+        let pool = &self.gpu.0.pool;
+        if let Some(block) = pool.admit(bytes, query_start)? {
+            return Ok(self.admitted.insert((block, places)).0.address());
+        }
+        let block = pool.lease(bytes)?;
+        let address = block.address();
+        self.blocks.push(block);
+        Ok(address)
     }
 
     fn enqueue_kernels(&mut self, launches: &[Launch]) -> Result<()> {
@@ -156,25 +198,22 @@ impl Flight {
         // SAFETY: both were sized for this download, and the flight holds them until it has run.
         unsafe { self.stream.download(self.bases.download, landing) }?;
         self.traffic.bytes_downloaded += landing.len();
-        self.event = Some(Event::record(&self.stream)?);
+        self.completion = Some(Completion::new(Event::record(&self.stream)?));
         Ok(())
     }
 
-    /// Moves on for as long as `has_passed` says that the awaited download has ended. True once the host has
-    /// every selected row.
-    fn advance(&mut self, has_passed: impl Fn(&Event) -> Result<bool>) -> Result<bool> {
-        while let Some(event) = &self.event {
-            if !has_passed(event)? {
-                return Ok(false);
-            }
-            (self.event, self.busy) = (None, false);
+    /// Moves on for as long as `poll` says that the awaited download has ended. Ready once the host has every selected row.
+    fn advance(&mut self, poll: impl Fn(&Completion, &Waiter) -> Poll<Result<()>>) -> Poll<Result<()>> {
+        while let Some(completion) = &self.completion {
+            ready!(poll(completion, &self.gpu.0.waiter))?;
+            (self.completion, self.busy) = (None, false);
             let layout = &self.download.layout;
             let rows = layout.selected_rows(self.landing.as_ref().map_or(&[], PinnedLease::as_slice));
             if rows > layout.capacity {
                 self.download_again(rows)?;
             }
         }
-        Ok(true)
+        Poll::Ready(Ok(()))
     }
 
     /// Gathers and downloads all `rows`, after more were selected than the first download had room for.

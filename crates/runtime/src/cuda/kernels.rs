@@ -9,7 +9,7 @@ use crate::ir::forest::Aggregate;
 use crate::ir::{Activation, BinaryOp, PoolingMode};
 use crate::lowered::pipeline::{Element, JoinKind};
 
-/// The block size of every kernel but the tiled matrix products.
+/// The block size of every kernel but the tiled matrix products and the trees.
 pub const THREADS: usize = 256;
 
 /// [`gather`] writes a multiple of this many bytes.
@@ -225,9 +225,7 @@ kernels! {
         GatherWords = "gather_words" {
             rows: Rows, input: Ptr<u32>, width: usize, output: Ptr<u32>, length: usize,
         }
-        ReachThresholds = "reach_thresholds" {
-            rows: Rows, products: Ptr<u8>, row_offsets: Ptr<u8>, thresholds: Ptr<u8>, width: usize, output: Ptr<u32>,
-        }
+        CopyChunks = "copy_chunks" { copies: Ptr<Word> }
     }
     "distance.ptx" {
         DistanceF32 = "distance_f32" {
@@ -241,15 +239,31 @@ kernels! {
     }
     "selection.ptx" {
         Filter = "filter" { rows: Rows, tests: Ptr<Word>, entry: usize, marks: Ptr<u8> }
-        TopKPass = "top_k_pass" {
+        TopK = "top_k" {
             rows: Rows, values: Ptr<u8>, element: Element, present: Ptr<u8>, descending: bool,
-            absent_first: bool, settling: usize, last: Ptr<Word>, counting: usize, next: Ptr<Word>,
-            marks: Ptr<u8>,
+            absent_first: bool, k: usize, keep_ties: bool, span: usize, marks: Ptr<u8>, tallies: Ptr<u32>,
         }
-        CountMarks = "count_marks" { count: Count, marks: Ptr<u8>, span: usize, tallies: Ptr<u64> }
+        CountMarks = "count_marks" { count: Count, marks: Ptr<u8>, span: usize, tallies: Ptr<u32> }
         Compact = "compact" {
-            rows: Rows, marks: Ptr<u8>, span: usize, tallies: Ptr<u64>, last: Ptr<Word>,
-            new_selection: Ptr<u32>, new_count: Ptr<u32>,
+            rows: Rows, marks: Ptr<u8>, span: usize, tallies: Ptr<u32>, new_selection: Ptr<u32>,
+            new_count: Ptr<u32>,
+        }
+    }
+    "screen.ptx" {
+        WriteForms = "write_forms" {
+            rows: usize, lanes: usize, vectors: Ptr<u8>, element: Element, present: Ptr<u8>, width: usize,
+            metric: Metric, centre: Ptr<u8>, sign: f32, slack: f32, wants_undefined: bool, forms: Ptr<f32>,
+            terms: Ptr<[f32; 2]>,
+        }
+        BestOfGroups = "best_of_groups" {
+            rows: usize, queries: usize, products: Ptr<f32>, terms: Ptr<[f32; 2]>, groups: usize, bests: Ptr<f32>,
+        }
+        FindFloors = "find_floors" {
+            queries: usize, groups: usize, bests: Ptr<f32>, k: usize, query_errors: Ptr<u8>, floors: Ptr<f32>,
+        }
+        ListSurvivors = "list_survivors" {
+            rows: usize, queries: usize, products: Ptr<f32>, terms: Ptr<[f32; 2]>, thresholds: Ptr<u8>,
+            floors: Ptr<f32>, survivors: Ptr<u32>, count: Ptr<u32>,
         }
     }
     "join.ptx" {
@@ -290,9 +304,12 @@ kernels! {
             rows: Rows, words: Ptr<u64>, registers: Ptr<u64>, operands: Ptr<u64>, output: Ptr<f64>, width: usize,
         }
         FromRows = "from_rows" { count: Count, input: Ptr<f32>, width: usize, registers: Ptr<u64>, first: usize }
-        WalkTrees = "walk_trees" {
-            count: Count, lanes: usize, words: Ptr<u64>, registers: Ptr<u64>, starts: Ptr<u64>, outputs: usize,
-            single: bool, aggregate: Aggregate, first: usize,
+    }
+    "trees.ptx" {
+        WalkTrees = "walk_trees" | "walk_wide_trees" {
+            rows: Rows, words: Ptr<u64>, registers: Ptr<u64>, sources: Ptr<Word>, features: Ptr<u64>,
+            feature_count: usize, feature_bits: usize, trees: Ptr<u64>, tree_count: usize, outputs: usize,
+            single: bool, aggregate: Aggregate, first: usize, codes: Ptr<u32>,
         }
     }
     "text.ptx" {

@@ -50,9 +50,15 @@ impl GpuModel {
         matches!(self, Self::Encoder(_)).then_some(TYPICAL_TOKENS)
     }
 
-    /// The device memory that its networks need for `rows` rows, beside their weights and the columns that they read.
+    /// The device memory that it needs for `rows` rows, beside its weights and the columns that it reads.
     pub fn working_bytes(&self, rows: usize) -> usize {
-        self.networks().iter().map(|network| working_bytes(network, rows)).max().unwrap_or(0)
+        let own = if let Self::Script(script) = self { script.row_bytes().saturating_mul(rows) } else { 0 };
+        self.networks()
+            .iter()
+            .map(|network| working_bytes(network, rows))
+            .max()
+            .unwrap_or(0)
+            .saturating_add(own)
     }
 
     /// Whether a job could run it on `gpu` without uploading its weights.

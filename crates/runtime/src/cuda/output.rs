@@ -32,6 +32,7 @@ impl Output {
     }
 
     /// Their numbers in the input, ascending. `None` if the pipeline has no filter or top-k, or has a join or groups.
+    /// After a screen, they are the numbers of the pairs.
     pub fn selection(&self) -> Option<&[u32]> {
         self.layout.selection.map(|offset| bytemuck::cast_slice(self.rows_at(offset, size_of::<u32>())))
     }

@@ -1,9 +1,12 @@
-//! All device memory: blocks lent to jobs, idle blocks and cached weights, under one limit.
+//! All device memory: blocks lent to jobs, idle blocks, cached rows and cached weights, under one limit.
 
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use parking_lot::{Mutex, MutexGuard};
 
+use super::chunk::{ChunkKey, DeviceChunk, Places};
+use super::chunk_cache::ChunkCache;
 use super::driver::{Context, DeviceMemory};
 use super::idle::{IdleBuffers, size_class};
 use super::weights::{Resident, Weights};
@@ -11,6 +14,8 @@ use crate::base::{ErrorKind, Result, bail};
 
 pub struct Pool {
     context: Arc<Context>,
+    /// All of the device's memory, used or not.
+    device_bytes: usize,
     state: Mutex<State>,
 }
 
@@ -19,6 +24,7 @@ struct State {
     limit: Option<usize>,
     lent_bytes: usize,
     idle: IdleBuffers<DeviceMemory>,
+    chunks: ChunkCache,
     /// The least recently used first.
     cached: Vec<Cached>,
 }
@@ -41,8 +47,8 @@ impl Cached {
 }
 
 impl Pool {
-    pub fn new(context: &Arc<Context>) -> Arc<Self> {
-        Arc::new(Self { context: Arc::clone(context), state: Mutex::default() })
+    pub fn new(context: &Arc<Context>, device_bytes: usize) -> Arc<Self> {
+        Arc::new(Self { context: Arc::clone(context), device_bytes, state: Mutex::default() })
     }
 
     /// Lends a block of at least `bytes`.
@@ -76,7 +82,55 @@ impl Pool {
         self.lock().cached.iter().any(|cached| cached.is_of(resident) && cached.weights.is_uploaded())
     }
 
-    /// The bytes that are lent, and those that are idle or hold weights.
+    /// A block for rows that are to stay, if there is room. It displaces no weights, and no rows that have been used `since`
+    /// the query began. A table that is too large would otherwise displace its own first rows, and never be found.
+    pub fn admit(&self, bytes: usize, since: Instant) -> Result<Option<Arc<DeviceMemory>>> {
+        let mut state = self.lock();
+        let limit = state.limit.unwrap_or(usize::MAX);
+        // The rest is left for jobs, and for the other programs on the card.
+        let Some(most_others) = (limit / 4 * 3).min(self.device_bytes / 2).checked_sub(bytes) else {
+            return Ok(None);
+        };
+        let is_full =
+            |state: &State| state.chunks.bytes() > most_others || state.total_bytes() + bytes > limit;
+        if state.chunks.was_crowded(since) {
+            return Ok(None);
+        }
+        if is_full(&state) {
+            state.chunks.drop_dead();
+        }
+        while is_full(&state) {
+            let has_freed = state.chunks.evict_unused(since)
+                || (state.chunks.bytes() <= most_others && state.idle.drop_oldest());
+            if !has_freed {
+                return Ok(None);
+            }
+        }
+        match DeviceMemory::new(&self.context, bytes) {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => Ok(None),
+            memory => Ok(Some(state.chunks.add(memory?))),
+        }
+    }
+
+    /// Lets later jobs find the chunks of a block that was [admitted](Self::admit) and has been filled.
+    pub fn publish(&self, block: &DeviceMemory, chunks: Places) {
+        self.state.lock().chunks.publish(block, chunks);
+    }
+
+    pub fn find_chunk(&self, key: &ChunkKey) -> Option<DeviceChunk> {
+        self.state.lock().chunks.find(key)
+    }
+
+    pub fn cached_rows(&self, owner: usize) -> usize {
+        self.state.lock().chunks.rows_of(owner)
+    }
+
+    /// Frees the weights and the rows whose owners are gone.
+    pub fn drop_dead(&self) {
+        self.lock().chunks.drop_dead();
+    }
+
+    /// The bytes that are lent, and those that are idle or hold rows or weights.
     pub fn lent_and_cached_bytes(&self) -> (usize, usize) {
         let state = self.lock();
         (state.lent_bytes, state.total_bytes() - state.lent_bytes)
@@ -105,12 +159,14 @@ impl Pool {
 impl State {
     fn total_bytes(&self) -> usize {
         let weights: usize = self.cached.iter().map(|cached| cached.weights.bytes()).sum();
-        self.lent_bytes + self.idle.bytes() + weights
+        self.lent_bytes + self.idle.bytes() + self.chunks.bytes() + weights
     }
 
     fn allocate(&mut self, context: &Arc<Context>, bytes: usize) -> Result<DeviceMemory> {
         let in_use = self.cached.iter().filter(|cached| cached.is_in_use());
-        let busy = self.lent_bytes + in_use.map(|cached| cached.weights.bytes()).sum::<usize>();
+        let busy = self.lent_bytes
+            + self.chunks.bytes_in_use()
+            + in_use.map(|cached| cached.weights.bytes()).sum::<usize>();
         if let Some(limit) = self.limit.filter(|&limit| busy + bytes > limit) {
             bail!(
                 OutOfMemory,
@@ -131,9 +187,9 @@ impl State {
         while self.limit.is_some_and(|limit| self.total_bytes() + bytes > limit) && self.evict_one() {}
     }
 
-    /// Frees the oldest idle block, or else the least recently used weights that no job holds.
+    /// Frees the oldest idle block, or else some rows, or else the least recently used weights that no job holds.
     fn evict_one(&mut self) -> bool {
-        if self.idle.drop_oldest() {
+        if self.idle.drop_oldest() || self.chunks.displace_one() {
             return true;
         }
         let unused = self.cached.iter().position(|cached| !cached.is_in_use());

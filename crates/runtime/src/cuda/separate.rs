@@ -37,14 +37,17 @@ mod tests {
     use crate::cuda::address::Word;
     use crate::cuda::driver::Stream;
     use crate::cuda::plan::JobPlan;
-    use crate::cuda::{Batch, Gpu, Job, probe};
+    use crate::cuda::{Batch, Chunk, Gpu, Job, probe};
     use crate::lowered::pipeline::{Element, HostColumn, Pipeline, Stage};
 
     /// What the simulator finds when a kernel is told of one row more than its buffers hold.
     fn findings_of_an_overrun(separates_buffers: bool) -> Vec<String> {
         let simulator = cuda_sim::Simulator::acquire();
         let gpu = Gpu::open_with(&probe().unwrap()[0], separates_buffers).unwrap();
-        let columns = &[HostColumn { element: Element::F32, width: 1, values: &[0; 40], present: None }];
+        let columns = &Chunk::of_columns(
+            10,
+            &[HostColumn { element: Element::F32, width: 1, values: &[0; 40], present: None }],
+        );
         let pipeline = Pipeline { stages: vec![Stage::Widen(0)], outputs: vec![1] };
         let mut plan =
             JobPlan::new(&pipeline, Batch { rows: 10, columns, ..Batch::default() }, separates_buffers)
@@ -52,7 +55,10 @@ mod tests {
         let capacity = &mut plan.launches[0].arguments[2];
         assert!(matches!(capacity, Word::Value(10)));
         *capacity = Word::Value(11);
-        let outcome = Job::start(&gpu, &Stream::new(&gpu.0.context).unwrap().into(), plan).unwrap().finish();
+        let outcome =
+            Job::start(&gpu, &Stream::new(&gpu.0.context).unwrap().into(), plan, std::time::Instant::now())
+                .unwrap()
+                .finish();
         assert_eq!(outcome.is_err(), separates_buffers);
         simulator.take_findings()
     }

@@ -3,6 +3,7 @@
 //! A pipeline works on a table of columns and a selection of its rows, which starts as all of them. A stage
 //! appends columns, computed for the selected rows, or narrows the selection. A join replaces the rows by pairs.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 pub use super::script::{Feature, Script};
@@ -66,6 +67,15 @@ pub struct HostColumn<'a> {
     pub present: Option<&'a [u8]>,
 }
 
+impl HostColumn<'_> {
+    /// Some consecutive rows.
+    pub fn slice(self, rows: Range<usize>) -> Self {
+        let row_bytes = self.width * self.element.bytes();
+        let values = &self.values[rows.start * row_bytes..rows.end * row_bytes];
+        Self { values, present: self.present.map(|present| &present[rows]), ..self }
+    }
+}
+
 /// The stages to run and the columns to bring back.
 #[derive(Clone, Debug, Default)]
 pub struct Pipeline {
@@ -125,14 +135,15 @@ pub enum Stage {
         /// Each with its column, which only a count of all rows has none of.
         reductions: Vec<(Reducer, Option<ColumnId>)>,
     },
-    /// Appends, as bits in U32, which values of an F32 column reach their thresholds, less the row's offset.
-    Reach {
-        /// The column, with a value for each threshold.
-        products: ColumnId,
-        /// A scalar F32 column.
-        row_offsets: ColumnId,
-        /// The first is for the lowest bit.
-        thresholds: Vec<f32>,
+    /// Selects the pairs of a row and a query that may be near enough, in no order. A pair's number is its row times the
+    /// number of queries, plus its query. It must be the only stage, and it leaves no columns.
+    Screen {
+        /// F32 or F64.
+        vectors: ColumnId,
+        /// What the rows are compared with.
+        queries: Arc<ScreenedQueries>,
+        /// Which pairs are near enough.
+        cutoffs: Cutoffs,
     },
     /// Appends one value of each row of a column, as a scalar of the same type.
     Pick {
@@ -174,6 +185,43 @@ pub enum Stage {
         /// Also keeps every row that ties with the last one kept, for a later sort on further keys.
         keep_ties: bool,
     },
+}
+
+/// The queries of a [`Screen`](crate::cpu::Screen), and what a device needs to bring rows to the same form.
+#[derive(Debug)]
+pub struct ScreenedQueries {
+    /// Gives the products of a row's form with the form of each query.
+    pub(crate) products: Arc<Graph>,
+    pub(crate) metric: Metric,
+    pub(crate) sign: f32,
+    pub(crate) slack: f32,
+    pub(crate) centre: Vec<f64>,
+    /// Each query's part in the error of a pair's score.
+    pub(crate) errors: Vec<f32>,
+}
+
+impl ScreenedQueries {
+    /// The memory that it holds.
+    pub fn bytes(&self) -> usize {
+        self.products.bytes() + size_of_val(&self.centre[..]) + size_of_val(&self.errors[..])
+    }
+
+    /// The length of the vectors.
+    pub fn width(&self) -> usize {
+        self.centre.len()
+    }
+}
+
+/// The pairs that a [`Stage::Screen`] must not miss.
+#[derive(Clone, Debug)]
+pub struct Cutoffs {
+    /// For each query: a [`Screen::threshold`](crate::cpu::Screen::threshold), minus infinity to keep all rows, or
+    /// infinity to keep none.
+    pub thresholds: Vec<f32>,
+    /// Whether the rows whose distances are all NULL must survive.
+    pub wants_undefined: bool,
+    /// If it is set, each query needs only this many of the nearest rows, and those that tie with the last.
+    pub nearest: Option<usize>,
 }
 
 /// Consecutive features of a [`Script`]. Integers and the codes of texts are I64; floats may be of any type.

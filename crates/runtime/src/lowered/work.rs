@@ -72,8 +72,8 @@ impl Work {
             Self::Unmeasured | Self::Trees { steps: 0, .. } | Self::Transcendental { fused: true, .. } => 0.0,
             // One marks the rows, and two compact them.
             Self::Filter => 3.0,
-            // One for each byte of an f64 key, one marks the rows, and two compact them.
-            Self::TopK => 11.0,
+            // In each of two rounds, one marks the rows and one compacts them.
+            Self::TopK => 4.0,
             // One finds the matches, and two list the pairs.
             Self::Join => 3.0,
             // Four make the groups, and two compact them.

@@ -65,8 +65,8 @@ fn each_step_of_a_job_may_be_on_a_new_thread() {
     let query = Query::new(&perceptron(&[6, 9, 1]), 100, 1);
     let gpu = elsewhere(|| open_first().unwrap());
     let mut scope = elsewhere(|| gpu.scope().unwrap());
-    let job = elsewhere(|| query.submit(&mut scope).unwrap());
-    elsewhere(|| job.is_done().unwrap());
+    let mut job = elsewhere(|| query.submit(&mut scope).unwrap());
+    elsewhere(|| super::support::poll_until_done(&mut job));
     let output = elsewhere(|| job.finish().unwrap());
     elsewhere(|| drop((scope, gpu)));
     query.check(&output);

@@ -16,7 +16,8 @@ fn every_case_gives_the_vectors_of_sentence_transformers() {
         let model = Folder::of_case(&listing["cases"][&name]).load().expect(&name).0;
         let Some(GpuModel::Encoder(encoder)) = model.on_gpu(model.whole()).cloned() else { panic!("{name}") };
         let tokens = &[encoder.tokenize(texts.iter().copied().map(Some)).unwrap()];
-        let columns = &[HostColumn { element: Element::U8, width: 0, values: &[], present: None }];
+        let column = HostColumn { element: Element::U8, width: 0, values: &[], present: None };
+        let columns = &datafusion_predict_runtime::gpu::Chunk::of_columns(texts.len(), &[column]);
         let pipeline = Pipeline { stages: vec![Stage::Encode { encoder, texts: 0 }], outputs: vec![1] };
         let (before, batch) =
             (device.launches(), Batch { rows: texts.len(), columns, tokens, ..Batch::default() });

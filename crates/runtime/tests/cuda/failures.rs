@@ -7,7 +7,7 @@ use datafusion_predict_runtime::{ErrorKind, Result};
 
 use super::data::{Column, perceptron, selected};
 use super::query::Query;
-use super::support::{open_first, run_on};
+use super::support::{open_first, poll_until_done, run_on};
 
 const OUT_OF_MEMORY: i32 = 2;
 const UNKNOWN: i32 = 999;
@@ -78,11 +78,9 @@ fn a_failure_while_polling_or_in_a_second_download_is_not_forgotten() {
     let stage = Stage::TopK { column: 0, k: 1, descending: false, absent_first: false, keep_ties: true };
     let (pipeline, ties) = (Pipeline { stages: vec![stage], outputs: vec![0] }, Column::scalars(&[7u8; 50]));
     let poll = |gpu: &Gpu| {
-        let job = gpu.scope()?.submit(&pipeline, 50, &[ties.view()])?;
-        let polled =
-            std::iter::repeat_with(|| job.is_done()).find(|done| !matches!(done, Ok(false))).unwrap();
+        let mut job = gpu.scope()?.submit(&pipeline, 50, &[ties.view()])?;
+        poll_until_done(&mut job);
         let output = job.finish();
-        assert_eq!(output.is_ok(), polled.is_ok());
         output.map(|output| assert_eq!(selected(&output), Vec::from_iter(0..50)))
     };
     fail_each_call(&simulator, |call| simulator.fail_call(call, UNKNOWN), || on_new_device(true, poll));

@@ -14,6 +14,7 @@ mod query;
 mod reference;
 mod support;
 
+mod chunks;
 mod columns;
 mod concurrency;
 mod devices;
@@ -27,4 +28,6 @@ mod networks;
 mod pipelines;
 mod pytorch;
 mod random_graphs;
+mod screen;
 mod top_k;
+mod trees;

@@ -7,7 +7,7 @@ use datafusion_predict_runtime::gpu::{Comparison, Element, HostColumn, Operand, 
 use super::data::{Column, filter, largest, network, perceptron, random, selected, values, widen};
 use super::query::Query;
 use super::reference;
-use super::support::{TestGpu, assert_close, open_first, run_on};
+use super::support::{TestGpu, assert_close, open_first, poll_until_done, run_on};
 
 #[test]
 fn filter_network_and_top_k_find_the_best_rows() {
@@ -47,14 +47,16 @@ fn a_search_finds_the_farthest_vectors() {
 }
 
 #[test]
-fn submitting_waits_for_nothing_and_polling_ends_the_job() {
+fn submitting_waits_for_nothing_and_a_task_is_woken_once() {
     let simulator = Simulator::required();
     let (gpu, query) = (open_first().unwrap(), Query::new(&perceptron(&[6, 9, 1]), 100, 1));
-    let job = query.submit(&mut gpu.scope().unwrap()).unwrap();
+    let mut job = query.submit(&mut gpu.scope().unwrap()).unwrap();
     // The simulator runs a kernel only when the host waits or polls.
     assert_eq!(simulator.launches(), 0);
-    assert!(!job.is_done().unwrap());
-    while !job.is_done().unwrap() {}
+    let calls = simulator.calls();
+    assert_eq!(poll_until_done(&mut job), 2);
+    // One question, one wait and the event's release, each between entering and leaving the context.
+    assert_eq!(simulator.calls() - calls, 3 * 3);
     let launches = simulator.launches();
     let output = job.finish().unwrap();
     query.check(&output);

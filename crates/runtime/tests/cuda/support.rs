@@ -2,10 +2,13 @@
 
 use std::env;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Sender};
+use std::task::{Context, Wake, Waker};
 
 use cuda_sim::Simulator;
 use datafusion_predict_runtime::Result;
-use datafusion_predict_runtime::cuda::{Gpu, Output, probe};
+use datafusion_predict_runtime::cuda::{Gpu, Job, Output, probe};
 use datafusion_predict_runtime::gpu::{Pipeline, Stage};
 
 use super::data::Column;
@@ -24,6 +27,23 @@ pub fn open_first() -> Result<Gpu> {
 pub fn run_on(gpu: &Gpu, pipeline: &Pipeline, columns: &[Column]) -> Result<Output> {
     let views: Vec<_> = columns.iter().map(Column::view).collect();
     gpu.scope()?.submit(pipeline, columns[0].rows, &views)?.finish()
+}
+
+/// Polls a job as a task would: again only when it is woken. Returns the number of polls.
+pub fn poll_until_done(job: &mut Job) -> usize {
+    struct Bell(Sender<()>);
+    impl Wake for Bell {
+        fn wake(self: Arc<Self>) {
+            self.0.send(()).unwrap();
+        }
+    }
+    let ((bell, rings), mut polls) = (mpsc::channel(), 1);
+    let waker = Waker::from(Arc::new(Bell(bell)));
+    while job.poll_done(&mut Context::from_waker(&waker)).is_pending() {
+        rings.recv().unwrap();
+        polls += 1;
+    }
+    polls
 }
 
 /// The first device of whichever driver the tests use.

@@ -149,3 +149,15 @@ fn it_chooses_among_the_selected_rows_however_few_they_are() {
         assert_eq!(values::<f32>(&output, 0), Vec::from_iter(rows.iter().map(|&row| scores[row])));
     }
 }
+
+#[test]
+fn any_number_of_rows_takes_four_launches() {
+    let device = TestGpu::open();
+    let scores = random(3, 40_000);
+    for k in [1, 10, 3000] {
+        let output = device.run(vec![largest(0, k)], &[], &[Column::scalars(&scores)]);
+        assert_eq!(selected(&output), reference::largest(0..scores.len(), k, |row| scores[row].into()));
+        // Two more put the count and the rows' numbers into the download.
+        assert_eq!(output.traffic.kernel_launches, 4 + 2);
+    }
+}

@@ -23,6 +23,7 @@ fn random_step(random: &mut StdRng, weights: usize) -> Step {
         has_gpu_kernel: pin.is_some() || random.random_bool(0.9),
         weight_bytes: random.random_range(0..=weights),
         weights_resident: random.random(),
+        batches_per_job: random.random_range(1..4),
         working_bytes: if pin.is_none() && random.random_bool(0.05) { MEMORY + 1 } else { 100 },
         ..Step::new(works, random.random_range(0..1000), random.random_range(100..1000))
     }
@@ -63,11 +64,12 @@ fn cost(workload: &Workload, resources: &Resources, sides: &[Side]) -> f64 {
                 Work::MatrixProduct { inputs, outputs } => (inputs * outputs, 1.0),
                 Work::Distance { width, .. } => (width, 1.0),
                 Work::Filter => (1, 3.0),
-                Work::TopK => (1, 11.0),
+                Work::TopK => (1, 4.0),
                 _ => (0, 0.0),
             };
             let operations = (operations * step.rows) as f64;
-            let launching = batches(step) * launches * RATES.launch_seconds;
+            let jobs = (batches(step) / step.batches_per_job as f64).ceil();
+            let launching = jobs * launches * RATES.launch_seconds;
             total += match side {
                 Side::Cpu => operations / RATES.cpu_multiply_adds / partitions.min(resources.threads as f64),
                 Side::Gpu => (operations / RATES.gpu_multiply_adds + launching) * gpu_share,

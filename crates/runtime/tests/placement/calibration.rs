@@ -97,9 +97,9 @@ fn the_launches_that_are_charged_are_the_backends() {
     let _simulator = Simulator::acquire();
     let mut scope = open_all()[0].scope().unwrap();
     let mut launches = |stage: &Stage, repeats| {
-        let column = HostColumn { element: Element::F64, width: 1, values: &[0; 32], present: None };
+        let column = HostColumn { element: Element::F64, width: 1, values: &[0; 8 * 2000], present: None };
         let pipeline = Pipeline { stages: vec![stage.clone(); repeats], outputs: vec![0] };
-        scope.submit(&pipeline, 4, &[column]).unwrap().finish().unwrap().traffic.kernel_launches
+        scope.submit(&pipeline, 2000, &[column]).unwrap().finish().unwrap().traffic.kernel_launches
     };
     let rates = Rates { gpu_multiply_adds: 1e30, launch_seconds: 1.0, ..RATES };
     let profile = rates.profile(Fingerprint::current()).unwrap();
@@ -107,7 +107,7 @@ fn the_launches_that_are_charged_are_the_backends() {
         (Work::Filter, Stage::Filter(Predicate::IsAbsent(0))),
         (
             Work::TopK,
-            Stage::TopK { column: 0, k: 2, descending: true, absent_first: false, keep_ties: false },
+            Stage::TopK { column: 0, k: 2, descending: true, absent_first: false, keep_ties: true },
         ),
     ] {
         let charged = price_alone(&profile, Step::new(vec![work], 4, 4), &resources(1, 1), Side::Gpu);

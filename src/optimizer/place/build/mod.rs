@@ -9,19 +9,26 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use datafusion::physical_expr::{PhysicalSortExpr, conjunction, split_conjunction};
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::filter::{FilterExec, FilterExecBuilder};
 use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::projection::{ProjectionExec, ProjectionExpr};
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::{ExecutionPlan, replace_children_if_necessary};
+use datafusion::physical_plan::{
+    ExecutionPlan, ExecutionPlanProperties, Partitioning, replace_children_if_necessary,
+};
 use datafusion_predict_runtime::placement::Side;
 
 use super::choose::Choice;
 use super::segment::Segment;
-use super::{Kind, Link};
+use super::{Kind, Link, kind_of};
 use crate::Engine;
 use crate::physical_plan::gpu::{GpuStep, Obstacle};
+use crate::physical_plan::questions::estimated_rows;
 use crate::plans::{ExprRef, Plan, columns_of};
+
+/// A top-k of up to this many rows runs in one partition.
+const ONE_JOB_ROWS: usize = 1 << 16;
 
 pub(super) struct Built {
     pub plan: Plan,
@@ -231,7 +238,23 @@ impl Builder<'_> {
                 Err(obstacle) => segment.remarks.notes.push(obstacle.to_string()),
             }
         }
+        if moved && self.is_one_job()? {
+            let is_spread = matches!(kind_of(&self.plan), Some(Kind::Spread));
+            let input = Arc::clone(if is_spread { self.plan.children()[0] } else { &self.plan });
+            let is_whole = input.output_partitioning().partition_count() == 1;
+            self.plan = if is_whole { input } else { Arc::new(CoalescePartitionsExec::new(input)) };
+        }
         self.on_cpu(node).map(|()| moved)
+    }
+
+    /// Whether the open segment has so few rows that they should not be divided among partitions, each with a job of its own.
+    fn is_one_job(&self) -> Result<bool> {
+        let is_spread =
+            !matches!(self.plan.output_partitioning(), Partitioning::Hash(..) | Partitioning::Range(_))
+                && self.plan.output_partitioning().partition_count() > 1;
+        Ok(is_spread
+            && self.segment.as_ref().is_some_and(Segment::needs_little_of_host)
+            && estimated_rows(&self.plan)?.is_some_and(|rows| rows <= ONE_JOB_ROWS))
     }
 }
 

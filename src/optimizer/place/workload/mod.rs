@@ -9,6 +9,7 @@ use std::sync::Arc;
 use datafusion::error::Result;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::projection::ProjectionExpr;
 use datafusion_predict_runtime::placement::{Side, Step, Value, Work, Workload};
 
@@ -17,6 +18,7 @@ use super::choose::Choice;
 use super::{Context, Kind, Link};
 use crate::devices::Slot;
 use crate::physical_plan::Function;
+use crate::physical_plan::gpu::{JOB_BYTES, JOB_ROWS, resident_share};
 use crate::physical_plan::questions::estimated_rows;
 use crate::physical_plan::questions::guessed_rows;
 use crate::plans::{ExprRef, Plan};
@@ -46,6 +48,8 @@ enum Origin {
 #[derive(Default)]
 struct HostColumn {
     row_bytes: usize,
+    /// The share of its rows that the GPUs have kept from earlier queries.
+    resident: f64,
     /// Each step that reads it, with the number of filters below that step.
     readers: Vec<(usize, usize)>,
 }
@@ -76,6 +80,7 @@ impl Described {
         let known = estimated_rows(input)?;
         let rows = known.map_or_else(|| guessed_rows(input), |rows| Ok(Some(rows)))?.unwrap_or(ASSUMED_ROWS);
         let columns = input.schema().fields().len();
+        let partitions = links.iter().map(|link| link.node.output_partitioning().partition_count()).max();
         let mut describer = Describer {
             workload: Workload::default(),
             on_host: (0..columns).map(|_| HostColumn::default()).collect(),
@@ -104,7 +109,16 @@ impl Described {
             }
             steps.push(start..describer.workload.steps.len());
         }
-        Ok(Self { workload: describer.finish(), steps, assumed_rows: known.is_none().then_some(rows) })
+        let open = Vec::from_iter(gpus.iter().filter_map(|slot| slot.if_open()));
+        for (index, column) in describer.on_host.iter_mut().enumerate().take(columns) {
+            column.resident =
+                if column.readers.is_empty() { 0.0 } else { resident_share(input, index, &open) };
+        }
+        Ok(Self {
+            workload: describer.finish(rows, partitions.unwrap_or(1)),
+            steps,
+            assumed_rows: known.is_none().then_some(rows),
+        })
     }
 }
 
@@ -201,26 +215,36 @@ impl Describer<'_> {
 
     /// Adds the host's columns. A filter on the GPU makes later steps upload the rows that it drops too, so each
     /// column is cut into the rows that each filter drops and those that are left.
-    fn finish(mut self) -> Workload {
+    fn finish(mut self, input_rows: usize, partitions: usize) -> Workload {
         let mut uploaders = Vec::new();
-        for HostColumn { row_bytes, readers } in &self.on_host {
+        for HostColumn { row_bytes, resident, readers } in &self.on_host {
             let dropped = self.filters.iter().map(|&(step, rows)| (Some(step), rows));
             for (depth, (filter, rows)) in dropped.chain([(None, self.rows)]).enumerate() {
                 let mut consumers: Vec<usize> =
                     readers.iter().filter(|(_, below)| *below <= depth).map(|(step, _)| *step).collect();
                 consumers.extend(filter.filter(|_| readers.iter().any(|(_, below)| *below > depth)));
                 uploaders.extend_from_slice(&consumers);
-                let bytes = rows.saturating_mul(*row_bytes);
+                let bytes = (rows as f64 * *row_bytes as f64 * (1.0 - resident)) as usize;
                 self.workload.values.push(Value { consumers, bytes, ..Value::default() });
             }
         }
-        // All the columns of a batch share one copy.
+        // All the columns of a job share one copy.
         self.workload.values.push(Value { consumers: uploaders, copies: self.batches, ..Value::default() });
         for origin in self.origins {
             if let Origin::Step(value, _) = origin {
                 self.workload.values[value].needed_on_host = true;
             }
         }
+        let row_bytes: usize = self.on_host.iter().map(|column| column.row_bytes).sum();
+        let job_rows = (JOB_BYTES / row_bytes.max(1)).min(JOB_ROWS);
+        let batches_per_job = (job_rows / input_rows.div_ceil(self.batches).max(1))
+            .min(self.batches / partitions.max(1))
+            .max(1);
+        self.workload.steps.iter_mut().for_each(|step| step.batches_per_job = batches_per_job);
+        self.workload
+            .values
+            .iter_mut()
+            .for_each(|value| value.copies = value.copies.div_ceil(batches_per_job));
         self.workload
     }
 }

@@ -39,6 +39,8 @@ pub(crate) struct Program {
     pub(super) returned: Vec<(Place, Option<usize>)>,
     /// The work in its models, for one row.
     pub(super) multiply_adds: usize,
+    /// The device memory that its models need for one row.
+    pub(super) working_bytes: usize,
     /// For each model in the pipeline, the one whose last part it is.
     finishes: Vec<Option<Arc<Model>>>,
 }
@@ -59,7 +61,7 @@ impl Program {
     pub fn new(input: &SchemaRef, steps: &[GpuStep], columns: &[usize]) -> Result<Self, Obstacle> {
         // Stages number their columns after the uploads, so a first pass counts those.
         let uploads = Compiler::run(input, steps, 0)?.sources[0].uploads.len();
-        let Compiler { sources, texts, stages, places, multiply_adds, finishes, .. } =
+        let Compiler { sources, texts, stages, places, multiply_adds, working_bytes, finishes, .. } =
             Compiler::run(input, steps, uploads)?;
         let mut outputs = Vec::new();
         let mut output_of = |id| {
@@ -77,7 +79,25 @@ impl Program {
         });
         let (returned, uploads) =
             (returned.collect(), sources.into_iter().map(|source| source.uploads).collect());
-        Ok(Self { uploads, texts, pipeline: Pipeline { stages, outputs }, returned, multiply_adds, finishes })
+        Ok(Self {
+            uploads,
+            texts,
+            pipeline: Pipeline { stages, outputs },
+            returned,
+            multiply_adds,
+            working_bytes,
+            finishes,
+        })
+    }
+
+    /// About what each row of its result takes to download.
+    pub(super) fn downloaded_bytes(&self) -> usize {
+        let bytes = |(place, _): &(Place, _)| match place {
+            Place::Device(Resident { holds: Holds::List(width), .. }) => width * size_of::<f32>(),
+            Place::Device(_) => size_of::<f64>(),
+            Place::Host { .. } => 0,
+        };
+        self.returned.iter().map(bytes).sum()
     }
 
     pub(super) fn count_rows_scored(&self, output: &Output) {
@@ -107,6 +127,7 @@ struct Compiler {
     stages: Vec<Stage>,
     next_id: ColumnId,
     multiply_adds: usize,
+    working_bytes: usize,
     finishes: Vec<Option<Arc<Model>>>,
     /// Whether some rows have been dropped, which the host cannot know when it evaluates an upload.
     narrowed: bool,
@@ -124,6 +145,7 @@ impl Compiler {
             stages: Vec::new(),
             next_id: uploads,
             multiply_adds: 0,
+            working_bytes: 0,
             finishes: Vec::new(),
             narrowed: false,
             narrowed_by_results: false,

@@ -18,6 +18,9 @@ use crate::physical_plan::gpu::staging::{Form, ScriptFeatures, native_element};
 use crate::physical_plan::{Call, Function};
 use crate::plans::ExprRef;
 
+/// With this many rows, a model's buffers have next to no padding.
+const SAMPLE_ROWS: usize = 64;
+
 impl Compiler {
     pub(super) fn call(&mut self, call: &Call) -> Result<(), Obstacle> {
         match &call.function {
@@ -53,6 +56,9 @@ impl Compiler {
             outputs = self.append(Stage::MaskNans(outputs));
         }
         self.multiply_adds += part.work_per_row();
+        let working_bytes =
+            model.on_gpu(part).map_or(0, |model| model.working_bytes(SAMPLE_ROWS) / SAMPLE_ROWS);
+        self.working_bytes = self.working_bytes.saturating_add(working_bytes);
         self.finishes.push(model.ends_with(part).then(|| Arc::clone(model)));
 
         let width = part.output_width() - usize::from(gives_class);

@@ -2,25 +2,34 @@
 
 use std::fmt;
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::physical_expr::expressions::Column;
 
 use crate::error::Problem;
 use crate::physical_plan::call::shown;
 use crate::physical_plan::gpu::failure::Failure;
-use crate::physical_plan::gpu::staging::{Form, Staged};
+use crate::physical_plan::gpu::staging::Form;
 use crate::plans::ExprRef;
 
 /// It reads the run's input, or one join's table.
 pub(crate) struct Upload {
-    pub(super) expr: ExprRef,
+    pub(in crate::physical_plan::gpu) expr: ExprRef,
     pub(super) form: Form,
 }
 
 impl Upload {
-    pub(in crate::physical_plan::gpu) fn stage(&self, batch: &RecordBatch) -> Result<Staged, Failure> {
-        let stage = || -> Result<_, Problem> {
-            Staged::new(&self.expr.evaluate(batch)?.into_array(batch.num_rows())?, &self.form)
-        };
+    /// Whether it is one of the host's columns, other than texts that must be turned into tokens.
+    pub fn is_column(&self) -> bool {
+        self.expr.is::<Column>() && self.form != Form::Tokens
+    }
+
+    /// Evaluates it on `batch`, and lets `prepare` bring the array to its form.
+    pub(in crate::physical_plan::gpu) fn stage<T>(
+        &self,
+        batch: &RecordBatch,
+        prepare: impl FnOnce(&ArrayRef, &Form) -> Result<Option<T>, Problem>,
+    ) -> Result<T, Failure> {
+        let stage = || prepare(&self.expr.evaluate(batch)?.into_array(batch.num_rows())?, &self.form);
         let column =
             stage().map_err(|problem| Failure::Rows(format!("{self}: {}", problem.into_message())))?;
         column.ok_or(Failure::NoVectors)

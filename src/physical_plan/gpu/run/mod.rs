@@ -2,10 +2,13 @@
 //!
 //! All device memory is held by the jobs in the queue and the tables beside it, so dropping this returns it.
 
+mod intake;
 mod piece;
+mod results;
 mod work;
 
 use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
@@ -13,44 +16,55 @@ use std::time::{Duration, Instant};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::metrics::{BaselineMetrics, Count, RecordOutput};
-use datafusion_predict_runtime::gpu::{DeviceTable, Job};
-use futures::{Stream, StreamExt, TryStreamExt, poll, stream};
-use tokio::task::yield_now;
+use datafusion_predict_runtime::gpu::{DeviceTable, Job, Output, Scope};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 
+use self::intake::Intake;
+pub(crate) use self::intake::JOB_BYTES;
 use self::piece::Piece;
+use self::results::Results;
+pub(crate) use self::work::JOB_ROWS;
 use self::work::{BatchRunner, Planned};
 use super::access::{Access, finish};
 use super::failure::Failure;
 use super::job_size::JobSize;
 use super::metrics::{Metrics, bytes_uploaded};
-use super::{DeviceToHostExec, GpuStep, HostToDeviceExec};
-use crate::physical_plan::gather::Gather;
+use super::{DeviceToHostExec, GpuStep, HostToDeviceExec, TableArrays};
 use crate::physical_plan::pace::Pace;
 use crate::physical_plan::remarks::Fallbacks;
+use crate::threads::off_thread;
 
-/// One for each of a scope's two streams.
-const JOBS_IN_FLIGHT: usize = 2;
 /// Fewer rows than this do not pay for a job's launches.
 const ENOUGH_ROWS: usize = 4096;
-/// How long a single row waits for other queries' jobs to end before it gives up on the GPU.
+/// A job has at most this many times the rows that have been done, so a `LIMIT` reads little more than it needs.
+const GROWTH: usize = 3;
+/// How long a single row waits for other queries' jobs to end before it gives up on the GPU, and how often it tries.
 const PATIENCE: Duration = Duration::from_secs(1);
+const RETRY_AFTER: Duration = Duration::from_millis(2);
 
 struct Run {
     access: Access,
     work: BatchRunner,
-    input: Gather,
-    /// What has been read but not yet submitted.
+    intake: Intake,
+    in_memory: Arc<TableArrays>,
+    /// What has been gathered but not yet submitted.
     waiting: VecDeque<Piece>,
     /// In input order, each with its job or the reason that it has none.
     queue: VecDeque<(Piece, Result<Job, Failure>)>,
+    /// Of the job before those.
+    results: Option<Results>,
     /// The joins' tables on the device, or why the rest of the rows do without them.
     tables: Option<Result<Vec<Arc<DeviceTable>>, Failure>>,
     table_bytes: Vec<Count>,
     size: JobSize,
-    /// Whether some rows have had more pairs than one job holds. Later rows then wait their turn.
+    /// Whether some rows have had more pairs than one job holds. Later batches then go one at a time.
     overflows: bool,
+    /// The rows of the first jobs.
+    enough_rows: usize,
+    done_rows: usize,
     last_rows: usize,
     fallbacks: Fallbacks,
     metrics: Metrics,
@@ -67,7 +81,8 @@ pub(super) fn start(
     if let Some(reason) = &exec.remarks.fallback {
         fallbacks.take(reason)?;
     }
-    let (mut enough_rows, mut tables, mut table_bytes) = (ENOUGH_ROWS, Vec::new(), Vec::new());
+    let size = context.session_config().batch_size();
+    let (mut enough_rows, mut tables, mut table_bytes) = (ENOUGH_ROWS.min(size / 2), Vec::new(), Vec::new());
     for operator in &operators {
         match (&operator.step, &operator.table) {
             (GpuStep::Call(call), _) => enough_rows = enough_rows.min(call.wanted_rows),
@@ -88,24 +103,30 @@ pub(super) fn start(
         columns: exec.columns.clone(),
         output: exec.schema(),
         context: Arc::clone(context),
-        partition,
     };
     let baseline = BaselineMetrics::new(&exec.metrics, partition);
     let (metrics, pace) =
         (Metrics::new(&start.metrics, &exec.metrics, partition), Pace::new(baseline.elapsed_compute()));
     let access = Access::new(&exec.engine, start.gpu, partition, context);
-    let input = Gather::new(&start.input, partition, context, enough_rows)?;
+    let memory =
+        MemoryConsumer::new(format!("DeviceToHostExec[{partition}]")).register(context.memory_pool());
+    let intake = Intake::new(&start.input, partition, context, enough_rows, memory.new_empty())?;
+    let in_memory = Arc::clone(&start.tables);
     let run = async move {
-        let run = BatchRunner::new(planned).await?.map(|work| Run {
+        let run = BatchRunner::new(planned, memory).await?.map(|work| Run {
             access,
             work,
-            input,
+            intake,
+            in_memory,
             waiting: VecDeque::new(),
             queue: VecDeque::new(),
+            results: None,
             tables: None,
             table_bytes,
             size: JobSize::default(),
             overflows: false,
+            enough_rows,
+            done_rows: 0,
             last_rows: 0,
             fallbacks,
             metrics,
@@ -113,7 +134,6 @@ pub(super) fn start(
         });
         Ok::<_, DataFusionError>(stream::iter(run).flat_map(|run| stream::try_unfold(run, Run::next)))
     };
-    let size = context.session_config().batch_size();
     let in_batches =
         move |rows: RecordBatch| {
             let starts = (0..rows.num_rows()).step_by(size);
@@ -128,34 +148,56 @@ pub(super) fn start(
 impl Run {
     async fn next(mut self) -> Result<Option<(RecordBatch, Self)>> {
         loop {
-            self.fill_queue().await?;
-            let Some((piece, job)) = self.queue.pop_front() else { return Ok(None) };
+            if let Some(results) = &mut self.results
+                && let Some(batch) = self.pace.timed(|| results.next(&self.work))?
+            {
+                return Ok(Some((batch, self)));
+            }
+            self.results = None;
+            self.fill_queue().await;
+            let Some((piece, job)) = self.queue.pop_front() else {
+                return self.intake.outcome().map(|()| None);
+            };
             let (was_submitted, new_rows) = (job.is_ok(), if piece.is_first() { piece.rows() } else { 0 });
-            let (result, totals) = match finish(job).await {
+            match finish(job).await {
+                Ok(output) => self.accept(piece, output, new_rows),
                 // A download takes room for unexpected rows late.
                 Err(failure) if was_submitted && failure.is_out_of_memory() && self.size.halve(new_rows) => {
                     self.metrics.retries.add(1);
                     self.go_on_with(piece);
-                    continue;
                 }
-                Ok(output) => {
-                    self.metrics.ran_on_gpu(new_rows, &output);
-                    self.last_rows = output.rows();
-                    (self.pace.timed(|| self.work.assemble(&piece.batch, &output))?, output.pair_totals())
+                Err(failure) if piece.batches.len() > 1 => {
+                    piece
+                        .each_batch()
+                        .rev()
+                        .for_each(|piece| self.queue.push_front((piece, Err(failure.clone()))));
                 }
                 Err(failure) => {
                     self.metrics.cpu_rows.add(new_rows);
-                    self.on_cpu(&piece, failure).await?
+                    self.done_rows += new_rows;
+                    let batch = self.on_cpu(&piece, failure).await?;
+                    if batch.num_rows() > 0 {
+                        return Ok(Some((batch, self)));
+                    }
                 }
-            };
-            if let Some(rest) = piece.next(&totals, self.work.most_pairs) {
-                self.overflows = true;
-                self.go_on_with(rest);
-            }
-            if result.num_rows() > 0 {
-                return Ok(Some((result, self)));
             }
         }
+    }
+
+    fn accept(&mut self, piece: Piece, output: Output, new_rows: usize) {
+        let rest = piece.next(&output.pair_totals(), self.work.most_pairs(&piece));
+        self.overflows |= rest.is_some();
+        // The CPU must be able to take over after any job, and it numbers the pairs of one batch.
+        if rest.is_some() && piece.batches.len() > 1 {
+            self.metrics.ran_on_gpu(0, &output);
+            self.metrics.retries.add(1);
+            return self.go_on_with(piece);
+        }
+        rest.into_iter().for_each(|rest| self.go_on_with(rest));
+        self.metrics.ran_on_gpu(new_rows, &output);
+        self.work.program.count_rows_scored(&output);
+        (self.done_rows, self.last_rows) = (self.done_rows + new_rows, output.rows());
+        self.results = Some(Results::new(piece, output));
     }
 
     /// Makes `piece` the next. Later jobs start again, to keep the order.
@@ -164,55 +206,66 @@ impl Run {
         again.for_each(|piece| self.waiting.push_front(piece));
     }
 
-    async fn on_cpu(&mut self, piece: &Piece, failure: Failure) -> Result<(RecordBatch, Vec<u64>)> {
+    async fn on_cpu(&mut self, piece: &Piece, failure: Failure) -> Result<RecordBatch> {
         if let Failure::Device(error) = &failure {
             self.fallbacks.take(error)?;
         }
-        let result = self.work.on_cpu(piece, &mut self.pace).await?;
+        let (batch, totals) = self.work.on_cpu(piece, &mut self.pace).await?;
         // Only now: if the rows are at fault, the CPU has just said how.
         if let Failure::Rows(reason) = &failure {
             self.fallbacks.take(reason)?;
         }
-        Ok(result)
+        if let Some(rest) = piece.next(&totals, self.work.most_pairs(piece)) {
+            self.overflows = true;
+            self.go_on_with(rest);
+        }
+        Ok(batch)
     }
 
-    /// Submits what the input has ready. It waits for the input only when there is nothing else to wait for.
-    async fn fill_queue(&mut self) -> Result<()> {
+    /// Submits jobs until the queue is full or the input ends. If the input is slow, it also stops once the first job is done.
+    async fn fill_queue(&mut self) {
         // While memory is short, no job is held between two polls, when the consumer may be waiting for another query.
-        while self.queue.len() < if self.size.is_limited() || self.overflows { 1 } else { JOBS_IN_FLIGHT } {
+        let is_alone = |run: &Self| run.size.is_limited() || run.overflows || run.intake.is_short;
+        while self.queue.len() < if is_alone(self) { 1 } else { Scope::STREAMS } {
             self.pace.yield_if_due().await;
             if self.waiting.is_empty() {
-                let next = match self.queue.is_empty() {
-                    true => Poll::Ready(self.input.next().await),
-                    false => poll!(self.input.next()),
+                let enough_rows = if self.work.summarises() {
+                    usize::MAX
+                } else {
+                    self.enough_rows.max(GROWTH * self.done_rows)
                 };
-                if let Poll::Ready(Some(batch)) = next {
-                    self.waiting.push_back(Piece::new(batch?));
-                }
+                let gathered = poll_fn(|context| {
+                    match (self.intake.poll_piece(context, &self.work, enough_rows), self.queue.front_mut()) {
+                        (Poll::Pending, Some((_, Ok(job)))) => job.poll_done(context).map(|()| None),
+                        (Poll::Pending, Some((_, Err(_)))) => Poll::Ready(None),
+                        (piece, _) => piece,
+                    }
+                });
+                let piece = gathered.await;
+                self.waiting.extend(piece);
             }
             let Some(piece) = self.waiting.pop_front() else { break };
             self.enqueue(piece).await;
         }
-        Ok(())
     }
 
     /// Submits as many of the first rows of `piece` as fit, and leaves the rest waiting.
     async fn enqueue(&mut self, piece: Piece) {
-        let (all, mut starved_since) = (piece.rows(), None);
-        let fewest = if piece.is_first() { 1 } else { all };
+        let all = if self.overflows { piece.batches[0].num_rows() } else { piece.rows() };
+        let mut starved_since = None;
         let (rows, job) = loop {
-            let rows = self.work.most_rows.min(self.size.rows(all)).clamp(fewest, all);
-            let failure = match self.submit(&piece.slice(0, rows)).await {
-                Err(failure) if failure.is_out_of_memory() => failure,
-                job => {
+            let most = if piece.is_first() { self.work.most_rows.min(self.size.rows(all)) } else { all };
+            let (rows, failure) = match self.submit(&piece.split(piece.rows_within(most)).0).await {
+                (rows, Err(failure)) if failure.is_out_of_memory() => (rows, failure),
+                submitted => {
                     self.size.note_room(all);
-                    break (rows, Some(job));
+                    break submitted;
                 }
             };
             self.metrics.retries.add(1);
             if !self.queue.is_empty() {
                 self.size.limit_to(rows);
-                break (0, None);
+                return self.waiting.push_front(piece);
             }
             if piece.is_first() && self.size.halve(rows) {
                 continue;
@@ -226,19 +279,28 @@ impl Run {
                     self.tables =
                         Some(Err(Failure::Rows(format!("a join's table leaves no room: {failure}"))));
                 }
-                break (all, Some(Err(failure)));
+                break (all, Err(failure));
             }
-            yield_now().await;
+            // The host's runtime may have no timer.
+            let _ = off_thread(|| {
+                std::thread::sleep(RETRY_AFTER);
+                Ok(())
+            })
+            .await;
         };
-        self.queue.extend(job.map(|job| (piece.slice(0, rows), job)));
-        if rows < all {
-            self.waiting.push_front(piece.slice(rows, all - rows));
-        }
+        let (first, rest) = piece.split(rows);
+        self.queue.push_back((first, job));
+        rest.into_iter().for_each(|rest| self.waiting.push_front(rest));
     }
 
-    async fn submit(&mut self, piece: &Piece) -> Result<Job, Failure> {
-        let (gpu, scope) = self.access.open().await?;
-        self.pace.timed(|| {
+    /// Also gives the number of rows that the job or the failure is for. They are whole batches, from the first on.
+    async fn submit(&mut self, piece: &Piece) -> (usize, Result<Job, Failure>) {
+        let (gpu, scope) = match self.access.open().await {
+            Ok(device) => device,
+            Err(error) => return (piece.rows(), Err(error.into())),
+        };
+        let mut rows = piece.batches[0].num_rows();
+        let job = self.pace.timed(|| {
             let tables = self.tables.get_or_insert_with(|| {
                 let tables = self.work.tables_on(gpu)?.into_iter().zip(&self.table_bytes);
                 Ok(tables
@@ -246,7 +308,13 @@ impl Run {
                     .map(|((table, _), _)| table)
                     .collect())
             });
-            self.work.submit(scope, tables.as_ref().map_err(Clone::clone)?, piece, self.last_rows)
-        })
+            let tables = tables.as_ref().map_err(Clone::clone)?;
+            // Rows that a job reads cannot be evicted to make room for it.
+            let in_memory = (!self.size.is_limited()).then_some(&*self.in_memory);
+            let staged = self.work.stage(piece, gpu, in_memory)?;
+            rows = piece.batches[..staged.len()].iter().map(RecordBatch::num_rows).sum();
+            self.work.submit(scope, tables, &piece.split(rows).0, &staged, self.last_rows)
+        });
+        (rows, job)
     }
 }

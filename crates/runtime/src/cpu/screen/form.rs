@@ -8,6 +8,10 @@
 //!
 //! A sum of `n` products in f32 is off by at most `n / 2` epsilons of their absolute sum, in any order. `slack` is
 //! twice what this product, the exact kernel's and the rounding of the operands add up to.
+//!
+//! A GPU also ranks a query's pairs by their score, `query . row - offset(row)`. The exact ranking is that of
+//! `sign * (|query|^2 - distance^2) / 2`, or of `sign * product / |query|`. A squared distance is at most twice the sum of the
+//! squared lengths, so a score is within `3 * slack * (|query|^2 + |row|^2)` of the first, and `3 * slack * |row|` of the second.
 
 use pulp::{Simd, WithSimd};
 
@@ -22,12 +26,12 @@ const TINY: f64 = 1e-30;
 const HUGE: f64 = 1e36;
 
 pub(super) struct Forms {
-    metric: Metric,
+    pub metric: Metric,
     /// 1 if a larger product is better, else -1.
-    sign: f64,
-    slack: f64,
+    pub sign: f64,
+    pub slack: f64,
     /// Taking it from both sides keeps their distance, and makes the errors small beside that.
-    centre: Vec<f64>,
+    pub centre: Vec<f64>,
 }
 
 /// What became of a vector. Only the first has a form.
@@ -137,6 +141,17 @@ impl Forms {
             Metric::InnerProduct => sign * cutoff / squared.sqrt(),
         };
         ((threshold - TINY) as f32).next_down()
+    }
+
+    /// A query's part in the error of a score. The row's part is in screen.cu.
+    pub fn query_error(&self, query: Outcome) -> f32 {
+        let size = match (query, self.metric) {
+            (Outcome::SquaredLength(squared), Metric::L2) => squared,
+            (Outcome::SquaredLength(squared), Metric::Cosine) => squared + 1.0,
+            (Outcome::SquaredLength(_), Metric::InnerProduct) => 0.0,
+            _ => f64::INFINITY,
+        };
+        (3.0 * self.slack * size + TINY) as f32
     }
 
     /// The offset of a row. One with no form survives against every query, unless it is undefined and those are not wanted.

@@ -123,8 +123,8 @@ impl Screen {
         self.outcomes[query] == Outcome::Undefined
     }
 
-    /// Leaves the forms and the offsets of any number of rows in `scratch`.
-    pub fn prepare(&self, rows: Rows, wants_undefined: bool, scratch: &mut ScreenScratch) {
+    /// Leaves the forms and the offsets of the rows in `scratch`.
+    fn prepare(&self, rows: Rows, wants_undefined: bool, scratch: &mut ScreenScratch) {
         rows.write_forms(self.isa, &self.forms, false, (&mut scratch.rows, &mut scratch.outcomes));
         scratch.row_offsets.clear();
         scratch

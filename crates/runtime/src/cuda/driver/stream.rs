@@ -9,6 +9,8 @@ use super::{Context, Function};
 use crate::base::Result;
 
 const STREAM_NON_BLOCKING: c_uint = 1;
+/// Without it, a thread that waits for the event spins.
+const EVENT_BLOCKING_SYNC: c_uint = 1;
 const EVENT_DISABLE_TIMING: c_uint = 2;
 
 /// The threads of a launch.
@@ -89,6 +91,10 @@ impl Stream {
     /// Waits for everything enqueued so far. If that cannot be confirmed the context counts as lost, so that
     /// memory which the work may still touch is never handed out again.
     pub fn drain(&self) -> Result<()> {
+        // Waiting for the stream itself spins, but needs no call that could fail first.
+        if Event::record(self).and_then(|event| event.wait()).is_ok() {
+            return Ok(());
+        }
         let wait = || {
             // SAFETY: `self` owns the stream.
             self.context.insist("finish its work", |api| unsafe { (api.cuStreamSynchronize)(self.handle) })
@@ -121,7 +127,7 @@ impl Event {
     /// Marks the end of what `stream` holds now.
     pub fn record(stream: &Stream) -> Result<Self> {
         let context = &stream.context;
-        let (mut handle, flags) = (ptr::null_mut(), EVENT_DISABLE_TIMING);
+        let (mut handle, flags) = (ptr::null_mut(), EVENT_BLOCKING_SYNC | EVENT_DISABLE_TIMING);
         // SAFETY: the call writes one handle.
         context.call("create an event", |api| unsafe { (api.cuEventCreate)(&mut handle, flags) })?;
         let event = Self { context: Arc::clone(context), handle };

@@ -47,7 +47,7 @@ impl Planner<'_> {
             FindLeaders { rows, columns, key_count, slots, slot_mask: slot_count - 1, leaders, marks },
         );
         self.launch(threads, ReduceGroups { rows, reductions, reduction_count, leaders });
-        self.compact(marks, Ptr::NULL, if keys.is_empty() { threads.min(1) } else { threads });
+        self.compact(marks, if keys.is_empty() { threads.min(1) } else { threads });
         self.launch(self.capacity(), FinishGroups { rows: self.rows, reductions, reduction_count });
         self.has_groups = true;
         Ok(())

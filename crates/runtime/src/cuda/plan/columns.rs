@@ -2,10 +2,10 @@
 
 use super::{Column, Planner};
 use crate::base::{Result, bail};
-use crate::cuda::kernels::{Classify, MaskNans, Narrow, Pick, ReachThresholds, Widen, lanes_for};
+use crate::cuda::kernels::{Classify, MaskNans, Narrow, Pick, Widen, lanes_for};
 use crate::lowered::pipeline::{ColumnId, Element};
 
-const FLOATS: &[Element] = &[Element::F32, Element::F64];
+pub(super) const FLOATS: &[Element] = &[Element::F32, Element::F64];
 
 impl Planner<'_> {
     pub(super) fn pick(&mut self, id: ColumnId, index: usize) -> Result<()> {
@@ -55,28 +55,7 @@ impl Planner<'_> {
         Ok(())
     }
 
-    pub(super) fn reach(
-        &mut self,
-        products: ColumnId,
-        row_offsets: ColumnId,
-        thresholds: &[f32],
-    ) -> Result<()> {
-        let (Column { width, values: products, present, .. }, row_offsets) =
-            (self.column_of(products, &[Element::F32])?, self.column_of(row_offsets, &[Element::F32])?);
-        if (width, row_offsets.width) != (thresholds.len(), 1) || width == 0 {
-            bail!(Input, "there must be a threshold for each product, and one row_offset");
-        }
-        let (words, thresholds) =
-            (width.div_ceil(32), self.upload.own(bytemuck::cast_slice(thresholds).to_vec()));
-        let (output, row_offsets) = (self.append(Element::U32, words, present)?, row_offsets.values);
-        self.launch(
-            self.capacity() * words * 32,
-            ReachThresholds { rows: self.rows, products, row_offsets, thresholds, width, output },
-        );
-        Ok(())
-    }
-
-    fn column_of(&mut self, id: ColumnId, elements: &[Element]) -> Result<Column> {
+    pub(super) fn column_of(&mut self, id: ColumnId, elements: &[Element]) -> Result<Column> {
         let column = self.column(id)?;
         if !elements.contains(&column.element) {
             bail!(Input, "one of {elements:?} is needed, but column {id} is {:?}", column.element);

@@ -70,7 +70,7 @@ impl Planner<'_> {
         let (program, entry) = self.compile(predicate)?;
         let (tests, marks) = (self.upload.table(program.words), self.marks());
         self.launch(self.capacity(), Filter { rows: self.rows, tests, entry, marks });
-        self.compact(marks, Ptr::NULL, self.capacity());
+        self.compact(marks, self.capacity());
         Ok(())
     }
 

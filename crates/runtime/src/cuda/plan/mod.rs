@@ -9,8 +9,10 @@ mod columns;
 mod distance;
 mod download;
 mod filter;
+mod inputs;
 mod join;
 mod network;
+mod screen;
 mod script;
 mod selection;
 mod text;
@@ -20,6 +22,7 @@ use std::sync::Arc;
 
 use download::Tally;
 pub use download::{Download, Layout, Results};
+pub use inputs::Chunks;
 use join::Joined;
 pub use network::working_bytes;
 pub use upload::Upload;
@@ -36,6 +39,7 @@ const MAX_ARRAY_BYTES: usize = 1 << 31;
 /// Everything that a job does.
 pub struct JobPlan<'a> {
     pub upload: Upload<'a>,
+    pub chunks: Chunks<'a>,
     pub kept: Regions,
     pub scratch_bytes: usize,
     /// What is behind each [`Space::Weights`].
@@ -58,6 +62,7 @@ impl<'a> JobPlan<'a> {
             joins: Vec::new(),
             has_groups: false,
             upload: Upload::to(Space::Upload),
+            chunks: Chunks::new(),
             kept: Regions::new(Space::Kept),
             scratch_bytes: 0,
             separates_buffers,
@@ -67,10 +72,7 @@ impl<'a> JobPlan<'a> {
             pair_totals: Vec::new(),
             failures: Ptr::NULL,
         };
-        for (id, column) in batch.columns.iter().enumerate() {
-            let column = planner.upload.column(column, batch.rows);
-            planner.push(column.map_err(|error| error.about(format_args!("column {id}")))?);
-        }
+        planner.inputs()?;
         array_bytes(batch.rows, 1, size_of::<u32>())?;
         for (index, stage) in pipeline.stages.iter().enumerate() {
             planner.stage(stage).map_err(|error| error.about(format_args!("stage {index}")))?;
@@ -79,6 +81,7 @@ impl<'a> JobPlan<'a> {
         let Planner {
             rows,
             upload,
+            chunks,
             kept,
             scratch_bytes,
             residents,
@@ -93,7 +96,7 @@ impl<'a> JobPlan<'a> {
         let are_input_rows = planner.joins.is_empty() && !planner.has_groups;
         let results = Results { rows, expected_rows, columns, are_input_rows, scored, pair_totals, failures };
         let tables = batch.joins.iter().map(|(table, _)| Arc::clone(table)).collect();
-        Ok(Self { upload, kept, scratch_bytes, residents, tables, launches, results })
+        Ok(Self { upload, chunks, kept, scratch_bytes, residents, tables, launches, results })
     }
 }
 
@@ -132,6 +135,7 @@ struct Planner<'a> {
     joins: Vec<Joined>,
     has_groups: bool,
     upload: Upload<'a>,
+    chunks: Chunks<'a>,
     kept: Regions,
     scratch_bytes: usize,
     separates_buffers: bool,
@@ -151,9 +155,7 @@ impl<'a> Planner<'a> {
             Stage::Join { ref keys, kind } => self.join(keys, kind),
             Stage::Fetch { join, column } => self.fetch(join, column),
             Stage::Aggregate { ref keys, ref reductions } => self.aggregate(keys, reductions),
-            Stage::Reach { products, row_offsets, ref thresholds } => {
-                self.reach(products, row_offsets, thresholds)
-            }
+            Stage::Screen { vectors, ref queries, ref cutoffs } => self.screen(vectors, queries, cutoffs),
             Stage::Pick { column, index } => self.pick(column, index),
             Stage::Widen(column) => self.widen(column),
             Stage::Narrow(column) => self.narrow(column),
@@ -191,9 +193,14 @@ impl<'a> Planner<'a> {
     /// Where scripts count the rows that they cannot score.
     fn failures(&mut self) -> Ptr<u32> {
         if self.failures.is_null() {
-            self.failures = self.upload.own(vec![0; size_of::<u32>()]).cast();
+            self.failures = self.counter();
         }
         self.failures
+    }
+
+    /// A number that starts at 0.
+    fn counter(&mut self) -> Ptr<u32> {
+        self.upload.own(vec![0; size_of::<u32>()]).cast()
     }
 
     fn scalar(&mut self, id: ColumnId) -> Result<Column> {

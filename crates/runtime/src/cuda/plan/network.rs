@@ -17,6 +17,8 @@ use crate::lowered::arena::{self, Request};
 use crate::lowered::pipeline::{ColumnId, Element};
 use crate::lowered::{self, SMALLEST_NORM};
 
+const ROWS_COUNTED_BY_THREAD: usize = 8;
+
 /// The device memory that a network stage needs for `rows` rows beside its weights and the columns that it
 /// reads: its arena and the column that it appends. `usize::MAX` if they are too many for one job.
 pub fn working_bytes(graph: &Graph, rows: usize) -> usize {
@@ -125,8 +127,11 @@ impl Planner<'_> {
         let tally = if is_known {
             Tally::Known(self.capacity())
         } else {
-            let output = self.kept.take(size_of::<u32>());
-            self.launch(1, CountPresent { rows: self.rows, present, output });
+            let output = self.counter();
+            self.launch(
+                self.capacity().div_ceil(ROWS_COUNTED_BY_THREAD),
+                CountPresent { rows: self.rows, present, output },
+            );
             Tally::At(output)
         };
         self.scored.push(tally);

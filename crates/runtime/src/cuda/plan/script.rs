@@ -7,10 +7,14 @@ use super::network::Input;
 use super::{Planner, array_bytes};
 use crate::base::{Result, bail};
 use crate::cuda::address::{Ptr, Word};
-use crate::cuda::kernels::{FromRows, Interpret, StoreDoubles, ToRows, WalkTrees};
+use crate::cuda::driver::Grid;
+use crate::cuda::kernels::{FromRows, Interpret, Kernel, StoreDoubles, THREADS, ToRows, WalkTrees};
 use crate::ir::ValueType;
 use crate::lowered::pipeline::{Element, Features, Script};
 use crate::lowered::script::{Phase, PhaseKind, Walk};
+
+/// This mirrors `SHARED_CODES` in trees.cu.
+const SHARED_CODES: usize = 8192;
 
 impl Planner<'_> {
     pub(super) fn script(&mut self, script: &Arc<Script>, features: &[Features]) -> Result<()> {
@@ -43,27 +47,7 @@ impl Planner<'_> {
                     };
                     self.launch(capacity, kernel);
                 }
-                PhaseKind::Forest(Walk { ref starts, most_trees, in_f32: single, aggregate, .. }) => {
-                    // One thread adds the leaves in the CPU's order, which a result in f64 would show.
-                    let lanes =
-                        if script.gives_f64 { 1 } else { most_trees.clamp(1, 32).next_power_of_two() };
-                    let outputs = starts.len() - 1;
-                    let (threads, starts) = (array_bytes(capacity, outputs, lanes)?, at(starts.start));
-                    self.launch(
-                        threads,
-                        WalkTrees {
-                            count,
-                            lanes,
-                            words,
-                            registers,
-                            starts,
-                            outputs,
-                            single,
-                            aggregate,
-                            first,
-                        },
-                    );
-                }
+                PhaseKind::Forest(ref walk) => self.walk_trees(walk, words, registers, sources, first)?,
                 PhaseKind::Network { ref graph, ref operands } => {
                     let input = to_rows(self, operands)?;
                     let (input, width) =
@@ -83,7 +67,48 @@ impl Planner<'_> {
         self.store_results(results, script.outputs.len(), present)
     }
 
-    /// A `Source` of script.cu for each feature, and the rows that have a result.
+    fn walk_trees(
+        &mut self,
+        walk: &Walk,
+        words: Ptr<u64>,
+        registers: Ptr<u64>,
+        sources: Ptr<Word>,
+        first: usize,
+    ) -> Result<()> {
+        let &Walk { feature_count, feature_bits, outputs, in_f32: single, aggregate, .. } = walk;
+        let [features, trees] =
+            [walk.features, walk.trees.start].map(|at| words.add_bytes(at * size_of::<u64>()));
+        let shared =
+            [THREADS, THREADS / 2, THREADS / 4].into_iter().find(|rows| rows * feature_count <= SHARED_CODES);
+        let (variant, threads, codes) = match shared {
+            Some(threads) => (0, threads, Ptr::NULL),
+            None => {
+                (1, THREADS, self.scratch(array_bytes(self.capacity(), feature_count, size_of::<u32>())?))
+            }
+        };
+        let (rows, tree_count) = (self.rows, walk.trees.len());
+        let kernel = WalkTrees {
+            rows,
+            words,
+            registers,
+            sources,
+            features,
+            feature_count,
+            feature_bits,
+            trees,
+            tree_count,
+            outputs,
+            single,
+            aggregate,
+            first,
+            codes,
+        };
+        let grid = Grid { blocks: self.capacity().div_ceil(threads) as u32, threads: threads as u32 };
+        self.launches.push(kernel.variant_on(variant, grid));
+        Ok(())
+    }
+
+    /// A `Source` of script.cuh for each feature, and the rows that have a result.
     fn sources(&mut self, script: &Script, features: &[Features]) -> Result<(Ptr<Word>, Ptr<u8>)> {
         let (mut wanted, mut words, mut masks) = (script.features(), Vec::new(), Vec::new());
         for &Features { column: id, width, may_be_missing } in features {

@@ -8,7 +8,8 @@ use crate::cuda::address::{ALIGNMENT, Bases, Ptr, Regions, Space, Word};
 use crate::lowered::pipeline::HostColumn;
 
 enum Piece<'a> {
-    Bytes(Cow<'a, [u8]>),
+    /// One after another.
+    Bytes(Vec<Cow<'a, [u8]>>),
     /// Its addresses are filled in when it is packed.
     Table(Vec<Word>),
 }
@@ -27,14 +28,7 @@ impl<'a> Upload<'a> {
     /// Checks that the column has `rows` rows, and adds it.
     pub fn column(&mut self, column: &HostColumn<'a>, rows: usize) -> Result<Column> {
         let &HostColumn { element, width, values, present } = column;
-        let bytes = width.checked_mul(element.bytes()).and_then(|row_bytes| row_bytes.checked_mul(rows));
-        if bytes != Some(values.len()) {
-            bail!(Input, "{} bytes are not {rows} rows of {width} {element:?} values", values.len());
-        }
-        if let Some(present) = present.filter(|present| present.len() != rows) {
-            bail!(Input, "it has {rows} rows, but presence is given for {}", present.len());
-        }
-        array_bytes(rows, width, element.bytes())?;
+        check_rows(column, rows)?;
         let values = self.borrow(values);
         Ok(Column {
             element,
@@ -53,13 +47,17 @@ impl<'a> Upload<'a> {
     }
 
     pub fn borrow(&mut self, bytes: &'a [u8]) -> Ptr<u8> {
-        self.pieces.push(Piece::Bytes(bytes.into()));
-        self.regions.take(bytes.len())
+        self.join(vec![bytes.into()])
     }
 
     pub(super) fn own(&mut self, bytes: Vec<u8>) -> Ptr<u8> {
-        let start = self.regions.take(bytes.len());
-        self.pieces.push(Piece::Bytes(bytes.into()));
+        self.join(vec![bytes.into()])
+    }
+
+    /// Adds one region with all the `parts`.
+    pub(super) fn join(&mut self, parts: Vec<Cow<'a, [u8]>>) -> Ptr<u8> {
+        let start = self.regions.take(parts.iter().map(|part| part.len()).sum());
+        self.pieces.push(Piece::Bytes(parts));
         start
     }
 
@@ -71,21 +69,30 @@ impl<'a> Upload<'a> {
 
     /// Fills `staging`, which is [`bytes`](Self::bytes) long.
     pub fn pack(&self, bases: &Bases, staging: &mut [u8]) {
-        let mut start = 0;
-        let mut put = |bytes: &[u8]| {
-            let region = &mut staging[start..][..bytes.len().next_multiple_of(ALIGNMENT)];
-            region[..bytes.len()].copy_from_slice(bytes);
-            region[bytes.len()..].fill(0);
-            start += region.len();
-        };
-        for piece in &self.pieces {
+        for (piece, region) in self.pieces.iter().zip(self.regions.taken()) {
+            let mut end = region.start;
+            let mut put = |bytes: &[u8]| {
+                staging[end..][..bytes.len()].copy_from_slice(bytes);
+                end += bytes.len();
+            };
             match piece {
-                Piece::Bytes(bytes) => put(bytes),
-                Piece::Table(words) => {
-                    let resolved: Vec<u64> = words.iter().map(|&word| bases.resolve(word)).collect();
-                    put(bytemuck::cast_slice(&resolved));
-                }
+                Piece::Bytes(parts) => parts.iter().for_each(|part| put(part)),
+                Piece::Table(words) => words.iter().for_each(|&word| put(&bases.resolve(word).to_ne_bytes())),
             }
+            staging[end..end.next_multiple_of(ALIGNMENT)].fill(0);
         }
     }
+}
+
+/// Fails unless the column has `rows` rows, and the kernels can index them.
+pub(super) fn check_rows(column: &HostColumn, rows: usize) -> Result<()> {
+    let &HostColumn { element, width, values, present } = column;
+    let bytes = width.checked_mul(element.bytes()).and_then(|row_bytes| row_bytes.checked_mul(rows));
+    if bytes != Some(values.len()) {
+        bail!(Input, "{} bytes are not {rows} rows of {width} {element:?} values", values.len());
+    }
+    if let Some(present) = present.filter(|present| present.len() != rows) {
+        bail!(Input, "it has {rows} rows, but presence is given for {}", present.len());
+    }
+    array_bytes(rows, width, element.bytes()).map(drop)
 }

@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Feature, Opcode, Phase, PhaseKind, Script, forest};
+use super::forest::{self, Origin};
+use super::{Feature, Opcode, Phase, PhaseKind, Script};
 use crate::ir::forest::{Aggregate, Forest};
 use crate::ir::{Graph, InputSpec, ValueType};
 
 /// A model of more steps than this stays on the CPU. Each takes a register for every row.
 const MAX_STEPS: usize = 1 << 18;
-// These mirror `CONSTANT` and `SINGLE` in script.cu.
+// These mirror `CONSTANT` and `SINGLE` in script.cuh and script.cu.
 const CONSTANT: u32 = 1 << 31;
 const SINGLE: u32 = 1 << 8;
 
@@ -43,7 +44,8 @@ enum Action<'a> {
         op: Opcode,
         single: bool,
     },
-    Forest(&'a Forest),
+    /// With the origin of each feature. The operand of one that comes from a source is the number of that source.
+    Forest(&'a Forest, Vec<Origin>),
     Network(Arc<Graph>),
     /// A further result of the forest or the network that is its operand.
     Further,
@@ -147,9 +149,9 @@ impl<'a> Builder<'a> {
 
     /// The scores of a forest, given the value of each feature.
     pub fn scores(&mut self, forest: &'a Forest, features: &[Value]) -> Vec<Value> {
-        let used = |(&value, is_used)| if is_used { value } else { Value::Constant(0) };
-        let features = features.iter().zip(forest.used_features()).map(used).collect();
-        let leaves = self.push(Action::Forest(forest), features, forest.outputs());
+        let used = |(&value, is_used)| self.origin_of(if is_used { value } else { Value::Constant(0) });
+        let (origins, features) = features.iter().zip(forest.used_features()).map(used).unzip();
+        let leaves = self.push(Action::Forest(forest, origins), features, forest.outputs());
         let finish = |(score, &base): (Value, &f64)| {
             let score = match forest.shape.aggregate {
                 Aggregate::Sum => score,
@@ -161,6 +163,17 @@ impl<'a> Builder<'a> {
             self.apply(Opcode::Add, &[score, base.into()])
         };
         leaves.into_iter().zip(&forest.base).map(finish).collect()
+    }
+
+    /// A forest reads a feature of the model from its column, so that no instruction has to load it.
+    fn origin_of(&self, value: Value) -> (Origin, Value) {
+        if let Value::Result(step) = value
+            && let Statement { action: Action::Instruction { op: Opcode::Load, single }, operands } =
+                &self.steps[step]
+        {
+            return (if *single { Origin::SourceAsF32 } else { Origin::Source }, operands[0]);
+        }
+        (Origin::Operand, value)
     }
 
     pub fn network(&mut self, graph: Arc<Graph>, inputs: &[Value]) -> Vec<Value> {
@@ -222,9 +235,14 @@ impl<'a> Builder<'a> {
                     instructions.extend([pair(code, operands[0]), pair(operands[1], operands[2])]);
                 }
                 Action::Further => {}
-                Action::Forest(trees) => {
+                Action::Forest(trees, origins) => {
                     phases.extend(layout.instructions(&mut instructions, count));
-                    let walk = forest::lay_out(trees, &operands, &mut layout.words);
+                    let input = |((&origin, &value), operand)| match value {
+                        Value::Constant(source) if origin != Origin::Operand => (origin, source as u32),
+                        _ => (origin, operand),
+                    };
+                    let inputs = Vec::from_iter(origins.iter().zip(&step.operands).zip(operands).map(input));
+                    let walk = forest::lay_out(trees, &inputs, &mut layout.words)?;
                     phases.push(Phase { first: count, kind: PhaseKind::Forest(walk) });
                 }
                 Action::Network(graph) => {

@@ -67,10 +67,14 @@ pub(crate) enum PhaseKind {
 
 #[derive(Debug)]
 pub(crate) struct Walk {
-    /// For each output, where its trees are listed, and then where the last list ends.
-    pub starts: Range<usize>,
-    /// The length of the longest list.
-    pub most_trees: usize,
+    /// Where the features that it tests are listed.
+    pub features: usize,
+    pub feature_count: usize,
+    /// The bits of a node that number its feature.
+    pub feature_bits: usize,
+    /// The list of its trees.
+    pub trees: Range<usize>,
+    pub outputs: usize,
     pub in_f32: bool,
     pub aggregate: Aggregate,
     pub work: [Work; 2],
@@ -95,6 +99,15 @@ impl Script {
             PhaseKind::Network { graph, .. } => Work::of_graph(graph),
         };
         self.phases.iter().flat_map(of).collect()
+    }
+
+    /// The most device memory that its registers and a forest's codes take for each row.
+    pub(crate) fn row_bytes(&self) -> usize {
+        let codes = self.phases.iter().map(|phase| match &phase.kind {
+            PhaseKind::Forest(walk) => walk.feature_count,
+            _ => 0,
+        });
+        self.registers * size_of::<u64>() + codes.max().unwrap_or(0) * size_of::<u32>()
     }
 
     /// The networks within it, whose weights a device holds beside its own.

@@ -10,7 +10,7 @@ use std::time::Instant;
 use super::samples;
 use super::timing::{Timing, fastest, marginal, portion, rounded, sweep, without};
 use crate::base::{Metric, Result, error};
-use crate::cuda::{Batch, Gpu, Scope};
+use crate::cuda::{Batch, Chunk, Gpu, Scope};
 use crate::ir::{BinaryOp, ElementType, Fact, Graph, InputSpec, Op, UnaryOp, ValueType};
 use crate::lowered::JoinTable;
 use crate::lowered::pipeline::{
@@ -72,8 +72,9 @@ impl Bench<'_> {
             let table = JoinTable::new(&[samples::key_column(&known)], known.len(), false)?;
             joins.push((Arc::new(self.gpu.upload_table(&table, &[])?), Window { skipped: 0, limit: rows }));
         }
+        let columns = Chunk::of_columns(rows, &columns);
         marginal(deadline, samples::most_repeats(work), |repeats, deadline| {
-            let pipeline = Pipeline { stages: stages(work, rows, repeats)?, outputs: vec![0] };
+            let pipeline = Pipeline { stages: stages(work, repeats)?, outputs: vec![0] };
             let joins: Vec<_> = joins.iter().cycle().take(repeats).cloned().collect();
             let batch = Batch { rows, columns: &columns, joins: &joins, ..Batch::default() };
             fastest(deadline, || self.scope.submit_batch(&pipeline, batch)?.finish().map(drop))
@@ -117,9 +118,9 @@ fn link(
     })
 }
 
-/// Stages that do `work` several times, given a column of floats and one of keys. Selections keep every row, so that each
+/// Stages that do `work` several times, given a column of floats and one of keys. Filters keep every row, so that each
 /// repeat has as much to do as the first.
-fn stages(work: Work, rows: usize, repeats: usize) -> Result<Vec<Stage>> {
+fn stages(work: Work, repeats: usize) -> Result<Vec<Stage>> {
     let mut stages = Vec::new();
     let repeated = match work {
         Work::Distance { width, double } => {
@@ -130,7 +131,7 @@ fn stages(work: Work, rows: usize, repeats: usize) -> Result<Vec<Stage>> {
         }
         Work::Filter => Stage::Filter(Predicate::Compare(Term::Column(0), Comparison::Lt, Term::Float(1.0))),
         Work::TopK => {
-            Stage::TopK { column: 0, k: rows, descending: true, absent_first: false, keep_ties: false }
+            Stage::TopK { column: 0, k: 10, descending: true, absent_first: false, keep_ties: false }
         }
         Work::Trees { steps, small } => trees(steps, small)?,
         Work::Join => Stage::Join { keys: vec![1], kind: JoinKind::Inner },

@@ -60,8 +60,8 @@ pub(super) fn forest(steps: usize, small: bool) -> Result<Forest> {
 pub(super) fn most_repeats(work: Work) -> usize {
     match work {
         Work::MatrixProduct { inputs, outputs } => MAX_WEIGHTS / (inputs * outputs),
-        // A second one would have only the groups to work on.
-        Work::Aggregate { .. } => 1,
+        // A second one would have only the groups, or the best rows, to work on.
+        Work::Aggregate { .. } | Work::TopK => 1,
         _ => usize::MAX,
     }
 }

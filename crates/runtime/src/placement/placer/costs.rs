@@ -45,7 +45,10 @@ impl Costs {
             shares.iter().map(|&(gpu, share)| seconds(gpu, share)).fold(0.0, f64::max)
         };
         let on_gpu = |step: &Step| {
-            slowest(&|gpu, share| share * compute(step, &gpu.kernels, gpu.launch_seconds) + load(step, gpu))
+            let jobs = step.batches().div_ceil(step.batches_per_job.max(1));
+            slowest(&|gpu, share| {
+                share * compute(step, jobs, &gpu.kernels, gpu.launch_seconds) + load(step, gpu)
+            })
         };
         // Each partition stages its own batches, so a GPU's share of the bytes has the same share of the cores.
         let copy = |value: &Value, link: fn(&GpuTimings) -> Link| {
@@ -54,7 +57,9 @@ impl Costs {
         Ok(Self {
             on_cpu: steps
                 .iter()
-                .map(|step| compute(step, &profile.0.cpu, 0.0) / cores(step.threads_per_batch))
+                .map(|step| {
+                    compute(step, step.batches(), &profile.0.cpu, 0.0) / cores(step.threads_per_batch)
+                })
                 .collect(),
             on_gpu: steps.iter().map(on_gpu).collect(),
             upload: values.iter().map(|value| copy(value, |gpu| gpu.upload)).collect(),
@@ -65,12 +70,12 @@ impl Costs {
     }
 }
 
-/// The time for all of a step's batches, one after another.
-fn compute(step: &Step, kernels: &Kernels, launch_seconds: f64) -> f64 {
+/// The time for all of a step's rows, in `batches` parts one after another.
+fn compute(step: &Step, batches: usize, kernels: &Kernels, launch_seconds: f64) -> f64 {
     if step.rows == 0 {
         return 0.0;
     }
-    let batches = step.batches() as f64;
+    let batches = batches as f64;
     let rows = step.rows as f64 / batches;
     let each = step.works.iter().map(|&work| kernels.seconds(work, rows) + work.launches() * launch_seconds);
     batches * each.fold(0.0, |sum, seconds| sum + seconds)

@@ -29,6 +29,8 @@ pub struct Step {
     pub rows: usize,
     /// The most that reach it at a time.
     pub rows_per_batch: usize,
+    /// How many batches a GPU takes as one job.
+    pub batches_per_job: usize,
     /// How many threads the CPU can share one batch among.
     pub threads_per_batch: usize,
     /// The side that the user chose.
@@ -54,7 +56,7 @@ pub struct Value {
     pub needed_on_host: bool,
     /// Its size.
     pub bytes: usize,
-    /// How many copies it takes, usually one for each batch. 0 if it shares another value's.
+    /// How many copies it takes, usually one for each job. 0 if it shares another value's.
     pub copies: usize,
 }
 
@@ -87,6 +89,7 @@ impl Step {
             works,
             rows,
             rows_per_batch,
+            batches_per_job: 1,
             threads_per_batch: 1,
             pin: None,
             has_gpu_kernel: true,
