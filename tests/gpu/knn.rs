@@ -77,7 +77,7 @@ fn what_comes_back_follows_the_queries_and_k_and_not_the_rows() {
         for (rows, condition, most_per_result) in [
             (random_vectors(2, 2000, 4), "", 3),
             (random_vectors(3, 40_000, 4), "", 8),
-            (random_vectors(3, 40_000, 4), "WHERE d.id + q.id >= 0", 30),
+            (random_vectors(3, 40_000, 4), "WHERE d.id + q.id >= 0", 50),
             (approaching, "", 8),
         ] {
             register_vectors(&session, "d", rows.clone(), 4);

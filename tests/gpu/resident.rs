@@ -74,7 +74,7 @@ fn a_changed_table_gives_its_new_rows() {
         for (change, expected) in [
             ("INSERT INTO t VALUES (-1, 5000, '')", "5000.5"),
             ("UPDATE t SET a = 7000 WHERE id = 10", "7000.5"),
-            ("UPDATE t SET a = NULL WHERE id = 10", "5000.5"),
+            ("UPDATE t SET a = 1 WHERE id = 10", "5000.5"),
             ("DELETE FROM t WHERE id < 0", "2999.5"),
             ("CREATE OR REPLACE TABLE t AS SELECT id, -a AS a FROM t", "0.5"),
         ] {

@@ -50,7 +50,7 @@ fn each_input_goes_up_once_and_only_the_groups_come_back() {
         let [table, rows] = of("HostToDeviceExec", "bytes_uploaded")[..] else {
             panic!("{}", outcome.explained())
         };
-        assert!((60_000..70_000).contains(&rows), "an id and two features for each row, once: {rows}");
+        assert!((36_000..42_000).contains(&rows), "an id and a feature for each row, once: {rows}");
         assert!((24_000..120_000).contains(&table), "two columns and the hash table, once: {table}");
         let end = outcome.operators().into_iter().find(|node| node.name() == "DeviceToHostExec").unwrap();
         assert_eq!(end.metrics().unwrap().output_rows(), Some(GROUPS.len()));

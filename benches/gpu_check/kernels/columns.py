@@ -60,16 +60,17 @@ def check_gathers(m: Module) -> str:
 
 
 def check_copy_chunks(m: Module) -> str:
-    # Each way of copying comes in turn: of 16 bytes at a time, of 4, of 1, and of a mask of ones.
+    # Each way of copying comes in turn: 16 bytes at a time, 4, 1, and a row of 7 repeated.
     blocks, size = max(m.rows // 1024, 4), 32_768
     source = m.random.integers(2, 255, (blocks, size), np.uint8)
     sent, target = m.upload(source), m.zeros(np.uint8, blocks, size)
     copies, expected = [], np.zeros_like(source)
     for block in range(blocks):
-        length, is_mask = size - [0, 4, 3, 1][block % 4], block % 4 == 3
-        start = 0 if is_mask else sent.data.ptr + (blocks - 1 - block) * size
-        copies += [start, target.data.ptr + block * size, length]
-        expected[block, :length] = 1 if is_mask else source[-1 - block, :length]
+        length, repeats = size - [0, 4, 3, 1][block % 4], block % 4 == 3
+        addresses = sent.data.ptr + (blocks - 1 - block) * size, target.data.ptr + block * size
+        copies += [*addresses, length, 7 | 2 << 32 if repeats else 0]
+        taken = (np.arange(length) + 2) % 7 if repeats else np.arange(length)
+        expected[block, :length] = source[-1 - block, taken]
     m.launch("copy_chunks", blocks * THREADS, m.words(*copies))
     assert_equal(target.get(), expected)
     return f"{blocks * size:,} bytes"

@@ -105,11 +105,12 @@ extern "C" __global__ void gather_words(
     gather(selection, selected_count(count, capacity), input, width, output, length);
 }
 
-// A null `source` stands for bytes that are all 1.
+// Unless `period` is 0, `source` has only that many bytes. They are repeated, starting from byte `phase`.
 struct Copy {
     const u8* source;
     u8* target;
     u64 bytes;
+    u32 period, phase;
 };
 
 template <class Unit>
@@ -123,8 +124,10 @@ __device__ __forceinline__ void copy_units(const Copy& copy) {
 extern "C" __global__ void copy_chunks(const Copy* copies) {
     const Copy copy = copies[blockIdx.x];
     const u64 all = (u64)copy.source | (u64)copy.target | copy.bytes;
-    if (!copy.source) {
-        for (u32 index = threadIdx.x; index < copy.bytes; index += THREADS) copy.target[index] = 1;
+    if (copy.period > 0) {
+        for (u32 index = threadIdx.x; index < copy.bytes; index += THREADS) {
+            copy.target[index] = copy.source[(copy.phase + index) % copy.period];
+        }
     } else if (all % sizeof(uint4) == 0) {
         copy_units<uint4>(copy);
     } else if (all % sizeof(u32) == 0) {

@@ -61,7 +61,7 @@ impl Segment {
 
     /// Whether the host only copies columns for it. It may otherwise have tokens, expressions or a join's table to make.
     pub fn needs_little_of_host(&self) -> bool {
-        let is_plain = |program: Program| program.uploads[0].iter().all(Upload::is_column);
+        let is_plain = |program: Program| program.uploads[0].iter().all(Upload::is_only_copied);
         self.joined.is_empty() && Program::new(&self.input, &self.steps, &[]).is_ok_and(is_plain)
     }
 

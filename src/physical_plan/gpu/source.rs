@@ -9,6 +9,7 @@ use crate::error::Problem;
 
 pub(super) enum ChunkSource {
     Host { rows: usize, staged: Staged, key: Option<ChunkKey> },
+    Repeated { rows: usize, staged: Staged },
     Device(DeviceChunk),
 }
 
@@ -32,6 +33,7 @@ impl ChunkSource {
             Self::Host { rows, staged, key } => {
                 Chunk::Host { rows: *rows, column: staged.as_column(), key: key.as_ref() }
             }
+            Self::Repeated { rows, staged } => Chunk::Repeated { rows: *rows, column: staged.as_column() },
             Self::Device(chunk) => Chunk::Device(chunk),
         }
     }

@@ -18,6 +18,13 @@ pub enum Chunk<'a> {
         /// job has finished.
         key: Option<&'a ChunkKey>,
     },
+    /// Rows that are all the same, of which one is uploaded.
+    Repeated {
+        /// The number of rows.
+        rows: usize,
+        /// One row.
+        column: HostColumn<'a>,
+    },
     /// Rows that an earlier job on the same device has uploaded.
     Device(&'a DeviceChunk),
 }
@@ -31,14 +38,14 @@ impl<'a> Chunk<'a> {
     /// The type of its values, and their number in a row.
     pub fn shape(&self) -> (Element, usize) {
         match self {
-            Self::Host { column, .. } => (column.element, column.width),
+            Self::Host { column, .. } | Self::Repeated { column, .. } => (column.element, column.width),
             Self::Device(chunk) => (chunk.place.element, chunk.place.width),
         }
     }
 
     pub(super) fn rows(&self) -> usize {
         match *self {
-            Self::Host { rows, .. } => rows,
+            Self::Host { rows, .. } | Self::Repeated { rows, .. } => rows,
             Self::Device(chunk) => chunk.place.rows,
         }
     }

@@ -98,7 +98,8 @@ impl ChunkCache {
 
     /// For a job: frees the newest block that no job holds, if there is one. The start of a table is then still there for the next scan.
     pub fn displace_one(&mut self) -> bool {
-        let newest = self.blocks.values().filter(|block| !block.is_in_use()).max_by_key(|block| block.added_at);
+        let newest =
+            self.blocks.values().filter(|block| !block.is_in_use()).max_by_key(|block| block.added_at);
         let Some(address) = newest.map(|block| block.memory.address()) else { return false };
         self.remove(address);
         self.displaced_at = Some(Instant::now());

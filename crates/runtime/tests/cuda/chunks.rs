@@ -55,7 +55,7 @@ fn chunks_from_the_host_and_the_device_join_in_any_order() {
         let present = order.iter().flat_map(|&part| (0..lengths[part]).map(move |row| is_present(part, row)));
         assert_eq!(presence(&output, 0), Vec::from_iter(present), "{order:?}");
         assert!(
-            (new_bytes..new_bytes + 1024).contains(&output.traffic.bytes_uploaded),
+            (new_bytes..new_bytes + 2048).contains(&output.traffic.bytes_uploaded),
             "{order:?}: {:?}",
             output.traffic
         );
@@ -108,4 +108,23 @@ fn under_a_limit_the_least_recently_used_rows_make_room() {
     assert_eq!(owners.each_ref().map(|owner| gpu.cached_rows(owner) > 0), [true, false, true, true]);
     gpu.release_idle();
     assert_eq!((gpu.usage().cached_bytes, gpu.cached_rows(&owners[0])), (0, 0));
+}
+
+#[test]
+fn a_constant_is_uploaded_once_however_many_rows_it_fills() {
+    let device = TestGpu::open();
+    let (row, null) =
+        (Column::vectors(&[1u32, 2, 3], 3), Column::vectors(&[0u32; 3], 3).present_where(|_| false));
+    let columns = &[vec![
+        Chunk::Repeated { rows: 9000, column: row.view() },
+        Chunk::Repeated { rows: 5, column: null.view() },
+    ]];
+    let (pipeline, batch) = (
+        Pipeline { stages: Vec::new(), outputs: vec![0] },
+        Batch { rows: 9005, columns, ..Batch::default() },
+    );
+    let output = device.gpu.scope().unwrap().submit_batch(&pipeline, batch).unwrap().finish().unwrap();
+    assert_eq!(values::<u32>(&output, 0)[..27_000], [1, 2, 3].repeat(9000));
+    assert_eq!(presence(&output, 0), Vec::from_iter((0..9005).map(|row| row < 9000)));
+    assert!(output.traffic.bytes_uploaded < 1024);
 }

@@ -105,10 +105,7 @@ fn the_launches_that_are_charged_are_the_backends() {
     let profile = rates.profile(Fingerprint::current()).unwrap();
     for (work, stage) in [
         (Work::Filter, Stage::Filter(Predicate::IsAbsent(0))),
-        (
-            Work::TopK,
-            Stage::TopK { column: 0, k: 2, descending: true, absent_first: false, keep_ties: true },
-        ),
+        (Work::TopK, Stage::TopK { column: 0, k: 2, descending: true, absent_first: false, keep_ties: true }),
     ] {
         let charged = price_alone(&profile, Step::new(vec![work], 4, 4), &resources(1, 1), Side::Gpu);
         assert_eq!(charged, (launches(&stage, 2) - launches(&stage, 1)) as f64, "{work:?}");

@@ -3,12 +3,15 @@
 use std::fmt;
 
 use datafusion::arrow::array::{ArrayRef, RecordBatch};
-use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::expressions::{Column, Literal};
+use datafusion_predict_runtime::gpu::Gpu;
 
 use crate::error::Problem;
 use crate::physical_plan::call::shown;
+use crate::physical_plan::gpu::TableArrays;
 use crate::physical_plan::gpu::failure::Failure;
-use crate::physical_plan::gpu::staging::Form;
+use crate::physical_plan::gpu::source::ChunkSource;
+use crate::physical_plan::gpu::staging::{Form, Staged};
 use crate::plans::ExprRef;
 
 /// It reads the run's input, or one join's table.
@@ -18,9 +21,23 @@ pub(crate) struct Upload {
 }
 
 impl Upload {
-    /// Whether it is one of the host's columns, other than texts that must be turned into tokens.
-    pub fn is_column(&self) -> bool {
-        self.expr.is::<Column>() && self.form != Form::Tokens
+    /// Whether it is a column or a constant, other than texts that must be turned into tokens.
+    pub fn is_only_copied(&self) -> bool {
+        (self.expr.is::<Column>() || self.expr.is::<Literal>()) && self.form != Form::Tokens
+    }
+
+    /// The rows of `batch` for a job. With `tables`, the rows of those tables stay on `gpu`.
+    pub(in crate::physical_plan::gpu) fn source(
+        &self,
+        batch: &RecordBatch,
+        gpu: &Gpu,
+        tables: Option<&TableArrays>,
+    ) -> Result<ChunkSource, Failure> {
+        if self.expr.is::<Literal>() {
+            let staged = self.stage(&batch.slice(0, 1), Staged::new)?;
+            return Ok(ChunkSource::Repeated { rows: batch.num_rows(), staged });
+        }
+        self.stage(batch, |array, form| ChunkSource::new(array, form, gpu, tables))
     }
 
     /// Evaluates it on `batch`, and lets `prepare` bring the array to its form.

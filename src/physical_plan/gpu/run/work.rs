@@ -108,11 +108,11 @@ impl BatchRunner {
         gpu: &Gpu,
         tables: Option<&TableArrays>,
     ) -> Result<Vec<Vec<ChunkSource>>, Failure> {
-        let stage = |batch: &RecordBatch| -> Result<Vec<_>, _> {
-            let uploads = self.program.uploads[0].iter();
-            uploads
-                .map(|upload| upload.stage(batch, |array, form| ChunkSource::new(array, form, gpu, tables)))
-                .collect()
+        let stage = |batch| {
+            self.program.uploads[0]
+                .iter()
+                .map(|own| own.source(batch, gpu, tables))
+                .collect::<Result<Vec<_>, _>>()
         };
         let shapes =
             |sources: &[ChunkSource]| Vec::from_iter(sources.iter().map(|source| source.as_chunk().shape()));

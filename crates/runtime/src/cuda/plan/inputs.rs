@@ -16,7 +16,7 @@ use crate::cuda::kernels::{CopyChunks, THREADS};
 /// The most that one block of threads copies.
 const COPY_BYTES: usize = 32 << 10;
 /// The fields of `Copy` in columns.cu.
-const COPY_WORDS: usize = 3;
+const COPY_WORDS: usize = 4;
 
 /// What a job has to do with the rows that a device keeps.
 pub struct Chunks<'a> {
@@ -43,16 +43,22 @@ impl Chunks<'_> {
 
 /// A chunk's part of an array, which is either its values or its mask.
 enum Part<'a> {
-    Host {
-        bytes: Cow<'a, [u8]>,
-        is_offered: bool,
-    },
-    /// Null stands for a mask in which every row is present.
-    Device {
-        start: Ptr<u8>,
-        bytes: usize,
-    },
+    Host { bytes: Cow<'a, [u8]>, is_offered: bool },
+    Repeated { row: &'a [u8], rows: usize },
+    Device { start: Ptr<u8>, bytes: usize },
 }
+
+/// A part on the device.
+#[derive(Clone, Copy)]
+struct Placed {
+    start: Ptr<u8>,
+    bytes: usize,
+    /// If it repeats one row, the bytes of that row. Otherwise 0.
+    period: usize,
+}
+
+/// The mask of a row that has a value.
+const PRESENT: &[u8] = &[1];
 
 impl<'a> Planner<'a> {
     pub(super) fn inputs(&mut self) -> Result<()> {
@@ -84,6 +90,11 @@ impl<'a> Planner<'a> {
                     values.push(Part::Host { bytes: column.values.into(), is_offered: key.is_some() });
                     has_mask |= column.present.is_some();
                 }
+                Chunk::Repeated { rows, column } => {
+                    check_rows(&column, 1)?;
+                    values.push(Part::Repeated { row: column.values, rows });
+                    has_mask |= column.present.is_some();
+                }
                 Chunk::Device(chunk @ DeviceChunk { place, .. }) => {
                     let start = Ptr::new(self.chunks.hold(chunk), place.values);
                     values.push(Part::Device { start, bytes: place.rows * width * element.bytes() });
@@ -102,10 +113,15 @@ impl<'a> Planner<'a> {
                     let bytes = column.present.map_or_else(|| vec![1; rows].into(), Cow::from);
                     Part::Host { bytes, is_offered: key.is_some() }
                 }
-                Chunk::Device(chunk @ DeviceChunk { place, .. }) => {
-                    let start = place.present.map_or(Ptr::NULL, |at| Ptr::new(self.chunks.hold(chunk), at));
-                    Part::Device { start, bytes: place.rows }
+                Chunk::Repeated { rows, column } => {
+                    Part::Repeated { row: column.present.unwrap_or(PRESENT), rows }
                 }
+                Chunk::Device(chunk @ DeviceChunk { place, .. }) => match place.present {
+                    Some(at) => {
+                        Part::Device { start: Ptr::new(self.chunks.hold(chunk), at), bytes: place.rows }
+                    }
+                    None => Part::Repeated { row: PRESENT, rows: place.rows },
+                },
             });
         }
 
@@ -113,7 +129,7 @@ impl<'a> Planner<'a> {
         for (index, chunk) in chunks.iter().enumerate() {
             if let Chunk::Host { rows, key: Some(key), .. } = *chunk {
                 let (values, present) =
-                    (values[index].0.offset(), masks.get(index).map(|mask| mask.0.offset()));
+                    (values[index].start.offset(), masks.get(index).map(|mask| mask.start.offset()));
                 self.chunks.places.push((key.clone(), Place { rows, element, width, values, present }));
             }
         }
@@ -125,20 +141,25 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// Uploads the parts that the host has, and gives the start and the length of every part on the device.
-    fn place_parts(&mut self, parts: Vec<Part<'a>>) -> Vec<(Ptr<u8>, usize)> {
+    /// Uploads the parts that the host has, and gives the place of every part on the device.
+    fn place_parts(&mut self, parts: Vec<Part<'a>>) -> Vec<Placed> {
         let uploads = [&mut self.upload, &mut self.chunks.offered];
         let mut ends = [Space::Upload, Space::Offered].map(|space| Ptr::new(space, 0));
         ends.iter_mut().zip(&uploads).for_each(|(end, upload)| *end = end.add_bytes(upload.bytes()));
         let mut sent = [Vec::new(), Vec::new()];
+        let mut send = |to: usize, bytes: Cow<'a, [u8]>| {
+            let start = ends[to];
+            ends[to] = start.add_bytes(bytes.len());
+            sent[to].push(bytes);
+            start
+        };
         let place = |part| match part {
-            Part::Device { start, bytes } => (start, bytes),
+            Part::Device { start, bytes } => Placed { start, bytes, period: 0 },
+            Part::Repeated { row, rows } => {
+                Placed { start: send(0, row.into()), bytes: rows * row.len(), period: row.len() }
+            }
             Part::Host { bytes, is_offered } => {
-                let (to, length) = (usize::from(is_offered), bytes.len());
-                let start = ends[to];
-                ends[to] = start.add_bytes(length);
-                sent[to].push(bytes);
-                (start, length)
+                Placed { bytes: bytes.len(), start: send(is_offered.into(), bytes), period: 0 }
             }
         };
         let places = parts.into_iter().map(place).collect();
@@ -149,18 +170,24 @@ impl<'a> Planner<'a> {
     }
 
     /// An array with all the parts, or null if there are none.
-    fn contiguous(&mut self, parts: &[(Ptr<u8>, usize)], copies: &mut Vec<Word>) -> Ptr<u8> {
-        let Some(&(first, _)) = parts.first() else { return Ptr::NULL };
-        let follow = parts.windows(2).all(|pair| pair[0].0.add_bytes(pair[0].1) == pair[1].0);
-        if follow && first.offset().is_multiple_of(ALIGNMENT) {
+    fn contiguous(&mut self, parts: &[Placed], copies: &mut Vec<Word>) -> Ptr<u8> {
+        let Some(first) = parts.first().map(|part| part.start) else { return Ptr::NULL };
+        let follow = parts.windows(2).all(|pair| pair[0].start.add_bytes(pair[0].bytes) == pair[1].start);
+        if follow && parts.iter().all(|part| part.period == 0) && first.offset().is_multiple_of(ALIGNMENT) {
             return first;
         }
-        let array: Ptr<u8> = self.kept.take(parts.iter().map(|part| part.1).sum());
+        let array: Ptr<u8> = self.kept.take(parts.iter().map(|part| part.bytes).sum());
         let mut target = array;
-        for &(source, bytes) in parts {
-            for start in (0..bytes).step_by(COPY_BYTES) {
-                let length = Word::Value(COPY_BYTES.min(bytes - start) as u64);
-                copies.extend([source.add_bytes(start).word(), target.add_bytes(start).word(), length]);
+        for &Placed { start, bytes, period } in parts {
+            for done in (0..bytes).step_by(COPY_BYTES) {
+                let (source, phase) =
+                    done.checked_rem(period).map_or((start.add_bytes(done), 0), |phase| (start, phase));
+                let numbers = [COPY_BYTES.min(bytes - done) as u64, period as u64 | (phase as u64) << 32];
+                copies.extend(
+                    [source.word(), target.add_bytes(done).word()]
+                        .into_iter()
+                        .chain(numbers.map(Word::Value)),
+                );
             }
             target = target.add_bytes(bytes);
         }
