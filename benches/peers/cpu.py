@@ -66,6 +66,7 @@ def cases(setup: Setup) -> dict[str, Callable[[], bool]]:
         "float64": lambda: tabular.network_in_f64(setup),
         "one-hot-forest": lambda: tabular.one_hot(setup, is_forest=True),
         "one-hot-linear": lambda: tabular.one_hot(setup, is_forest=False),
+        "pipeline": lambda: tabular.pipeline(slow),
         "attention": lambda: tabular.attention(setup),
         "xgboost-list": lambda: tabular.trees_on_list(setup),
         "many-levels": lambda: tabular.many_levels(slow),

@@ -5,9 +5,9 @@ import os
 import sys
 import tempfile
 import traceback
-from statistics import median
 from collections.abc import Callable
 from pathlib import Path
+from statistics import median
 
 from .gpu_cases import Case, Cases
 from .shell import Shell, started

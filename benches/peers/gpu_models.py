@@ -46,7 +46,9 @@ class Trees(torch.nn.Module):
             "parents": np.where(nodes > 0, (nodes - 1) // 2, 2**31 - 1).tolist(),
             "default_left": zeros,
             "split_type": zeros,
-            **{name: [1.0] * len(nodes) for name in ("base_weights", "loss_changes", "sum_hessian")},
+            **{
+                name: [1.0] * len(nodes) for name in ("base_weights", "loss_changes", "sum_hessian")
+            },
             **{f"categories{end}": [] for end in ("", "_nodes", "_segments", "_sizes")},
             "tree_param": {
                 "num_nodes": str(len(nodes)),

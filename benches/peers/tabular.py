@@ -6,17 +6,20 @@ from pathlib import Path
 
 import lightgbm
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pyarrow as pa
 import skl2onnx
+import skops.io
 import torch
 from scipy.special import expit
 from sklearn.compose import make_column_transformer
-from sklearn.ensemble import RandomForestRegressor
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestRegressor
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.neural_network import MLPRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from . import trees
 from .runtimes import by_onnxruntime
@@ -159,4 +162,49 @@ def many_levels(setup: Setup) -> bool:
     }
     return compare(
         setup, "LightGBM with a category of 100,000 levels", file, as_table(rows, True), peers
+    )
+
+
+def pipeline(setup: Setup) -> bool:
+    """Imputed and scaled numbers and one-hot categories, and then `HistGradientBoosting`."""
+    numbers, texts = [f"n{index}" for index in range(16)], ["plan", "region", "channel", "shop"]
+
+    def frame(count: int) -> pd.DataFrame:
+        random = np.random.default_rng(count)
+        values = random.standard_normal((count, len(numbers)))
+        rows = pd.DataFrame(np.where(values > 1.6, np.nan, values), columns=numbers)
+        for name, levels in zip(texts, [4, 12, 3, 50], strict=True):
+            rows[name] = [f"{name} {code}" for code in random.integers(levels, size=count)]
+        return rows
+
+    seen, rows = frame(20_000), frame(setup.rows or 300_000)
+    columns = make_column_transformer(
+        (make_pipeline(SimpleImputer(), StandardScaler()), numbers),
+        (OneHotEncoder(handle_unknown="ignore", sparse_output=False), texts),
+    )
+    signal = np.sin(seen[numbers].fillna(0)).sum(axis=1)
+    signal += sum(np.sin(seen[name].factorize()[0]) for name in texts)
+    model = make_pipeline(columns, HistGradientBoostingClassifier(early_stopping=False))
+    model.fit(seen, (signal > 0).astype(int))
+    file = setup.folder / "model.skops"
+    skops.io.dump(model, file)
+
+    # In f32, ONNX Runtime takes other branches for a few rows, so the means agree less closely.
+    singles = rows.astype(dict.fromkeys(numbers, "float32"))
+    onnx_file = exported(setup, model, singles[:1], options={"zipmap": False})
+    threads = onnxruntime.SessionOptions()
+    threads.intra_op_num_threads = setup.threads
+    runtime = onnxruntime.InferenceSession(onnx_file, threads)
+    inputs = {name: singles[[name]].to_numpy() for name in singles}
+    peers: dict[str, Run] = {
+        "scikit-learn": lambda: model.predict_proba(rows)[:, 1].mean(),
+        "ONNX Runtime": lambda: runtime.run(None, inputs)[1][:, 1].mean(dtype=np.float64),
+    }
+    table = pa.Table.from_pandas(rows.assign(id=range(len(rows))))
+    call = f"predict_value('{file}', {', '.join(rows)})"
+    with setup.session(t=table) as session:
+        times = race({"dfpredict": average(session, call, "t"), **peers}, setup.rounds, 1e-4)
+    work = f"A ColumnTransformer and HistGradientBoosting, {len(rows):,} rows"
+    return all(
+        [report(work, times, [name], goal) for name, goal in zip(peers, [10.0, 2.0], strict=True)]
     )

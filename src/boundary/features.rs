@@ -50,6 +50,7 @@ impl Features {
     ) -> Result<Self, Problem> {
         let arrays: Vec<ArrayRef> =
             arguments.iter().map(|a| a.value.to_array_of_size(rows)).collect::<Result<_, _>>()?;
+        super::check_float32(model, signature, arrays.iter().map(|array| array.data_type()))?;
         let as_struct = arrays.first().filter(|_| arrays.len() == 1).and_then(|only| only.as_struct_opt());
         let (arguments, columns) = match as_struct {
             Some(record) => {

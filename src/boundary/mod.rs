@@ -9,6 +9,7 @@ mod convert;
 mod decimal;
 mod distinct;
 mod features;
+mod float32;
 mod gather;
 mod names;
 mod numbers;
@@ -24,6 +25,7 @@ use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs};
 pub(crate) use self::column::{Column, any_null, valid_runs};
 pub(crate) use self::distinct::Distinct;
 pub(crate) use self::features::{check_named_widths, numbers, strings};
+pub(crate) use self::float32::{check_float32, float32_option};
 pub(crate) use self::gather::{Piece, RowSet};
 pub(crate) use self::names::{bind, check_order};
 pub(crate) use self::outputs::{

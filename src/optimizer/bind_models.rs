@@ -20,6 +20,7 @@ use datafusion::execution::SessionState;
 use datafusion::functions::core::named_struct::NamedStructFunc;
 use datafusion::functions::expr_fn::named_struct;
 use datafusion::functions_nested::extract::ArrayElement;
+use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Explain, Expr, ExprSchemable, LogicalPlan, ScalarUDFImpl, lit};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
@@ -193,12 +194,19 @@ impl<'a> Binder<'a> {
             if self.leaves_remote && engine.cache().is_remote(&spec)? {
                 return Ok(ModelUdf::unbound(udf.reading(), engine.clone()).call(arguments.to_vec()));
             }
-            let (model, constants) = self.resolve(udf.reading(), &engine, &spec)?;
+            let (mut model, mut constants) = self.resolve(udf.reading(), &engine, &spec)?;
+            let features = features(&model, &arguments[1..], inputs)?;
+            // With another option the model is read again, which a rule cannot wait for if that takes a request.
+            if let Some(option) = float32_option(&model, &features, inputs)
+                && !engine.cache().is_remote(&spec)?
+            {
+                spec = ModelSpec::parse(&ModelSpec::with_option(&spec.to_string(), &option))?;
+                (model, constants) = self.resolve(udf.reading(), &engine, &spec)?;
+            }
             // Calls that are written alike are taken to share a run.
             spec.explain = udf.reading().explains().then(|| spec.explain.clone().unwrap_or_default());
             spec.version = Some(model.version().to_owned());
-            let arguments =
-                [lit(spec.to_string())].into_iter().chain(features(&model, &arguments[1..], inputs)?);
+            let arguments = [lit(spec.to_string())].into_iter().chain(features);
             Ok::<_, Problem>(udf.bind(model, spec.device, constants).call(arguments.collect()))
         };
         call().map(Transformed::yes).in_function(udf.reading().name())
@@ -254,6 +262,16 @@ fn features(model: &Model, arguments: &[Expr], inputs: &[LogicalPlan]) -> Result
         return Ok(values.cloned().collect());
     }
     Ok(vec![named_struct(bound.iter().flat_map(|&position| fields[position].clone()).collect())])
+}
+
+fn float32_option(model: &Model, features: &[Expr], inputs: &[LogicalPlan]) -> Option<String> {
+    if model.signature().assumptions.is_empty() {
+        return None;
+    }
+    let schema = merge_schema(&Vec::from_iter(inputs));
+    let types: Vec<DataType> =
+        features.iter().map(|feature| feature.get_type(&schema).ok()).collect::<Option<_>>()?;
+    boundary::float32_option(model.signature(), &types)
 }
 
 /// The call and the output's position, if `expr` is `predict(...)[i]` with a constant `i` that is in range.

@@ -26,9 +26,14 @@ pub(super) fn check_arguments(node: &LogicalPlan) -> Result<()> {
             arguments.iter().map(|argument| field(argument, &schema)).collect::<Option<Vec<_>>>()
         };
         let checked = match model_call(expr).and_then(|(udf, _)| udf.model()) {
-            Some(model) => {
-                fields(&call.args[1..]).map(|f| boundary::check_features(model.name(), model.signature(), &f))
-            }
+            Some(model) => fields(&call.args[1..]).map(|fields| {
+                boundary::check_features(model.name(), model.signature(), &fields)?;
+                boundary::check_float32(
+                    model.name(),
+                    model.signature(),
+                    fields.iter().map(|field| field.data_type()),
+                )
+            }),
             None if is_distance(expr) => fields(&call.args).map(|fields| boundary::check_vectors(&fields)),
             None => None,
         };

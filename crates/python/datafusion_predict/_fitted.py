@@ -6,6 +6,7 @@ import hashlib
 import os
 import weakref
 from collections.abc import Iterable
+from importlib import import_module
 from typing import Any
 from urllib.parse import quote
 
@@ -21,6 +22,7 @@ _KINDS = [
     ("xgboost", "Booster"),
     ("lightgbm", "LGBMModel"),
     ("lightgbm", "Booster"),
+    ("sklearn.base", "BaseEstimator"),
     ("torch.nn", "Module"),
 ]
 
@@ -51,15 +53,25 @@ def saved(model: Any, frame: object = None) -> tuple[bytes, str]:
         content, options = _lightgbm(model.booster_, getattr(model, "classes_", None), frame)
     elif is_from("lightgbm", "Booster", model):
         content, options = _lightgbm(model, None, frame)
+    elif is_from("sklearn.base", "BaseEstimator", model):
+        content = _skops(model)
     elif is_from("torch.nn", "Module", model):
         content = serialize(model, None, None)
     else:
         raise TypeError(
-            "expected the bytes of a model file, a fitted XGBoost or LightGBM model, or a PyTorch "
-            f"Sequential, not {type(model).__name__}"
+            "expected the bytes of a model file, a fitted scikit-learn, XGBoost or LightGBM model, "
+            f"or a PyTorch Sequential, not {type(model).__name__}"
         )
     pairs = (f"{key}={','.join(map(_text, values))}" for key, values in options.items())
     return content, "&".join(pairs)
+
+
+def _skops(model: object) -> bytes:
+    try:
+        skops = import_module("skops.io")
+    except ModuleNotFoundError as error:
+        raise ImportError("a scikit-learn model needs skops; run `pip install skops`") from error
+    return bytes(skops.dumps(model))
 
 
 def _lightgbm(booster: Any, classes: Any, frame: Any) -> tuple[bytes, Options]:
@@ -125,7 +137,7 @@ class Unnamed:
             return location(model)
         if not is_fitted(model):
             raise TypeError(
-                "a model is a path, a fitted XGBoost or LightGBM model, or a PyTorch Sequential, "
-                f"not {type(model).__name__}"
+                "a model is a path, a fitted scikit-learn, XGBoost or LightGBM model, or a PyTorch "
+                f"Sequential, not {type(model).__name__}"
             )
         return self.hold(model, frame).location

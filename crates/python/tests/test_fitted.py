@@ -10,8 +10,12 @@ import pytest
 import torch
 import xgboost
 from numpy.testing import assert_allclose
-from sklearn.linear_model import LinearRegression
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 FEATURES = ["Age", "plan", "spend"]
 
@@ -75,8 +79,19 @@ def test_a_name_for_a_fitted_model(db, ctx, engine, customers):
     assert hosted.to_pydict()["new_predicted_label"] == model.predict(x).tolist()
 
 
+def test_a_scikit_learn_pipeline_takes_the_frame_that_it_was_fitted_on(db, customers):
+    x, y = customers[FEATURES], np.where(left(customers), "left", "stayed")
+    columns = make_column_transformer((OneHotEncoder(), ["plan"]), remainder=SimpleImputer())
+    model = make_pipeline(columns, LogisticRegression(max_iter=1000)).fit(x, y)
+    scored = db.predict_table(model, customers)
+    assert_allclose(scored["predicted_value"], model.predict_proba(x)[:, 1], rtol=1e-9)
+    assert list(scored["predicted_label"]) == list(model.predict(x))
+
+
 def test_another_object_is_refused(db, customers):
-    with pytest.raises(TypeError, match=r"fitted XGBoost or LightGBM.*not LinearRegression"):
+    with pytest.raises(TypeError, match=r"XGBoost or LightGBM.*not dict"):
+        db.predict_table({}, customers)
+    with pytest.raises(datafusion_predict.PredictError, match="fit the model before saving it"):
         db.predict_table(LinearRegression(), customers)
 
 

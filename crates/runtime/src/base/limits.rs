@@ -4,6 +4,8 @@
 pub const MAX_FILE_BYTES: u64 = 4 << 30;
 /// The size of a safetensors header.
 pub const MAX_HEADER_BYTES: u64 = 16 << 20;
+/// The size of the description of a skops file's objects, once it is unpacked.
+pub const MAX_SKOPS_SCHEMA_BYTES: u64 = 256 << 20;
 /// The number of weights in a model.
 pub const MAX_PARAMETERS: usize = 1 << 29;
 /// The number of linear and normalisation layers.

@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 use crate::base::{Device, Precision, Result, bail, error};
 
 /// The options that shape a model, each with whether it is a list. `docs/` says what they mean for each format.
-const SHAPING: [(&str, bool); 9] = [
+const SHAPING: [(&str, bool); 10] = [
     ("activation", true),
     ("output", false),
     ("layers", true),
@@ -18,6 +18,7 @@ const SHAPING: [(&str, bool); 9] = [
     ("missing", false),
     ("categories", true),
     ("trees", false),
+    ("float32", true),
 ];
 
 /// A parsed model argument.
@@ -86,6 +87,10 @@ impl Options {
         }
     }
 
+    pub(crate) fn set(&mut self, name: &'static str, entries: Vec<String>) {
+        self.0.insert(name, entries);
+    }
+
     /// These options, and the `defaults` that they do not replace.
     pub(crate) fn or(&self, defaults: &Self) -> Self {
         Self(defaults.0.iter().chain(&self.0).map(|(&name, values)| (name, values.clone())).collect())
@@ -104,7 +109,7 @@ impl Options {
     }
 
     /// Encodes the characters that would end a value or a SQL string, or be trimmed from it.
-    pub(crate) fn escape(value: &str) -> String {
+    pub fn escape(value: &str) -> String {
         let escape = |character: char| match character {
             '%' | ',' | '&' | '#' | '\'' | '\0'..=' ' | '\x7f' => format!("%{:02X}", character as u8),
             _ => character.to_string(),

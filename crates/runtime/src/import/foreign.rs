@@ -5,10 +5,11 @@ use crate::base::{Error, error};
 
 const SAVE_PYTORCH: &str = "save a Sequential with datafusion_predict.save_sequential(model, path), \
                             or export any network with torch.onnx.export";
-const SAVE_SKLEARN: &str = "export the scikit-learn model with skl2onnx.to_onnx(model, rows[:1])";
+const SAVE_SKLEARN: &str =
+    "load it in Python, then run `import skops.io` and `skops.io.dump(model, \"model.skops\")`";
 const SAVE_KERAS: &str = "export a Keras model with model.export(path, format=\"onnx\")";
 const SAVE_ANY: &str = "load it in Python, then save a booster with save_model(path), \
-                        or export another model to ONNX (from scikit-learn, with skl2onnx)";
+                        a scikit-learn model with skops.io.dump(model, path), or another model as ONNX";
 
 /// Bytes that show which library wrote a pickle or a zip archive, each with the way to save that library's model.
 /// A pickle names the module of each class in plain text, and an archive the first of its files.

@@ -7,6 +7,7 @@ mod foreign;
 mod lightgbm;
 mod onnx;
 mod safetensors;
+mod sklearn;
 mod xgboost;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,8 +21,7 @@ use crate::ir::{Evaluator, Graph, Signature};
 pub(crate) const START_BYTES: u64 = 512;
 
 /// The formats, as errors list them.
-const SUPPORTED: &str =
-    "the supported formats are safetensors, ONNX, XGBoost (JSON or UBJSON) and LightGBM (text)";
+const SUPPORTED: &str = "the supported formats are safetensors, ONNX, scikit-learn (skops), XGBoost (JSON or UBJSON) and LightGBM (text)";
 
 /// The content of the files that a model keeps its weights in, by the names that it gives them.
 pub(crate) type SideFiles = BTreeMap<String, Vec<u8>>;
@@ -52,12 +52,14 @@ enum Format {
     XGBoost,
     LightGbm,
     Onnx,
+    Skops,
 }
 
 impl Format {
     /// Looks at no more than [`START_BYTES`], so that a file's start and the whole file get the same answer.
     fn of(bytes: &[u8]) -> Result<Self> {
         match &bytes[..bytes.len().min(START_BYTES as usize)] {
+            start if sklearn::recognises(start) => Ok(Self::Skops),
             start if safetensors::recognises(start) => Ok(Self::Safetensors),
             start if xgboost::recognises(start) => Ok(Self::XGBoost),
             start if lightgbm::recognises(start) => Ok(Self::LightGbm),
@@ -99,6 +101,7 @@ fn import(bytes: &[u8], side_files: &SideFiles, options: &Options, evaluate: Eva
         Format::Safetensors => safetensors::import(bytes, options),
         Format::XGBoost => xgboost::import(bytes, options)?.with_output(options),
         Format::LightGbm => lightgbm::import(bytes, options)?.with_output(options),
+        Format::Skops => sklearn::import(bytes, options)?.with_output(options),
         Format::Onnx => onnx::import(bytes, side_files, options, evaluate)?.with_output(options),
     }
 }

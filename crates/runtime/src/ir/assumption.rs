@@ -16,6 +16,8 @@ pub enum Assumption {
     },
     /// The names of tensors that take no part in a prediction.
     LeftOut(Vec<String>),
+    /// Trees follow arithmetic that the library does in the type of its input, and no feature has been said to be float32.
+    Float64Features,
 }
 
 impl fmt::Display for Assumption {
@@ -26,6 +28,9 @@ impl fmt::Display for Assumption {
                 "the file does not declare {missing}. Check this reading against the network, \
                  correct it where it differs, and write it as the options after the path: #{reading}"
             ),
+            Self::Float64Features => {
+                f.write_str("the features are float64, until a query gives some as Float32")
+            }
             Self::LeftOut(names) => write!(f, "left out the unused buffers '{}'", names.join("', '")),
         }
     }

@@ -6,8 +6,8 @@ use super::owners::{Owner, owners};
 use crate::base::{Result, bail};
 use crate::ir::{Activation, Attribution, BinaryOp, ElementType, Graph, Node, Op, Scorer, ValueId};
 
-const INSTEAD: &str = "contributions are known exactly only for XGBoost and LightGBM models in their own formats, and for \
-                       linear models";
+const INSTEAD: &str = "contributions are known exactly only for the trees of XGBoost, LightGBM and scikit-learn in their own \
+                       formats, and for linear models";
 
 /// Refuses, from its operators alone, a model that is neither a booster nor linear.
 pub(crate) fn check_explainable(margins: &Graph) -> Result<()> {
@@ -19,7 +19,7 @@ pub(crate) fn check_explainable(margins: &Graph) -> Result<()> {
         bail!(
             Format,
             "the file does not record how much training data reached each node of its trees, which ONNX never does; \
-             save the model with XGBoost's or LightGBM's own save_model"
+             save the model with XGBoost's or LightGBM's own save_model, or with skops"
         );
     }
     let is_sum = sums(margins);
@@ -111,6 +111,7 @@ fn is_linear(graph: &Graph, node: &Node) -> bool {
         | Op::Concat
         | Op::Trees(_) => true,
         Op::Cast => node.element().is_float(),
+        Op::NanIfMissing => matches!(graph.nodes[node.inputs[0]].op, Op::Trees(_)),
         _ => false,
     }
 }

@@ -19,6 +19,7 @@ use crate::ir::Meaning;
 use crate::ir::forest::{Aggregate, FloatType, ForestBuilder};
 
 const LIBRARY: &str = "XGBoost";
+const OPTIONS: [&str; 4] = ["labels", "missing", "trees", "output"];
 
 /// The files that XGBoost writes.
 enum Kind {
@@ -66,7 +67,7 @@ pub(super) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {
         ),
         Some(Kind::Json) | None => Value::document(text_start(bytes), Syntax::XGBoostJson, "the model")?,
     };
-    options.allow_only(&["labels", "missing", "trees", "output"], "a model from XGBoost")?;
+    options.allow_only(&OPTIONS, "a model from XGBoost")?;
     let [learner, version] = document.fields(["learner", "version"], &["Config", "Model"])?;
     let Some(learner) = learner.value else {
         bail!(
@@ -75,6 +76,19 @@ pub(super) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {
         );
     };
     import_learner(learner, Version::read(version.required()?)?, options)
+}
+
+/// The `Booster` within a scikit-learn estimator, as Python pickles it. Such an estimator stops at its best round.
+pub(super) fn import_estimator(snapshot: &[u8], options: &Options) -> Result<Imported> {
+    options.allow_only(&OPTIONS, "a model from XGBoost")?;
+    let [model] = Value::document(snapshot, Syntax::Ubjson, "the booster")?.fields(["Model"], &["Config"])?;
+    let [learner, version] = model.required()?.fields(["learner", "version"], &[])?;
+    let (learner, mut own) = (learner.required()?, Options::default());
+    let [attributes] = learner.pick(["attributes"])?;
+    if Attributes::read(attributes.required()?)?.best_iteration.is_some() {
+        own.set("trees", vec!["best".to_owned()]);
+    }
+    import_learner(learner, Version::read(version.required()?)?, &options.or(&own))
 }
 
 fn import_learner(learner: Value, version: Version, options: &Options) -> Result<Imported> {
