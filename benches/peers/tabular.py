@@ -205,6 +205,5 @@ def pipeline(setup: Setup) -> bool:
     with setup.session(t=table) as session:
         times = race({"dfpredict": average(session, call, "t"), **peers}, setup.rounds, 1e-4)
     work = f"A ColumnTransformer and HistGradientBoosting, {len(rows):,} rows"
-    return all(
-        [report(work, times, [name], goal) for name, goal in zip(peers, [10.0, 2.0], strict=True)]
-    )
+    met = [report(work, times, [name], goal) for name, goal in zip(peers, [10.0, 2.0], strict=True)]
+    return all(met)

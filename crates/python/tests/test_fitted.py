@@ -17,6 +17,8 @@ from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
+import datafusion_predict
+
 FEATURES = ["Age", "plan", "spend"]
 
 
