@@ -125,10 +125,10 @@ def lightgbm_frames(folder: Folder) -> None:
         folder.record(save(folder, name, booster), rows, booster.predict(rows), options)
 
 
-def lightgbm_refused(folder: Folder) -> None:
+def lightgbm_unscored(folder: Folder) -> None:
     x, y = table(7)
     if LIGHTGBM_VERSION >= (3, 2):
-        save(folder, "refused/linear", train({"linear_tree": True}, lgb.Dataset(x, y), 2))
+        save(folder, "unscored-linear", train({"linear_tree": True}, lgb.Dataset(x, y), 2))
     stump = train({"num_leaves": 2}, lgb.Dataset(x, y), 1)
     (folder.path / "refused" / "dump.json").write_text(json.dumps(stump.dump_model()))
 
@@ -156,7 +156,7 @@ def write_lightgbm(parent: Path) -> None:
     folder = Folder(parent, "lightgbm", lgb.__version__)
     lightgbm_cases(folder)
     lightgbm_frames(folder)
-    lightgbm_refused(folder)
+    lightgbm_unscored(folder)
     if LIGHTGBM_VERSION >= (4, 0):
         lightgbm_stumps(folder)
     folder.close()

@@ -229,7 +229,7 @@ def xgboost_category_names(folder: Folder) -> None:
     )
 
 
-def xgboost_refused(folder: Folder) -> None:
+def xgboost_unscored(folder: Folder) -> None:
     x, y = table(4)
     data, refused = xgb.DMatrix(x, y), folder.path / "refused"
     booster = xgb.train({"max_depth": 1, "nthread": 1}, data, 1)
@@ -237,7 +237,7 @@ def xgboost_refused(folder: Folder) -> None:
         old = booster.save_raw("deprecated") if XGBOOST_VERSION >= (1, 6) else booster.save_raw()
         (refused / "old.bin").write_bytes(old)
     linear = xgb.train({"booster": "gblinear", "nthread": 1}, data, 1)
-    linear.save_model(str(refused / "linear.json"))
+    linear.save_model(str(folder.path / "unscored-linear.json"))
     booster.dump_model(str(refused / "dump.json"), dump_format="json")
     booster.dump_model(str(refused / "dump.txt"))
     (refused / "config.json").write_text(booster.save_config())
@@ -282,7 +282,7 @@ def write_xgboost(parent: Path) -> None:
     xgboost_structures(folder)
     xgboost_early_stopping(folder)
     xgboost_estimators(folder)
-    xgboost_refused(folder)
+    xgboost_unscored(folder)
     if XGBOOST_VERSION == (1, 5):
         xgboost_first_categories(folder)
     if XGBOOST_VERSION >= (3, 1):

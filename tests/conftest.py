@@ -1,4 +1,4 @@
-"""pytest tests --shell target/debug/dfpredict [--first-seed N] [--seeds N]
+"""pytest tests --shell target/debug/dfpredict [--mlflow PROGRAM] [--first-seed N] [--seeds N]
 
 The Python package must be installed.
 """
@@ -19,6 +19,7 @@ HUB_SETTINGS = {k: v for k, v in os.environ.items() if k.startswith(("HF_", "XDG
 
 def pytest_addoption(parser):
     parser.addoption("--shell", required=True, help="the dfpredict program")
+    parser.addoption("--mlflow", help="the mlflow program, for the tests that start its server")
     parser.addoption("--first-seed", type=int, default=0)
     parser.addoption("--seeds", type=int, default=2, help="how many seeds a random test takes")
     parser.addoption("--hub-model", action="append", help="an encoder for test_hub.py to check")
@@ -39,11 +40,13 @@ def program(pytestconfig):
 def own_environment(tmp_path_factory):
     """Keeps the tests from the user's secret, cache, GPU and cloud accounts."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in [n for n in os.environ if n.startswith(("AWS_", "AZURE_", "GOOGLE_", "HF_"))]:
+        accounts = ("AWS_", "AZURE_", "GOOGLE_", "HF_", "MLFLOW_")
+        for name in [name for name in os.environ if name.startswith(accounts)]:
             patch.delenv(name)
         for name in ["XDG_CONFIG_HOME", "XDG_CACHE_HOME", "TMPDIR"]:
             patch.setenv(name, str(tmp_path_factory.mktemp(name)))
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
         yield
 
 

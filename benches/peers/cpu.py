@@ -12,7 +12,9 @@ from pathlib import Path
 import pyarrow as pa
 
 from . import (
+    catboost_trees,
     contributions,
+    families,
     joins,
     parquet_search,
     planning,
@@ -58,6 +60,10 @@ def cases(setup: Setup) -> dict[str, Callable[[], bool]]:
         "xgboost-wide": lambda: grow(partial(trees.xgboost_model, width=1000), 2.0),
         "lightgbm": lambda: grow(trees.lightgbm_model, 20.0),
         "forest": lambda: grow(trees.forest_model, 1.5),
+        "catboost": lambda: catboost_trees.compare(slow, 6, has_categories=False),
+        "catboost-deep": lambda: catboost_trees.compare(slow, 10, has_categories=False),
+        "catboost-categories": lambda: catboost_trees.compare(slow, 6, has_categories=True),
+        "model-per-row": lambda: families.compare(setup),
         "contributions": lambda: contributions.of_xgboost(slow),
         "contributions-lightgbm": lambda: contributions.of_lightgbm(slow),
         "contributions-scaling": lambda: contributions.scaling(setup),

@@ -50,7 +50,7 @@ fn run(model: &Model) {
             ValueType::F32 => Values::F32(&singles[range]),
             ValueType::F64 => Values::F64(&doubles[range]),
             ValueType::I64 => Values::I64(&integers[range]),
-            ValueType::Text => Values::Text(&texts[range]),
+            ValueType::Text | ValueType::Category => Values::Text(&texts[range]),
         }
     });
     // A model may refuse these rows.

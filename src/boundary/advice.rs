@@ -21,6 +21,9 @@ pub(super) fn for_type(name: &str, data_type: &DataType, target: ValueType) -> S
             return "; a struct of features must be the only argument after the model".into();
         }
         _ if target == ValueType::Text => return String::new(),
+        _ if target == ValueType::Category => {
+            return format!(". Cast it to the type that the model was trained on, as in CAST({x} AS BIGINT)");
+        }
         DataType::Dictionary(_, values) if values.is_string() => {
             return ". Give the codes that the model was trained on, or for LightGBM, name the column in #categories=".into();
         }

@@ -7,6 +7,7 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, Float32Array, LargeStri
 use datafusion::arrow::buffer::{NullBuffer, ScalarBuffer};
 use datafusion::arrow::compute::{cast, interleave};
 use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::error::ArrowError;
 use datafusion::logical_expr::ColumnarValue;
 use datafusion_predict_runtime::{InputSpec, Signature, ValueType, Values};
 
@@ -263,7 +264,7 @@ impl Buffer {
             ValueType::F32 => Self::F32(numbers(pieces, rows, missing)?),
             ValueType::F64 => Self::F64(numbers(pieces, rows, missing)?),
             ValueType::I64 => Self::I64(numbers(pieces, rows, missing)?),
-            ValueType::Text => Self::Text(strings(pieces, rows)?),
+            ValueType::Text | ValueType::Category => Self::Text(strings(pieces, rows)?),
         })
     }
 }
@@ -284,7 +285,7 @@ pub(crate) fn numbers<T: Number>(
 }
 
 pub(crate) fn strings(pieces: &[Piece], rows: &RowSet) -> Result<LargeStringArray, Problem> {
-    let arrays = pieces.iter().map(|piece| cast(&piece.column.values, &DataType::LargeUtf8));
+    let arrays = pieces.iter().map(|piece| as_text(&piece.column.values));
     let arrays: Vec<ArrayRef> = arrays.collect::<Result<_, _>>()?;
     let joined = match gather::in_place(pieces, rows) {
         Some(span) => arrays[0].slice(span.start, span.len()),
@@ -300,4 +301,14 @@ pub(crate) fn strings(pieces: &[Piece], rows: &RowSet) -> Result<LargeStringArra
         }
     };
     Ok(joined.as_string().clone())
+}
+
+/// A boolean becomes `0` or `1`, as it does in CatBoost.
+fn as_text(values: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    match values.data_type() {
+        DataType::Boolean => as_text(&cast(values, &DataType::Int8)?),
+        DataType::Dictionary(_, plain) if **plain == DataType::Boolean => as_text(&cast(values, plain)?),
+        DataType::RunEndEncoded(_, plain) => as_text(&cast(values, plain.data_type())?),
+        _ => cast(values, &DataType::LargeUtf8),
+    }
 }

@@ -29,7 +29,7 @@ pub(crate) use self::float32::{check_float32, float32_option};
 pub(crate) use self::gather::{Piece, RowSet};
 pub(crate) use self::names::{bind, check_order};
 pub(crate) use self::outputs::{
-    OutputRow, as_f32, output_field, read_rows, score, score_distinct, score_or_null, without_class,
+    Counts, OutputRow, as_f32, output_field, read_rows, score, score_distinct, score_or_null, without_class,
 };
 pub(crate) use self::search::VectorColumn;
 pub(crate) use self::types::{

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use datafusion_predict_runtime::{InputSpec, Signature};
+use datafusion_predict_runtime::{InputSpec, Signature, ValueType};
 use regex::Regex;
 
 use crate::error::{Problem, refuse};
@@ -48,11 +48,12 @@ pub(crate) fn bind(
             refuse!("the feature '{input}' of {model} could be any of {} in {owner}", some_of(&found));
         };
         match taken[position].replace(input.to_owned()) {
-            Some(other) => refuse!(
+            // A column that chooses the model may be one of its features too.
+            Some(other) if other != input || named[0].value_type != ValueType::Category => refuse!(
                 "'{}' in {owner} could be the feature '{other}' or '{input}' of {model}",
                 names[position]
             ),
-            None => Ok(position),
+            _ => Ok(position),
         }
     };
     inputs().map(sole).collect()

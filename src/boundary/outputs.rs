@@ -6,13 +6,20 @@ use datafusion::arrow::array::{Array, AsArray, FixedSizeListArray, PrimitiveArra
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
 use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::{ArrowPrimitiveType, DataType, Field, FieldRef, Float32Type, Float64Type};
-use datafusion_predict_runtime::{Model, ModelPart};
+use datafusion::physical_plan::metrics::Count;
+use datafusion_predict_runtime::{Model, ModelPart, Tally};
 
 use super::column::any_null;
 use super::convert::source_of;
 use super::features::Features;
 use super::{Argument, Distinct};
 use crate::error::Problem;
+
+/// What `EXPLAIN ANALYZE` shows of the values that a model has met.
+#[derive(Clone, Default)]
+pub(crate) struct Counts {
+    pub unknown_categories: Count,
+}
 
 /// The element of a list of outputs.
 pub(crate) fn output_field() -> FieldRef {
@@ -30,16 +37,18 @@ pub(crate) fn score(
     part: &ModelPart,
     arguments: &[Argument],
     rows: usize,
+    counts: &Counts,
 ) -> Result<FixedSizeListArray, Problem> {
     let (width, is_last, executable) = (part.output_width(), model.ends_with(part), part.on_cpu()?);
     let features =
         Features::new(model.name(), &model.signature_of(part), arguments, rows, executable.takes_sources())?;
+    let count = |tally: Tally| counts.unknown_categories.add(tally.unknown_categories);
     let outputs = match part.gives_f64() {
         true => run::<Float64Type>(&features, [rows, width], is_last, |to| {
-            features.with_values(|values| executable.run_f64(values, to))
+            features.with_values(|values| executable.run_f64(values, to)).map(count)
         }),
         false => run::<Float32Type>(&features, [rows, width], is_last, |to| match &features.columns[..] {
-            [] => features.with_values(|values| executable.run(values, to)),
+            [] => features.with_values(|values| executable.run(values, to)).map(count),
             columns => {
                 executable.run_sources(&Vec::from_iter(columns.iter().map(|column| source_of(column))), to)
             }
@@ -86,10 +95,12 @@ pub(crate) fn score_distinct(
     rows: usize,
     is_lenient: bool,
 ) -> Result<FixedSizeListArray, Problem> {
-    let score = if is_lenient { score_or_null } else { score };
+    let (score, counts) = (if is_lenient { score_or_null } else { score }, &Counts::default());
     match Distinct::find(model.whole(), &mut arguments, rows) {
-        Some(distinct) => Ok(distinct.repeat(&score(model, model.whole(), &arguments, distinct.rows)?)?),
-        None => score(model, model.whole(), &arguments, rows),
+        Some(distinct) => {
+            Ok(distinct.repeat(&score(model, model.whole(), &arguments, distinct.rows, counts)?)?)
+        }
+        None => score(model, model.whole(), &arguments, rows, counts),
     }
 }
 
@@ -99,13 +110,14 @@ pub(crate) fn score_or_null(
     part: &ModelPart,
     arguments: &[Argument],
     rows: usize,
+    counts: &Counts,
 ) -> Result<FixedSizeListArray, Problem> {
-    match score(model, part, arguments, rows) {
+    match score(model, part, arguments, rows, counts) {
         Err(_) if rows > 1 => {
             let half = |start, rows| {
                 let arguments: Vec<Argument> =
                     arguments.iter().map(|whole| whole.slice(start, rows)).collect();
-                score_or_null(model, part, &arguments, rows)
+                score_or_null(model, part, &arguments, rows, counts)
             };
             Ok(concat(&[&half(0, rows / 2)?, &half(rows / 2, rows - rows / 2)?])?
                 .as_fixed_size_list()

@@ -33,6 +33,7 @@ fn converts_to(data_type: &DataType, target: ValueType) -> bool {
         (DataType::RunEndEncoded(_, values), _) => converts_to(values.data_type(), target),
         (_, ValueType::Text) => data_type.is_string(),
         (DataType::Boolean, _) => true,
+        (_, ValueType::Category) => data_type.is_string() || data_type.is_integer(),
         (_, ValueType::I64) => data_type.is_integer(),
         (_, ValueType::F32 | ValueType::F64) => data_type.is_numeric(),
     }
@@ -52,6 +53,7 @@ pub(crate) fn check_type(
         ValueType::F32 | ValueType::F64 => "numbers, booleans or lists of them",
         ValueType::I64 => "integers",
         ValueType::Text => "strings",
+        ValueType::Category => "strings or integers",
     };
     let advice = advice::for_type(name, data_type, target);
     refuse!("'{name}' has type {data_type}, but {model} takes {wanted} there{advice}")

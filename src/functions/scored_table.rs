@@ -1,7 +1,7 @@
 //! `FROM predict_table(model, input)` and `explain_table`: the input's columns, and the model's results for its columns
 //! of the same names. They expand to ordinary calls, so a result that the query does not read costs nothing.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use datafusion::common::{DFSchema, plan_err};
 use datafusion::error::Result;
@@ -192,6 +192,8 @@ fn columns(
         passed = positions.into_values().collect();
         passed.sort_unstable();
     }
+    let mut seen = HashSet::new();
+    passed.retain(|&at| seen.insert(at));
     let features =
         named_struct(passed.iter().flat_map(|&at| [lit(names[at]), columns[at].clone()]).collect());
 

@@ -140,7 +140,7 @@ impl<'a> Binder<'a> {
     fn needing_requests(&mut self, plan: &LogicalPlan) -> Result<Vec<Request>> {
         let mut requests: Vec<Request> = Vec::new();
         let mut note = |udf: &ModelUdf, model: Option<&ScalarValue>| {
-            let is_url = model.and_then(|model| model.try_as_str()?).is_some_and(|text| text.contains("://"));
+            let is_url = model.and_then(|model| model.try_as_str()?).is_some_and(ModelSpec::is_url);
             let Some(engine) = self.engine_of(udf).filter(|_| is_url).cloned() else { return Ok(()) };
             let spec = model_argument(model)?;
             let key = key(&engine, &spec)?;

@@ -9,12 +9,13 @@ use datafusion::arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef, UInt64
 use datafusion::error::Result;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder};
 use datafusion_predict_runtime::{Device, Metric, Model, ModelPart, Precision};
 
 use super::listed;
 use super::pace::Pace;
 use super::slices::{Slices, useful_threads};
-use crate::boundary::{self, Argument};
+use crate::boundary::{self, Argument, Counts};
 use crate::error::InFunction;
 use crate::functions::{Reading, metric_name};
 use crate::plans::{ExprRef, rows_per_batch};
@@ -78,6 +79,22 @@ impl Call {
         })
     }
 
+    /// Counters for [`on_cpu`](Self::on_cpu), among the `metrics` if the model has anything to count.
+    pub fn counts(&self, metrics: &ExecutionPlanMetricsSet, partition: usize) -> Counts {
+        match &self.function {
+            Function::Model(_, part) if part.graph().lists_categories() => Counts {
+                unknown_categories: MetricBuilder::new(metrics).counter("unknown_categories", partition),
+            },
+            _ => Counts::default(),
+        }
+    }
+
+    /// If it chooses a model for each row, how many rows give each of those enough to be efficient.
+    pub fn rows_to_divide(&self) -> Option<usize> {
+        let Function::Model(model, part) = &self.function else { return None };
+        part.graph().switch().map(|_| model.cpu_needs().tile_rows)
+    }
+
     /// The most rows that [`on_cpu`](Self::on_cpu) should be given at once.
     pub fn most_rows(&self) -> usize {
         match &self.function {
@@ -106,6 +123,7 @@ impl Call {
         schema: SchemaRef,
         threads: usize,
         pace: &mut Pace,
+        counts: Counts,
     ) -> Result<RecordBatch> {
         let evaluate = |argument: &ExprRef| Ok((argument_name(argument), argument.evaluate(&batch)?));
         let arguments = pace.timed(|| self.arguments.iter().map(evaluate).collect::<Result<Vec<_>>>())?;
@@ -120,6 +138,7 @@ impl Call {
                     arguments,
                     rows,
                     is_lenient: self.is_lenient,
+                    counts,
                 };
                 let outputs = slices.score(threads, pace).await?;
                 for (reading, _) in &self.outputs {

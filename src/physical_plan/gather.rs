@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use crate::plans::{Plan, batch_bytes};
+use crate::plans::{BATCH_BYTES, Plan, batch_bytes};
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::error::ArrowError;
@@ -22,6 +22,7 @@ pub(super) struct Gather {
     /// `None` once it has ended.
     input: Option<SendableRecordBatchStream>,
     enough_rows: usize,
+    most_bytes: usize,
     /// An endless input may never bring the rows that would fill a batch.
     may_wait: bool,
     small: Vec<RecordBatch>,
@@ -51,12 +52,18 @@ impl Gather {
             input: Some(input),
             // Two batches that are each too small then make at most one full batch.
             enough_rows: enough_rows.min(context.session_config().batch_size() / 2),
+            most_bytes: MAX_BYTES,
             may_wait: true,
             small: Vec::new(),
             small_rows: 0,
             small_bytes: 0,
             ready: VecDeque::new(),
         }
+    }
+
+    /// Joins whole batches too, up to this many rows, for a call that divides each batch among many models.
+    pub fn with_large_batches(self, enough_rows: usize) -> Self {
+        Self { enough_rows: enough_rows.max(self.enough_rows), most_bytes: BATCH_BYTES, ..self }
     }
 
     fn flush(&mut self) -> Option<Result<RecordBatch>> {
@@ -97,7 +104,7 @@ impl Stream for Gather {
                     self.small_rows += batch.num_rows();
                     self.small_bytes += batch_bytes(&batch);
                     self.small.push(batch);
-                    if self.small_rows >= self.enough_rows || self.small_bytes >= MAX_BYTES {
+                    if self.small_rows >= self.enough_rows || self.small_bytes >= self.most_bytes {
                         break;
                     }
                 }

@@ -202,7 +202,11 @@ impl ExecutionPlan for PredictExec {
         if let Some(reason) = &self.remarks.fallback {
             Fallbacks::new(&context, &self.metrics, partition, &self.first_fallback).take(reason)?;
         }
-        let input = Gather::new(&self.input, partition, &context, ENOUGH_ROWS.min(self.call.wanted_rows))?;
+        let mut input =
+            Gather::new(&self.input, partition, &context, ENOUGH_ROWS.min(self.call.wanted_rows))?;
+        if let Some(rows) = self.call.rows_to_divide() {
+            input = input.with_large_batches(rows.min(self.call.wanted_rows));
+        }
         let run = Scoring::new(self, input, partition, &context);
         Ok(Box::pin(RecordBatchStreamAdapter::new(
             self.schema(),

@@ -22,6 +22,7 @@ use tokio::runtime::Handle;
 use super::gather::Gather;
 use super::pace::Pace;
 use super::{Call, PredictExec};
+use crate::boundary::Counts;
 use crate::plans::batch_bytes;
 use crate::threads::spawn;
 
@@ -53,6 +54,7 @@ pub(super) struct Scoring {
     /// How long the last batch that was scored in this task took.
     batch_time: Duration,
     pace: Pace,
+    counts: Counts,
     cpu_rows: Count,
     spread_batches: Count,
     baseline: BaselineMetrics,
@@ -78,6 +80,7 @@ impl Scoring {
             ended: Arc::clone(&operator.ended),
             batch_time: Duration::ZERO,
             pace: Pace::new(baseline.elapsed_compute()),
+            counts: call.counts(&operator.metrics, partition),
             cpu_rows: MetricBuilder::new(&operator.metrics).counter("cpu_rows", partition),
             spread_batches: MetricBuilder::new(&operator.metrics).counter("spread_batches", partition),
             baseline,
@@ -135,7 +138,9 @@ impl Scoring {
             }
             let (call, schema, mut pace) =
                 (Arc::clone(&self.call), Arc::clone(&self.schema), self.pace.for_another_task());
-            let scored = spawn(async move { Ok((call.on_cpu(batch, schema, 1, &mut pace).await?, memory)) });
+            let counts = self.counts.clone();
+            let scored =
+                spawn(async move { Ok((call.on_cpu(batch, schema, 1, &mut pace, counts).await?, memory)) });
             self.in_flight.push_back(scored.map(|scored| Ok(scored?.0)).boxed());
             self.spread_batches.add(1);
         }
@@ -150,7 +155,10 @@ impl Scoring {
         }
         self.spread_batches.add(usize::from(threads > 1));
         let before = self.baseline.elapsed_compute().value();
-        let scored = self.call.on_cpu(batch, Arc::clone(&self.schema), threads, &mut self.pace).await?;
+        let scored = self
+            .call
+            .on_cpu(batch, Arc::clone(&self.schema), threads, &mut self.pace, self.counts.clone())
+            .await?;
         self.batch_time = Duration::from_nanos((self.baseline.elapsed_compute().value() - before) as u64);
         Ok(scored)
     }

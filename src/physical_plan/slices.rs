@@ -11,7 +11,7 @@ use datafusion_predict_runtime::{CpuNeeds, Model, ModelPart};
 use futures::future::try_join_all;
 
 use super::pace::Pace;
-use crate::boundary::{self, Argument, Distinct};
+use crate::boundary::{self, Argument, Counts, Distinct};
 use crate::error::InFunction;
 use crate::threads::spawn;
 
@@ -40,6 +40,7 @@ pub(super) struct Slices {
     pub arguments: Vec<(String, ColumnarValue)>,
     pub rows: usize,
     pub is_lenient: bool,
+    pub counts: Counts,
 }
 
 impl Slices {
@@ -99,7 +100,7 @@ impl Slices {
             pace.yield_if_due().await;
             let rows = step.min(self.rows - start);
             let arguments = Vec::from_iter(self.arguments().iter().map(|whole| whole.slice(start, rows)));
-            let outputs = pace.timed(|| score(&self.model, &self.part, &arguments, rows));
+            let outputs = pace.timed(|| score(&self.model, &self.part, &arguments, rows, &self.counts));
             slices.push((start, outputs.in_function(self.function)?));
         }
     }

@@ -16,7 +16,7 @@ pub(crate) use self::expressions::{Operation, list_index};
 pub(crate) use self::pattern::Location;
 pub use self::pattern::listing_table;
 pub(crate) use self::scans::change_parquet_scans;
-pub(crate) use self::size::{array_bytes, batch_bytes, rows_per_batch};
+pub(crate) use self::size::{BATCH_BYTES, array_bytes, batch_bytes, rows_per_batch};
 
 pub(crate) type Plan = Arc<dyn ExecutionPlan>;
 pub(crate) type ExprRef = Arc<dyn PhysicalExpr>;

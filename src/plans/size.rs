@@ -4,7 +4,7 @@ use datafusion::arrow::array::{Array, AsArray, GenericListArray, OffsetSizeTrait
 use datafusion::arrow::datatypes::DataType;
 
 /// An operator that makes wide rows puts no more than this in one batch, unless one row is larger.
-const BATCH_BYTES: usize = 16 << 20;
+pub(crate) const BATCH_BYTES: usize = 16 << 20;
 
 /// How many rows of `row_bytes` bytes go in one batch.
 pub(crate) fn rows_per_batch(row_bytes: usize) -> usize {

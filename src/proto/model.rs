@@ -12,7 +12,7 @@ use crate::error::{Problem, refuse};
 
 pub(super) fn encode(model: &Model) -> messages::Model {
     messages::Model {
-        name: from_anywhere(model.name()),
+        name: from_anywhere(&model.permanent_name()),
         version: model.version().to_owned(),
         usages: model.usages().iter().map(encode_usage).collect(),
         specialized_to: model.specialized_to().map(str::to_owned),
@@ -21,7 +21,7 @@ pub(super) fn encode(model: &Model) -> messages::Model {
 
 /// Makes a path absolute, as DataFusion does a table's, because the reader has a working directory of its own.
 fn from_anywhere(name: &str) -> String {
-    let is_relative = !name.contains("://") && Path::new(name).is_relative();
+    let is_relative = !ModelSpec::is_url(name) && !name.contains("://") && Path::new(name).is_relative();
     let folder = is_relative.then(|| path::absolute(".").ok()).flatten();
     match folder.as_deref().and_then(Path::to_str) {
         Some(folder) => Path::new(&folder.replace('#', "%23")).join(name).to_string_lossy().into_owned(),

@@ -10,6 +10,8 @@ use url::Url;
 use super::failure::invalid;
 
 pub(super) const HUB_SCHEME: &str = "hf";
+pub(super) const MLFLOW_MODELS: &str = "models";
+const MLFLOW_RUNS: &str = "runs";
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Address {
@@ -18,7 +20,7 @@ pub(super) struct Address {
     pub host: String,
     /// Decoded. None is empty, `.` or `..`.
     pub path: Vec<String>,
-    /// On the hub, what follows `@` in the repository's name.
+    /// What follows `@` in the name of a repository on the hub, or of a model in MLflow's registry.
     pub revision: Option<String>,
     /// Whether it is known not to name a file.
     pub is_folder: bool,
@@ -27,12 +29,15 @@ pub(super) struct Address {
 impl Address {
     /// Not by `Url`, which would resolve `..` silently and drop tabs from a key.
     pub fn parse(text: &str) -> Result<Self> {
-        let (scheme, rest) = text.split_once("://").ok_or_else(|| invalid("this is not a URL"))?;
+        let (scheme, rest) = text.split_once(':').ok_or_else(|| invalid("this is not a URL"))?;
+        let rest = rest.strip_prefix("//").unwrap_or(rest);
         let (host, path) = rest.split_once('/').unwrap_or((rest, ""));
         let scheme = scheme.to_ascii_lowercase();
         let mut parts: Vec<&str> = path.split('/').collect();
         let mut revision = None;
-        if let Some((name, wanted)) = parts[0].split_once('@').filter(|_| scheme == HUB_SCHEME) {
+        if let Some((name, wanted)) =
+            parts[0].split_once('@').filter(|_| [HUB_SCHEME, MLFLOW_MODELS].contains(&scheme.as_str()))
+        {
             parts[0] = name;
             revision = Some(segments(wanted)?.join("/"));
         }
@@ -51,6 +56,10 @@ impl Address {
         let root = Url::parse(&format!("{}://{}", self.scheme, self.host)).ok();
         root.filter(|_| self.host.chars().all(is_plain))
             .ok_or_else(|| invalid(format_args!("'{}' is not the name of a bucket or a server", self.host)))
+    }
+
+    pub fn is_of_mlflow(&self) -> bool {
+        [MLFLOW_MODELS, MLFLOW_RUNS].contains(&self.scheme.as_str())
     }
 
     pub fn revision(&self) -> &str {
@@ -78,13 +87,16 @@ impl Address {
         self.scheme == prefix.scheme
             && (self.host == prefix.host || (prefix.host.is_empty() && prefix.path.is_empty()))
             && self.path.starts_with(&prefix.path)
-            && (prefix.revision.is_none() || prefix.revision.as_deref() == Some(self.revision()))
+            && (prefix.revision.is_none()
+                || prefix.revision == self.revision
+                || (self.scheme == HUB_SCHEME && prefix.revision() == self.revision()))
     }
 }
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}", self.scheme, self.host)?;
+        let slashes = if self.is_of_mlflow() && self.host.is_empty() { "" } else { "//" };
+        write!(f, "{}:{slashes}{}", self.scheme, self.host)?;
         for (position, part) in self.path.iter().enumerate() {
             write!(f, "/{part}")?;
             if let Some(revision) = self.revision.as_ref().filter(|_| position == 0) {

@@ -104,6 +104,15 @@ impl Locate for Locator {
                     "the Hugging Face hub is off; the program that runs this query must switch on the engine's stores",
                 ))
             }
+            _ if address.is_of_mlflow() => {
+                #[cfg(feature = "stores")]
+                if let Some(stores) = &self.reach.stores {
+                    return Ok(Box::new(super::mlflow::MlflowSource::new(address, stores.mlflow(), io)?));
+                }
+                Err(invalid(
+                    "MLflow is off; the program that runs this query must switch on the engine's stores",
+                ))
+            }
             _ => {
                 let store = self.store(&address)?;
                 Ok(Box::new(ObjectSource::new(address, store, Arc::clone(&self.policy), io)))

@@ -1,12 +1,16 @@
-//! Finds a model's files: on disk, in an object store, on the Hugging Face hub or in memory.
+//! Finds a model's files: on disk, in an object store, on the Hugging Face hub, on an MLflow server or in memory.
 
 mod address;
+#[cfg(feature = "stores")]
+mod download;
 mod failure;
 #[cfg(feature = "stores")]
 mod hub;
 mod identities;
 mod io;
 mod locator;
+#[cfg(feature = "stores")]
+mod mlflow;
 mod object;
 mod policy;
 mod registered;

@@ -1,12 +1,13 @@
 //! A model in an object store. It is read straight into memory, so nothing is left on disk.
 
+use std::collections::BTreeSet;
 use std::io::{self, Cursor, Read};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use datafusion_predict_runtime::source::{Member, Opened, Source, Stamp};
+use datafusion_predict_runtime::source::{Member, Opened, Source, Stamp, Template};
 use datafusion_predict_runtime::{Error, Result};
-use futures::future::try_join_all;
+use futures::future::{ready, try_join_all};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
@@ -19,6 +20,7 @@ use super::policy::Policy;
 
 /// HTTP gives times in whole seconds, so an object that is younger may change and keep its time.
 const SETTLED: Duration = Duration::from_secs(2);
+const REQUESTS_AT_ONCE: usize = 64;
 
 pub(super) struct ObjectSource {
     address: Address,
@@ -88,8 +90,12 @@ impl Source for ObjectSource {
     }
 
     fn stamps(&self, members: &[Member]) -> Result<Vec<Option<Stamp>>> {
-        let found = self.io.ask(|| try_join_all(members.iter().map(|member| self.get(member, true))))?;
-        Ok(found.iter().map(|found| found.as_ref().map(|found| self.stamp(&found.meta))).collect())
+        let mut stamps = Vec::new();
+        for some in members.chunks(REQUESTS_AT_ONCE) {
+            let found = self.io.ask(|| try_join_all(some.iter().map(|member| self.get(member, true))))?;
+            stamps.extend(found.iter().map(|found| found.as_ref().map(|found| self.stamp(&found.meta))));
+        }
+        Ok(stamps)
     }
 
     fn open(&self, member: &Member) -> Result<Option<Box<dyn Opened>>> {
@@ -103,6 +109,24 @@ impl Source for ObjectSource {
             piece: Cursor::default(),
             io: Arc::clone(&self.io),
         })))
+    }
+
+    fn list(&self, template: &Template) -> Result<BTreeSet<String>> {
+        let (folder, skipped) = (self.address.path.join("/"), self.address.path.len());
+        let folder = Path::parse(folder).map_err(|cause| invalid(format_args!("unusable key: {cause}")))?;
+        let matching = move |template: &Template, object: ObjectMeta| {
+            let names =
+                Vec::from_iter(object.location.as_ref().split('/').skip(skipped).take(template.depth()));
+            let fits = names.iter().enumerate().all(|(level, name)| template.admits(level, name));
+            (fits && names.len() == template.depth()).then(|| names.join("/"))
+        };
+        self.io.ask(|| {
+            let (template, objects) = (template.clone(), self.store.list(Some(&folder)));
+            objects
+                .map_err(failure::of_store)
+                .try_filter_map(move |own| ready(Ok(matching(&template, own))))
+                .try_collect()
+        })
     }
 
     fn not_found(&self, member: &Member) -> Error {

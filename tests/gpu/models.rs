@@ -111,7 +111,9 @@ fn onnx_graphs_and_pipelines_give_the_numbers_of_onnx_runtime() {
                     let given = given.iter().cycle().take(12 * input.width);
                     let doubles = || Float64Array::from_iter_values(given.clone().map(number));
                     let values: ArrayRef = match input.value_type {
-                        ValueType::Text => Arc::new(given.map(Value::as_str).collect::<StringArray>()),
+                        ValueType::Text | ValueType::Category => {
+                            Arc::new(given.map(Value::as_str).collect::<StringArray>())
+                        }
                         ValueType::I64 => cast(&doubles(), &DataType::Int64).unwrap(),
                         _ => Arc::new(doubles()),
                     };

@@ -1,5 +1,7 @@
 """Boosters trained with random options, beside their libraries' answers on random rows."""
 
+from functools import partial
+
 import lightgbm
 import numpy as np
 import pandas as pd
@@ -245,3 +247,40 @@ def test_lightgbm(local, seed, model_number):
         check_labels(local, model, rows, outputs, names)
     margins, explained = (booster.predict(rows, **{k: True}) for k in ["raw_score", "pred_contrib"])
     check_margins(local, model, rows, margins, explained, names)
+
+
+@pytest.mark.parametrize("model_number", range(3))
+def test_lightgbm_with_linear_trees(local, seed, model_number):
+    random = np.random.default_rng([seed, model_number])
+    (options, kind), (x, rows) = lightgbm_options(random), tables(random)
+    options |= {"linear_tree": True, "early_stopping_round": 0, "zero_as_missing": False}
+    options |= {"num_iterations": 8, "min_data_in_leaf": 20, "linear_lambda": 1}
+    if options["objective"] == "l1":
+        options["objective"] = "l2"
+    print(options)
+    booster = lightgbm.train(options, lightgbm.Dataset(x, target(random, x, kind)))
+    booster.save_model(model := "model.txt")
+    if categories := list(x.select_dtypes("category")):
+        model += f"#categories={','.join(categories)}"
+    check(local, model, rows, booster.predict(rows), 1e-6)
+    check(
+        local, with_option(model, "output=none"), rows, booster.predict(rows, raw_score=True), 1e-6
+    )
+    with pytest.raises(Refused, match="cannot be explained"):
+        select(local, "baseline", with_option(model, "explain=0"), rows, "explain_table")
+
+
+@pytest.mark.parametrize(
+    ("objective", "kind"),
+    [("reg:squarederror", "real"), ("binary:logistic", "binary"), ("multi:softprob", "classes")],
+)
+def test_xgboost_with_gblinear(db, seed, objective, kind):
+    random = np.random.default_rng(seed)
+    x, rows = (frame[NUMBERS] for frame in tables(random))
+    options = {"booster": "gblinear", "objective": objective, "nthread": 1, "verbosity": 0}
+    options |= {"num_class": 3} if kind == "classes" else {}
+    booster = xgboost.train(options, xgboost.DMatrix(x, target(random, x, kind)), 10)
+    booster.save_model(model := pick(random, "model.json", "model.ubj"))
+    predict = partial(booster.predict, xgboost.DMatrix(rows))
+    check(db, model, rows, predict())
+    check_margins(db, model, rows, predict(output_margin=True), predict(pred_contribs=True))

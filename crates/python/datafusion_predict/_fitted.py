@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import os
+import tempfile
 import weakref
 from collections.abc import Iterable
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -17,11 +19,13 @@ from ._sequential import serialize
 
 Options = dict[str, Iterable[object]]
 
+_FITTED = "a fitted scikit-learn, XGBoost, LightGBM or CatBoost model, or a PyTorch Sequential"
 _KINDS = [
     ("xgboost", "XGBModel"),
     ("xgboost", "Booster"),
     ("lightgbm", "LGBMModel"),
     ("lightgbm", "Booster"),
+    ("catboost", "CatBoost"),
     ("sklearn.base", "BaseEstimator"),
     ("torch.nn", "Module"),
 ]
@@ -53,17 +57,25 @@ def saved(model: Any, frame: object = None) -> tuple[bytes, str]:
         content, options = _lightgbm(model.booster_, getattr(model, "classes_", None), frame)
     elif is_from("lightgbm", "Booster", model):
         content, options = _lightgbm(model, None, frame)
+    elif is_from("catboost", "CatBoost", model):
+        content = _catboost(model)
     elif is_from("sklearn.base", "BaseEstimator", model):
         content = _skops(model)
     elif is_from("torch.nn", "Module", model):
         content = serialize(model, None, None)
     else:
         raise TypeError(
-            "expected the bytes of a model file, a fitted scikit-learn, XGBoost or LightGBM model, "
-            f"or a PyTorch Sequential, not {type(model).__name__}"
+            f"expected the bytes of a model file, {_FITTED}, not {type(model).__name__}"
         )
     pairs = (f"{key}={','.join(map(_text, values))}" for key, values in options.items())
     return content, "&".join(pairs)
+
+
+def _catboost(model: Any) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "model.cbm")
+        model.save_model(str(file))
+        return file.read_bytes()
 
 
 def _skops(model: object) -> bytes:
@@ -136,8 +148,5 @@ class Unnamed:
         if isinstance(model, str | os.PathLike):
             return location(model)
         if not is_fitted(model):
-            raise TypeError(
-                "a model is a path, a fitted scikit-learn, XGBoost or LightGBM model, or a PyTorch "
-                f"Sequential, not {type(model).__name__}"
-            )
+            raise TypeError(f"a model is a path, {_FITTED}, not {type(model).__name__}")
         return self.hold(model, frame).location

@@ -2,6 +2,7 @@
 
 import gc
 
+import catboost
 import lightgbm
 import numpy as np
 import pandas as pd
@@ -90,8 +91,18 @@ def test_a_scikit_learn_pipeline_takes_the_frame_that_it_was_fitted_on(db, custo
     assert list(scored["predicted_label"]) == list(model.predict(x))
 
 
+def test_a_catboost_model_has_its_classes(db, customers):
+    x, y = customers[FEATURES], np.where(left(customers), "left", "stayed")
+    x = x.assign(plan=x["plan"].astype(object).fillna("none"))
+    quietly = {"verbose": False, "allow_writing_files": False}
+    model = catboost.CatBoostClassifier(10, cat_features=["plan"], **quietly).fit(x, y)
+    scored = db.predict_table(model, x)
+    assert_allclose(scored["predicted_value"], model.predict_proba(x)[:, 1], rtol=1e-9)
+    assert list(scored["predicted_label"]) == list(model.predict(x))
+
+
 def test_another_object_is_refused(db, customers):
-    with pytest.raises(TypeError, match=r"XGBoost or LightGBM.*not dict"):
+    with pytest.raises(TypeError, match=r"XGBoost, LightGBM or CatBoost.*not dict"):
         db.predict_table({}, customers)
     with pytest.raises(datafusion_predict.PredictError, match="fit the model before saving it"):
         db.predict_table(LinearRegression(), customers)

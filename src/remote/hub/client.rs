@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use datafusion_predict_runtime::limits::MAX_FILE_BYTES;
 use datafusion_predict_runtime::{Error, ErrorKind};
 use reqwest::header::HeaderMap;
 use reqwest::redirect::Policy;
@@ -14,7 +13,7 @@ use ring::digest::{SHA256, digest};
 use url::Url;
 
 use super::cache::is_commit;
-use crate::remote::failure::root_cause;
+use crate::remote::download::{Report, cause_of, receive};
 use crate::remote::retry::{RETRY_WINDOW, asks_to_wait, is_transient, retry_after};
 use crate::remote::stores::{SILENCE, Variables, is_true};
 
@@ -54,6 +53,14 @@ pub(super) enum Failure {
 }
 
 impl Failure {
+    fn of_download(error: Error) -> Self {
+        if error.kind() == ErrorKind::Limit {
+            Self::Final(error.to_string())
+        } else {
+            Self::Unreachable(error.to_string())
+        }
+    }
+
     /// An answer with no commit comes from something in front of the hub.
     pub fn not_the_hub() -> Self {
         Self::Final(
@@ -85,13 +92,6 @@ impl From<Failure> for Error {
         Self::new(kind, failure.to_string())
     }
 }
-
-fn cause_of(error: reqwest::Error) -> String {
-    root_cause(&error.without_url())
-}
-
-/// Is told the bytes that have arrived, and their total.
-type Report<'a> = &'a (dyn Fn(u64, Option<u64>) + Sync);
 
 impl Client {
     pub fn new(variables: &Variables, token_file: Option<PathBuf>) -> Self {
@@ -155,7 +155,9 @@ impl Client {
                     let Facts { commit, etag, size } = facts.unwrap_or_else(|| Facts::of(response.headers()));
                     let is_whole = size.is_some() || has_known_end(&response);
                     let content = match download {
-                        Some(report) => receive(response, size, report).await?,
+                        Some(report) => {
+                            receive(response, size, report).await.map_err(Failure::of_download)?
+                        }
                         None => Vec::new(),
                     };
                     // The hub names a large file by its SHA-256.
@@ -242,29 +244,5 @@ fn refusal(response: &Response) -> Failure {
             None => Failure::Unreachable(format!("the hub answered {status}")),
         },
         _ => Failure::Final(format!("the hub answered {status}")),
-    }
-}
-
-/// Into memory, where a model must fit anyway, so that the cache is written only once the file is whole.
-async fn receive(mut response: Response, size: Option<u64>, report: Report<'_>) -> Result<Vec<u8>, Failure> {
-    let size = size.or(response.content_length());
-    let mut content = Vec::new();
-    let cut = |cause: &str, content: &[u8]| {
-        Failure::Unreachable(format!("{cause} (after {} bytes)", content.len()))
-    };
-    loop {
-        let needed = size.unwrap_or_default().max(content.len() as u64);
-        if needed > MAX_FILE_BYTES || content.try_reserve_exact(needed as usize - content.len()).is_err() {
-            return Err(Failure::Final(format!(
-                "the file has {needed} bytes or more; the limit is {MAX_FILE_BYTES}, memory allowing"
-            )));
-        }
-        match response.chunk().await {
-            Ok(Some(piece)) => content.extend_from_slice(&piece),
-            Ok(None) if size.is_none_or(|size| size == content.len() as u64) => return Ok(content),
-            Ok(None) => return Err(cut("it was cut off", &content)),
-            Err(error) => return Err(cut(&cause_of(error), &content)),
-        }
-        report(content.len() as u64, size);
     }
 }

@@ -8,7 +8,7 @@ mod client;
 
 use std::cell::RefCell;
 use std::fs::File;
-use std::io::{self, Cursor, Read};
+use std::io::Cursor;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -18,6 +18,7 @@ use datafusion_predict_runtime::{Error, Result};
 use self::cache::{RepositoryCache, is_commit};
 use self::client::{Answer, Client, Failure};
 use super::address::Address;
+use super::download::Fetched;
 use super::failure::{failed, invalid, not_found};
 use super::io::Io;
 use super::stores::{Variables, is_true};
@@ -191,7 +192,7 @@ impl Source for HubSource {
         let cached = || -> Option<Box<dyn Opened>> {
             let file = File::open(self.cache.file(&hash, &file)?).ok()?;
             let size = file.metadata().ok().filter(|found| found.is_file())?.len();
-            Some(Box::new(HubFile { content: Box::new(file), size, stamp }))
+            Some(Box::new(Fetched { content: Box::new(file), size, stamp }))
         };
         if let Some(found) = cached() {
             return Ok(Some(found));
@@ -212,7 +213,7 @@ impl Source for HubSource {
                 }
                 let size = content.len() as u64;
                 Ok(cached().or_else(|| {
-                    Some(Box::new(HubFile { content: Box::new(Cursor::new(content)), size, stamp }))
+                    Some(Box::new(Fetched { content: Box::new(Cursor::new(content)), size, stamp }))
                 }))
             }
             Err(cause @ (Failure::Unreachable(_) | Failure::Busy(..))) => {
@@ -240,27 +241,5 @@ impl Source for HubSource {
             }
             _ => not_found(format_args!("{} was not found in {place}", self.address.of(member))),
         }
-    }
-}
-
-struct HubFile {
-    content: Box<dyn Read>,
-    size: u64,
-    stamp: Stamp,
-}
-
-impl Read for HubFile {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.content.read(buffer)
-    }
-}
-
-impl Opened for HubFile {
-    fn size(&self) -> u64 {
-        self.size
-    }
-
-    fn stamp(&self) -> Stamp {
-        self.stamp
     }
 }

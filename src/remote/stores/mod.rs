@@ -1,4 +1,4 @@
-//! The stores that a program can switch on: S3, Google Cloud Storage, Azure, HTTPS and the hub.
+//! The stores that a program can switch on: S3, Google Cloud Storage, Azure, HTTPS, the hub and MLflow.
 
 mod clouds;
 mod connector;
@@ -16,8 +16,9 @@ use url::Url;
 pub(super) use self::clouds::is_true;
 pub(super) use self::connector::SILENCE;
 use super::hub::Hub;
+use super::mlflow::Client as Mlflow;
 
-/// Opens `s3://`, `gs://`, `az://`, `https://` and `hf://` URLs as they are first used.
+/// Opens `s3://`, `gs://`, `az://`, `https://` and `hf://` URLs, and MLflow's `models:/` and `runs:/`, as they are first used.
 ///
 /// Give it to [`EngineBuilder::stores`](crate::EngineBuilder::stores) for models. It is also an
 /// [`ObjectStoreRegistry`], so a context can read tables from the same stores:
@@ -43,6 +44,7 @@ pub struct Stores {
     /// Those that the variables describe. Every session of an engine has the same, and so shares its models.
     opened: Arc<DefaultObjectStoreRegistry>,
     hub: Arc<Hub>,
+    mlflow: Arc<Mlflow>,
 }
 
 /// None is empty: shells and CI systems often set a variable to nothing instead of removing it.
@@ -64,9 +66,9 @@ impl Stores {
         let mut variables: Variables =
             variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
         variables.retain(|_, value| !value.is_empty());
-        let hub = Arc::new(Hub::new(&variables));
+        let (hub, mlflow) = (Arc::new(Hub::new(&variables)), Arc::new(Mlflow::new(&variables)));
         let (registered, opened) = Default::default();
-        Self { variables: Arc::new(variables), instance_credentials: false, registered, opened, hub }
+        Self { variables: Arc::new(variables), instance_credentials: false, registered, opened, hub, mlflow }
     }
 
     /// Whether a cloud with no credentials in the variables asks the machine's or the container's metadata service
@@ -83,6 +85,10 @@ impl Stores {
 
     pub(super) fn hub(&self) -> Arc<Hub> {
         Arc::clone(&self.hub)
+    }
+
+    pub(super) fn mlflow(&self) -> Arc<Mlflow> {
+        Arc::clone(&self.mlflow)
     }
 
     pub(super) fn open(&self, url: &Url) -> datafusion_predict_runtime::Result<Arc<dyn ObjectStore>> {

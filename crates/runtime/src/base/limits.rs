@@ -2,7 +2,9 @@
 
 /// The size of a model file.
 pub const MAX_FILE_BYTES: u64 = 4 << 30;
-/// The size of a safetensors header.
+/// The number of models that a location with a `{column}` matches.
+pub const MAX_CHOSEN_MODELS: usize = 1 << 16;
+/// The size of a safetensors header, or of MLflow's description of a model.
 pub const MAX_HEADER_BYTES: u64 = 16 << 20;
 /// The size of the description of a skops file's objects, once it is unpacked.
 pub const MAX_SKOPS_SCHEMA_BYTES: u64 = 256 << 20;

@@ -13,5 +13,6 @@ pub use errors::{Error, ErrorKind, Result};
 pub(crate) use errors::{bail, error, excerpt};
 pub(crate) use metric::TRUSTED_F64_SUMS;
 pub use metric::{Metric, SMALLEST_TRUSTED_SUM};
+pub(crate) use options::Unknown;
 pub use options::{Explained, ModelSpec, Options};
 pub use precision::Precision;

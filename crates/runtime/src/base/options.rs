@@ -5,10 +5,10 @@ use std::fmt;
 
 use percent_encoding::percent_decode_str;
 
-use crate::base::{Device, Precision, Result, bail, error};
+use crate::base::{Device, Precision, Result, bail, error, excerpt};
 
 /// The options that shape a model, each with whether it is a list. `docs/` says what they mean for each format.
-const SHAPING: [(&str, bool); 10] = [
+const SHAPING: [(&str, bool); 11] = [
     ("activation", true),
     ("output", false),
     ("layers", true),
@@ -19,6 +19,7 @@ const SHAPING: [(&str, bool); 10] = [
     ("categories", true),
     ("trees", false),
     ("float32", true),
+    ("unknown", false),
 ];
 
 /// A parsed model argument.
@@ -63,7 +64,24 @@ impl fmt::Display for Explained {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Options(BTreeMap<&'static str, Vec<String>>);
 
+/// What the option `unknown=` makes of a category that the model has not seen.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Unknown {
+    /// It is treated as NULL would be.
+    Missing,
+    Error,
+}
+
 impl Options {
+    pub(crate) fn unknown(&self) -> Result<Option<Unknown>> {
+        let read = |value| match value {
+            "missing" => Ok(Unknown::Missing),
+            "error" => Ok(Unknown::Error),
+            other => bail!(Options, "unknown= takes missing or error, not '{}'", excerpt(other)),
+        };
+        self.one("unknown").map(read).transpose()
+    }
+
     /// The entries of an option that is a list.
     pub fn list(&self, name: &str) -> Option<&[String]> {
         self.0.get(name).map(Vec::as_slice)
@@ -133,7 +151,12 @@ impl ModelSpec {
 
     /// Whether the location is a URL, and not a path.
     pub fn is_remote(&self) -> bool {
-        split_url(&self.name).is_some()
+        Self::is_url(&self.name)
+    }
+
+    /// Whether a model's argument starts with a URL other than `file://`.
+    pub fn is_url(argument: &str) -> bool {
+        split_url(argument).is_some()
     }
 
     fn parse_parts(text: &str) -> Result<Self> {
@@ -181,6 +204,12 @@ impl ModelSpec {
         Ok(spec)
     }
 
+    /// The same options for another location, which needs no escape.
+    pub(crate) fn at(self, location: String) -> Self {
+        let name = location.clone() + self.name.find('#').map_or("", |start| &self.name[start..]);
+        Self { location, name, ..self }
+    }
+
     /// A model's argument with one more `option=value`.
     pub fn with_option(argument: &str, pair: &str) -> String {
         format!("{argument}{}{pair}", if argument.contains('#') { '&' } else { '#' })
@@ -217,9 +246,13 @@ fn parse_location(location: &str) -> Result<String> {
     }
 }
 
-/// The scheme and the rest, unless `text` is a path or a `file://` URL.
+/// The scheme and the rest, unless `text` is a path or a `file://` URL. MLflow's locations have no host, and one slash.
 fn split_url(text: &str) -> Option<(&str, &str)> {
-    text.split_once("://").filter(|(scheme, _)| {
+    let of_mlflow = || {
+        text.split_once(':')
+            .filter(|(scheme, rest)| ["models", "runs"].contains(scheme) && rest.starts_with('/'))
+    };
+    text.split_once("://").or_else(of_mlflow).filter(|(scheme, _)| {
         scheme.starts_with(|letter: char| letter.is_ascii_alphabetic())
             && scheme.chars().all(|letter| letter.is_ascii_alphanumeric() || "+-.".contains(letter))
             && !scheme.eq_ignore_ascii_case("file")

@@ -9,6 +9,7 @@ use super::encoder::CpuEncoder;
 use super::fused::Features;
 use super::interpreter::Interpreter;
 use super::some_outputs::SomeOutputs;
+use super::switch::CpuSwitch;
 use super::trees::CpuForest;
 use super::{Cpu, FeatureSource, Network};
 use crate::base::{Result, bail};
@@ -29,6 +30,7 @@ enum Engine {
     Network(Arc<Network>),
     SomeOutputs(Box<SomeOutputs>),
     Encoder(Box<CpuEncoder>),
+    Switch(CpuSwitch),
     Interpreter(Interpreter),
 }
 
@@ -72,6 +74,13 @@ impl Add for CpuNeeds {
             work_per_row: self.work_per_row + other.work_per_row,
         }
     }
+}
+
+/// What a run met that a user may want to know of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    /// The values that were none of their feature's categories.
+    pub unknown_categories: usize,
 }
 
 /// Kernels by the address of their weights. A specialised graph shares those weights, and so can share the kernels.
@@ -121,7 +130,9 @@ impl Cpu {
 
 impl Executable {
     fn new(graph: &Arc<Graph>, mut prepared: Prepared) -> Result<Self> {
-        let engine = if regions::is_network(graph) {
+        let engine = if let Some(switch) = graph.switch() {
+            Engine::Switch(CpuSwitch::new(prepared.cpu, graph, switch)?)
+        } else if regions::is_network(graph) {
             Engine::Network(prepared.network(graph)?)
         } else if let Some(encoder) = Encoder::of(graph)? {
             Engine::Encoder(CpuEncoder::new(prepared.cpu, encoder)?.into())
@@ -138,6 +149,7 @@ impl Executable {
             Engine::Network(network) => network.needs(),
             Engine::SomeOutputs(network) => network.needs(),
             Engine::Encoder(encoder) => encoder.needs(0),
+            Engine::Switch(switch) => switch.needs(),
             Engine::Interpreter(interpreter) => interpreter.needs(),
         };
         needs.bytes += graph.bytes();
@@ -150,18 +162,19 @@ impl Executable {
     }
 
     /// Fills `output` with whole rows of results. A row's results do not depend on the other rows.
-    pub fn run(&self, inputs: &[Values], output: &mut [f32]) -> Result<()> {
+    pub fn run(&self, inputs: &[Values], output: &mut [f32]) -> Result<Tally> {
         self.check(inputs, output.len())?;
         match (&self.engine, inputs) {
             (Engine::Network(network), [Values::F32(input)]) => network.run(input, output),
             (Engine::SomeOutputs(network), [Values::F32(input)]) => network.run(input, output),
             (Engine::Encoder(encoder), [Values::Text(texts)]) => encoder.run(texts, output)?,
+            (Engine::Switch(switch), _) => return switch.run(inputs, output, Self::run),
             (Engine::Interpreter(interpreter), _) => {
-                interpreter.run(inputs, output, |results| results.singles())?
+                return interpreter.run(inputs, output, |results| results.singles());
             }
             _ => bail!(Internal, "the inputs do not fit the kernels"),
         }
-        Ok(())
+        Ok(Tally::default())
     }
 
     /// Whether it has a [`run_sources`](Self::run_sources).
@@ -204,10 +217,13 @@ impl Executable {
     }
 
     /// As [`run`](Self::run), for a graph that [gives f64](Graph::gives_f64).
-    pub fn run_f64(&self, inputs: &[Values], output: &mut [f64]) -> Result<()> {
+    pub fn run_f64(&self, inputs: &[Values], output: &mut [f64]) -> Result<Tally> {
         self.check(inputs, output.len())?;
-        let Engine::Interpreter(interpreter) = &self.engine else { bail!(Internal, "the results are f32") };
-        interpreter.run(inputs, output, |results| results.floats())
+        match &self.engine {
+            Engine::Switch(switch) => switch.run(inputs, output, Self::run_f64),
+            Engine::Interpreter(interpreter) => interpreter.run(inputs, output, |results| results.floats()),
+            _ => bail!(Internal, "the results are f32"),
+        }
     }
 
     /// Checks that the inputs and the room for `results` are the same number of rows.
@@ -255,6 +271,7 @@ impl fmt::Display for Executable {
             Engine::Network(_) => f.write_str("network"),
             Engine::SomeOutputs(_) => f.write_str("network for some outputs"),
             Engine::Encoder(_) => f.write_str("encoder"),
+            Engine::Switch(_) => self.graph.fmt(f),
             Engine::Interpreter(interpreter) => interpreter.fmt(f),
         }
     }

@@ -14,7 +14,7 @@ use super::matmul::{MOST_VECTORS, multiply};
 use super::operators::{self, evaluate};
 use super::shap::Shap;
 use super::trees::{BLOCK_ROWS, CpuForest};
-use super::{CpuNeeds, Network};
+use super::{CpuNeeds, Network, Tally};
 use crate::base::{Result, bail};
 use crate::ir::{Activation, Data, ElementType, Graph, Op, Scorer, Slice, ValueId, Values, Words};
 use crate::lowered::{Task, schedule};
@@ -142,10 +142,11 @@ impl Interpreter {
         inputs: &[Values],
         output: &mut [T],
         convert: fn(Slice) -> Cow<[T]>,
-    ) -> Result<()> {
+    ) -> Result<Tally> {
+        let mut tally = Tally::default();
         let (tile_rows, width) = (self.needs.tile_rows, self.graph.output_width());
         for (start, output) in (0..).step_by(tile_rows).zip(output.chunks_mut(tile_rows * width)) {
-            let tile = self.run_tile(inputs, start..start + output.len() / width)?;
+            let tile = self.run_tile(inputs, start..start + output.len() / width, &mut tally)?;
             let results = tile.value(self.graph.output);
             if let Slice::I64(integers) = results
                 && let Some(integer) = integers.iter().find(|&&n| n as f32 as i128 != i128::from(n))
@@ -156,10 +157,15 @@ impl Interpreter {
             let results = convert(results);
             output.chunks_exact_mut(results.len()).for_each(|rows| rows.copy_from_slice(&results));
         }
-        Ok(())
+        Ok(tally)
     }
 
-    fn run_tile<'a>(&'a self, inputs: &'a [Values], rows: Range<usize>) -> Result<TileValues<'a>> {
+    fn run_tile<'a>(
+        &'a self,
+        inputs: &'a [Values],
+        rows: Range<usize>,
+        tally: &mut Tally,
+    ) -> Result<TileValues<'a>> {
         let (nodes, mut words) = (&self.graph.nodes, Words::new(&self.graph.vocabulary));
         let mut tile =
             TileValues { graph: &self.graph, inputs, rows: rows.clone(), computed: vec![None; nodes.len()] };
@@ -199,6 +205,7 @@ impl Interpreter {
             tile.computed[instruction.result] = Some(result);
             instruction.frees.iter().for_each(|&id| tile.computed[id] = None);
         }
+        tally.unknown_categories += words.unknown_categories.get();
         Ok(tile)
     }
 }

@@ -32,6 +32,7 @@ mod source;
 #[cfg(target_arch = "x86_64")]
 mod sparse;
 mod step;
+mod switch;
 mod tail;
 mod transpose;
 mod trees;
@@ -39,7 +40,7 @@ mod trees;
 mod x86;
 
 pub use distance::{AsDouble, Float, Stored, Vectors};
-pub use executable::{CpuNeeds, Executable};
+pub use executable::{CpuNeeds, Executable, Tally};
 use isa::Isa;
 pub use network::Network;
 pub use operators::evaluate;

@@ -80,13 +80,14 @@ impl ChunkCache {
         }
     }
 
-    /// Frees the blocks that have no chunks, or a chunk whose owner is gone.
-    pub fn drop_dead(&mut self) {
+    /// Frees the blocks that have no chunks, or a chunk whose owner is gone. Says if there were any.
+    pub fn drop_dead(&mut self) -> bool {
         let is_dead = |block: &&Block| {
             !block.is_in_use() && (block.keys.is_empty() || !block.keys.iter().all(ChunkKey::is_alive))
         };
         let dead = Vec::from_iter(self.blocks.values().filter(is_dead).map(|block| block.memory.address()));
-        dead.into_iter().for_each(|address| self.remove(address));
+        dead.iter().for_each(|&address| self.remove(address));
+        !dead.is_empty()
     }
 
     /// For other rows: frees the least recently used block, if there is one that has not been used `since` then.

@@ -100,8 +100,8 @@ impl Pool {
             state.chunks.drop_dead();
         }
         while is_full(&state) {
-            let has_freed = state.chunks.evict_unused(since)
-                || (state.chunks.bytes() <= most_others && state.idle.drop_oldest());
+            let has_freed = (state.chunks.bytes() <= most_others && state.idle.drop_oldest())
+                || state.chunks.evict_unused(since);
             if !has_freed {
                 return Ok(None);
             }
@@ -187,9 +187,10 @@ impl State {
         while self.limit.is_some_and(|limit| self.total_bytes() + bytes > limit) && self.evict_one() {}
     }
 
-    /// Frees the oldest idle block, or else some rows, or else the least recently used weights that no job holds.
+    /// Frees the oldest idle block, or else the rows of dropped tables, or else other rows, or else the least recently used
+    /// weights that no job holds.
     fn evict_one(&mut self) -> bool {
-        if self.idle.drop_oldest() || self.chunks.displace_one() {
+        if self.idle.drop_oldest() || self.chunks.drop_dead() || self.chunks.displace_one() {
             return true;
         }
         let unused = self.cached.iter().position(|cached| !cached.is_in_use());

@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -14,8 +14,8 @@ use super::driver::Event;
 use super::pool::Pool;
 use crate::base::{Result, error};
 
-/// After this long without a job, the thread frees what belongs to dropped tables and models. Nothing tells it of those.
-const IDLE_TIME: Duration = Duration::from_secs(1);
+/// This often, the thread frees what belongs to dropped tables and models. Nothing tells it of those.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Waiter {
     requests: Sender<Weak<Awaited>>,
@@ -29,11 +29,16 @@ impl Waiter {
         let pool = Arc::new(Mutex::new(Some(Arc::clone(pool))));
         let shared = Arc::clone(&pool);
         let serve = move || {
+            let mut next_sweep = Instant::now() + SWEEP_INTERVAL;
             loop {
-                match received.recv_timeout(IDLE_TIME) {
+                match received.recv_timeout(next_sweep.saturating_duration_since(Instant::now())) {
                     Ok(request) => request.upgrade().iter().for_each(|awaited| awaited.wait_and_wake()),
-                    Err(RecvTimeoutError::Timeout) => shared.lock().iter().for_each(|pool| pool.drop_dead()),
+                    Err(RecvTimeoutError::Timeout) => {}
                     Err(RecvTimeoutError::Disconnected) => break,
+                }
+                if Instant::now() >= next_sweep {
+                    shared.lock().iter().for_each(|pool| pool.drop_dead());
+                    next_sweep = Instant::now() + SWEEP_INTERVAL;
                 }
             }
         };

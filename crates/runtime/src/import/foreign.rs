@@ -1,12 +1,14 @@
 //! Says what a file is when it is not a model that can be run.
 
 use super::SUPPORTED;
+use super::booster::contains;
 use crate::base::{Error, error};
 
 const SAVE_PYTORCH: &str = "save a Sequential with datafusion_predict.save_sequential(model, path), \
                             or export any network with torch.onnx.export";
 const SAVE_SKLEARN: &str =
     "load it in Python, then run `import skops.io` and `skops.io.dump(model, \"model.skops\")`";
+const SAVE_CATBOOST: &str = "save the CatBoost model with model.save_model(\"model.cbm\")";
 const SAVE_KERAS: &str = "export a Keras model with model.export(path, format=\"onnx\")";
 const SAVE_ANY: &str = "load it in Python, then save a booster with save_model(path), \
                         a scikit-learn model with skops.io.dump(model, path), or another model as ONNX";
@@ -17,7 +19,7 @@ const WRITERS: [(&[u8], &str); 10] = [
     (b"xgboost.", "save the XGBoost model with model.save_model(\"model.json\")"),
     (b"lightgbm.sklearn", "save the LightGBM model with model.booster_.save_model(\"model.txt\")"),
     (b"lightgbm.basic", "save the LightGBM booster with booster.save_model(\"model.txt\")"),
-    (b"catboost.", "export the CatBoost model with model.save_model(path, format=\"onnx\")"),
+    (b"catboost.", SAVE_CATBOOST),
     (b"sklearn.", SAVE_SKLEARN),
     (b"keras.", SAVE_KERAS),
     (b"metadata.json", SAVE_KERAS),
@@ -72,6 +74,11 @@ pub(super) fn describe(start: &[u8]) -> Error {
             ("a Parquet table", "give the path of the model first, then the features")
         }
         [0x89, b'H', b'D', b'F', ..] => ("an HDF5 file", SAVE_KERAS),
+        _ if text.starts_with(b"{")
+            && [&b"\"features_info\""[..], b"\"ctr_data\""].iter().any(|key| contains(&text, key)) =>
+        {
+            ("in CatBoost's JSON format", SAVE_CATBOOST)
+        }
         _ if text.starts_with(b"{") => ("a JSON document", SUPPORTED),
         _ if start.len() <= 8 => {
             return error!(

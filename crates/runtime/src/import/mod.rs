@@ -1,10 +1,13 @@
 //! Importers: one for each model format, which is told from a file's content. Each gives a [`Graph`], and knows no backend.
 
 mod booster;
+mod catboost;
 pub(crate) mod encoder;
+mod family;
 mod files;
 mod foreign;
 mod lightgbm;
+pub(crate) mod mlflow;
 mod onnx;
 mod safetensors;
 mod sklearn;
@@ -21,7 +24,8 @@ use crate::ir::{Evaluator, Graph, Signature};
 pub(crate) const START_BYTES: u64 = 512;
 
 /// The formats, as errors list them.
-const SUPPORTED: &str = "the supported formats are safetensors, ONNX, scikit-learn (skops), XGBoost (JSON or UBJSON) and LightGBM (text)";
+const SUPPORTED: &str = "the supported formats are safetensors, ONNX, scikit-learn (skops), XGBoost (JSON or UBJSON), \
+                         LightGBM (text) and CatBoost (cbm)";
 
 /// The content of the files that a model keeps its weights in, by the names that it gives them.
 pub(crate) type SideFiles = BTreeMap<String, Vec<u8>>;
@@ -51,6 +55,7 @@ enum Format {
     Safetensors,
     XGBoost,
     LightGbm,
+    CatBoost,
     Onnx,
     Skops,
 }
@@ -60,6 +65,7 @@ impl Format {
     fn of(bytes: &[u8]) -> Result<Self> {
         match &bytes[..bytes.len().min(START_BYTES as usize)] {
             start if sklearn::recognises(start) => Ok(Self::Skops),
+            start if catboost::recognises(start) => Ok(Self::CatBoost),
             start if safetensors::recognises(start) => Ok(Self::Safetensors),
             start if xgboost::recognises(start) => Ok(Self::XGBoost),
             start if lightgbm::recognises(start) => Ok(Self::LightGbm),
@@ -101,6 +107,7 @@ fn import(bytes: &[u8], side_files: &SideFiles, options: &Options, evaluate: Eva
         Format::Safetensors => safetensors::import(bytes, options),
         Format::XGBoost => xgboost::import(bytes, options)?.with_output(options),
         Format::LightGbm => lightgbm::import(bytes, options)?.with_output(options),
+        Format::CatBoost => catboost::import(bytes, options)?.with_output(options),
         Format::Skops => sklearn::import(bytes, options)?.with_output(options),
         Format::Onnx => onnx::import(bytes, side_files, options, evaluate)?.with_output(options),
     }

@@ -28,7 +28,9 @@ impl Domain {
             ValueType::F32 => numbers((self.low as f32).into(), (self.high as f32).into()),
             ValueType::F64 => numbers(self.low, self.high),
             ValueType::I64 => Self::ANY,
-            ValueType::Text => Self { texts: self.texts.clone(), missing: self.missing, ..Self::ANY },
+            ValueType::Text | ValueType::Category => {
+                Self { texts: self.texts.clone(), missing: self.missing, ..Self::ANY }
+            }
         }
     }
 }

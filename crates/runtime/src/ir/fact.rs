@@ -28,7 +28,7 @@ impl From<ValueType> for ElementType {
             ValueType::F32 => Self::F32,
             ValueType::F64 => Self::F64,
             ValueType::I64 => Self::Int,
-            ValueType::Text => Self::Text,
+            ValueType::Text | ValueType::Category => Self::Text,
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{BinaryOp, ElementType, Fact, Op, Operand, Slice, Vocabulary};
+use super::{BinaryOp, ElementType, Fact, Op, Operand, Slice, Switch, Vocabulary};
 use crate::base::{Result, bail};
 
 /// A node's position in its graph, which also names the value that it defines.
@@ -114,6 +114,20 @@ impl Graph {
     /// The number of splits in its forests.
     pub(crate) fn splits(&self) -> usize {
         self.nodes.iter().map(|node| if let Op::Trees(forest) = &node.op { forest.splits() } else { 0 }).sum()
+    }
+
+    /// Whether it can tell that a value is none of a feature's categories.
+    pub fn lists_categories(&self) -> bool {
+        self.nodes.iter().any(|node| match &node.op {
+            Op::Find { positions, .. } => positions.are_categories,
+            Op::Switch(switch) => switch.branches.iter().any(|branch| branch.graph.lists_categories()),
+            _ => false,
+        })
+    }
+
+    /// Its models, if it chooses one for each row.
+    pub fn switch(&self) -> Option<&Arc<Switch>> {
+        if let Op::Switch(switch) = &self.nodes[self.output].op { Some(switch) } else { None }
     }
 
     /// The number of features in a row of its first input.

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use super::forest::Forest;
 use super::{
-    Absent, Activation, Affine, Attention, Attribution, Axis, BinaryOp, Convolution, Data, ElementType,
-    Embeddings, Fact, Linear, Node, Pooling, Positions, Slice, UnaryOp, Window, Words,
+    Absent, Activation, Affine, Attention, Attribution, Axis, BinaryOp, Convolution, Counters, Data,
+    ElementType, Embeddings, Fact, Linear, LinearLeaves, Node, Pooling, Positions, Slice, Switch, UnaryOp,
+    Window, Words,
 };
 use crate::base::Result;
 use crate::text::Tokenizer;
@@ -97,6 +98,10 @@ pub enum Op {
     ArgMax {
         run: usize,
     },
+    /// From the probability of the first class of each pair of classes, to a probability for each class, as in libsvm.
+    Couple {
+        classes: usize,
+    },
     /// From each table of `count` entries of `run` values in the first operand, those that the second names.
     Take {
         count: usize,
@@ -111,10 +116,18 @@ pub enum Op {
     OneHot {
         count: usize,
     },
+    /// The [hash](Counters::hash_text) of each text.
+    HashText,
+    /// The row for the combination of its operands, each of which is one integer or boolean.
+    Counters(Arc<Counters>),
     /// Its features are the columns of all its operands.
     Trees(Arc<Forest>),
+    /// The first operand has the position of a leaf for each tree, and each of the others is one feature.
+    LinearLeaves(Arc<LinearLeaves>),
     /// Reads the columns of all its operands.
     Contributions(Arc<Attribution>),
+    /// The only operator of its graph, whose inputs are its operands.
+    Switch(Arc<Switch>),
     /// From a text to a row for each of its tokens.
     Tokenize(Arc<Tokenizer>),
     /// From a token's id to its first hidden state.
@@ -176,7 +189,9 @@ impl Op {
             (Self::Affine(affine), &[x]) if [affine.scale.len(), affine.shift.len()] == [x.run(); 2] => {
                 x.clone()
             }
-            (Self::ArgSort { .. } | Self::Find { .. }, &[x]) => like(x, Int),
+            (Self::ArgSort { .. } | Self::Find { .. } | Self::HashText, &[x]) => like(x, Int),
+            (Self::Counters(own), [_, ..]) if total() == operands.len() => vector(F32, own.width),
+            (Self::LinearLeaves(own), [_, ..]) => vector(F64, own.outputs),
             (&Self::Reduce { run, .. }, &[x]) => per_run(x, run, x.element)?,
             (&Self::ArgMax { run }, &[x]) => per_run(x, run, Int)?,
             (&Self::OneHot { count }, &[x]) => vector(F32, x.width() * count),
@@ -221,8 +236,11 @@ impl Op {
             }
             Self::Affine(affine) => 2 * size_of_val(&affine.scale[..]),
             Self::Find { positions, .. } => size_of_val(positions.pairs()),
+            Self::Counters(counters) => counters.bytes(),
             Self::Trees(forest) => forest.bytes(),
+            Self::LinearLeaves(leaves) => leaves.bytes(),
             Self::Contributions(attribution) => attribution.bytes(),
+            Self::Switch(switch) => switch.branches.iter().map(|branch| branch.graph.bytes()).sum(),
             Self::Tokenize(tokenizer) => tokenizer.bytes(),
             Self::Embed(embeddings) => embeddings.bytes(),
             _ => 0,
@@ -246,6 +264,7 @@ impl fmt::Display for Op {
             Self::Affine(affine) => write!(f, "affine{}", fused(affine.activation)),
             Self::Conv(layers) => write!(f, "conv({}x{})", layers.windows[0].size, layers.windows[1].size),
             Self::Trees(forest) => write!(f, "trees({})", forest.trees.len()),
+            Self::Switch(switch) => write!(f, "switch({} models)", switch.branches.len()),
             Self::Tokenize(tokenizer) => tokenizer.fmt(f),
             Self::Attention(attention) => write!(f, "attention({} heads)", attention.heads),
             Self::Pool(pooling) => pooling.fmt(f),

@@ -88,6 +88,8 @@ pub enum ValueType {
     F64,
     I64,
     Text,
+    /// Text, for which an integer may be given. That stands for its decimal digits, and a boolean for 0 or 1.
+    Category,
 }
 
 /// An input's values, row after row.

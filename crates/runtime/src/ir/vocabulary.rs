@@ -1,6 +1,8 @@
 //! Categories: strings as integer codes, so that no operator needs a text type, and the positions of known values.
 
-use std::collections::HashMap;
+use std::cell::Cell;
+
+use hashbrown::HashMap;
 
 /// The code of a missing text, on either backend. It is also the [key](super::Slice::keys) of NaN.
 pub(crate) const NO_TEXT: i64 = -1;
@@ -40,11 +42,13 @@ impl Vocabulary {
 pub struct Words<'a> {
     known: &'a Vocabulary,
     unseen: Vocabulary,
+    /// How many of the tile's values, texts or numbers, were none of a feature's [categories](Positions::are_categories).
+    pub(crate) unknown_categories: Cell<usize>,
 }
 
 impl<'a> Words<'a> {
     pub(crate) fn new(known: &'a Vocabulary) -> Self {
-        Self { known, unseen: Vocabulary::default() }
+        Self { known, unseen: Vocabulary::default(), unknown_categories: Cell::new(0) }
     }
 
     pub(crate) fn code(&mut self, word: Option<&str>) -> i64 {
@@ -64,6 +68,8 @@ pub struct Positions {
     pairs: Vec<(i64, i64)>,
     /// Whether a missing value has a position. A key that is NaN does not make it so.
     pub(crate) takes_missing: bool,
+    /// Whether the keys are all the categories that a feature had in training.
+    pub(crate) are_categories: bool,
 }
 
 impl Positions {
@@ -75,7 +81,7 @@ impl Positions {
     pub(crate) fn of_pairs(mut pairs: Vec<(i64, i64)>) -> Self {
         pairs.sort_unstable();
         pairs.dedup_by_key(|pair| pair.0);
-        Self { pairs, takes_missing: false }
+        Self { pairs, takes_missing: false, are_categories: false }
     }
 
     /// Sets the position of a missing text, or of NaN, which has the same key. Integers have no missing value.

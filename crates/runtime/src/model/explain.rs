@@ -41,11 +41,17 @@ impl Model {
         }
         let make = || {
             let margins = self.explanations.margins.as_ref().map_err(Clone::clone)?;
+            let (output, guard) = passes::unguarded(margins);
+            let margins = &Graph {
+                nodes: margins.nodes[..=output.max(guard.unwrap_or(0))].to_vec(),
+                output,
+                ..margins.clone()
+            };
             let odds = (self.signature.meaning == Meaning::Probabilities).then(|| passes::log_odds(margins));
             let odds = odds.transpose()?.flatten();
             let margins = odds.as_ref().unwrap_or(margins);
             let (output, sign) = self.margin_of(class, margins.output_width())?;
-            let graph = Arc::new(passes::contributions(margins, output, sign)?);
+            let graph = Arc::new(passes::contributions(margins, guard, output, sign)?);
             let signature = Signature {
                 outputs: graph.output_width(),
                 meaning: Meaning::Contributions,

@@ -29,6 +29,7 @@ use crate::passes;
 /// A model that is ready to run. It never changes, so whoever holds one keeps that version.
 pub struct Model {
     name: String,
+    permanent_location: Option<String>,
     version: String,
     format: &'static str,
     parameters: usize,
@@ -51,6 +52,7 @@ impl Model {
     /// Imports the `files` that `spec` names.
     pub(crate) fn load(
         spec: &ModelSpec,
+        permanent_location: Option<String>,
         version: String,
         files: Files,
         rows_scored: Arc<AtomicU64>,
@@ -65,6 +67,7 @@ impl Model {
         let (name, signature) = (spec.name().to_owned(), Arc::new(signature));
         Ok(Self {
             name,
+            permanent_location,
             version,
             format,
             parameters,
@@ -90,8 +93,9 @@ impl Model {
         if [usage.domains.len(), usage.droppable.len()] != [features; 2] || !has_outputs {
             bail!(Internal, "the usage does not fit the model");
         }
-        // Contributions compare a row with all the training data, whatever the query's conditions.
-        if self.signature.meaning == Meaning::Contributions {
+        // Contributions compare a row with all the training data, whatever the query's conditions. The models of a
+        // switch are closed to the passes that would cut them.
+        if self.signature.meaning == Meaning::Contributions || self.whole.graph().switch().is_some() {
             return Ok(None);
         }
         self.specializations.get(self, usage)
@@ -133,6 +137,7 @@ impl Model {
         let (needs, (sections, whole)) = (executable.needs(), divide(graph, executable, precision));
         Self {
             name: self.name.clone(),
+            permanent_location: self.permanent_location.clone(),
             version: self.version.clone(),
             signature: Arc::clone(&self.signature),
             needs,
@@ -162,7 +167,7 @@ impl Model {
     /// Scores rows on the CPU. `inputs` has the runs of values that the [`Signature`] asks for, in order.
     /// `output` has room for [`output_width`](ModelPart::output_width) values a row.
     pub fn run(&self, inputs: &[Values], output: &mut [f32]) -> Result<()> {
-        self.whole().on_cpu()?.run(inputs, output)
+        self.whole().on_cpu()?.run(inputs, output).map(drop)
     }
 
     /// The model's signature, with the inputs of `part`: a later part reads what the one before it gives.
@@ -187,6 +192,14 @@ impl Model {
     /// The location and options that it was loaded with.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Its [name](Self::name), but if that has an alias that may move, with the location that the alias stood for.
+    pub fn permanent_name(&self) -> String {
+        let options = self.name.find('#').map_or("", |start| &self.name[start..]);
+        self.permanent_location
+            .as_ref()
+            .map_or_else(|| self.name.clone(), |location| format!("{location}{options}"))
     }
 
     /// A hash of the content of its files, and of any files that hold its weights.

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::owners::{Owner, owners};
+use crate::base::limits::MAX_TREE_VALUES;
 use crate::base::{Result, bail};
-use crate::ir::{Activation, Attribution, BinaryOp, ElementType, Graph, Node, Op, Scorer, ValueId};
+use crate::ir::{Activation, Attribution, BinaryOp, ElementType, Graph, Linear, Node, Op, Scorer, ValueId};
 
-const INSTEAD: &str = "contributions are known exactly only for the trees of XGBoost, LightGBM and scikit-learn in their own \
-                       formats, and for linear models";
+const INSTEAD: &str = "contributions are known exactly only for the trees of XGBoost, LightGBM, CatBoost and scikit-learn in \
+                       their own formats, and for linear models";
 
 /// Refuses, from its operators alone, a model that is neither a booster nor linear.
 pub(crate) fn check_explainable(margins: &Graph) -> Result<()> {
@@ -22,14 +23,24 @@ pub(crate) fn check_explainable(margins: &Graph) -> Result<()> {
              save the model with XGBoost's or LightGBM's own save_model, or with skops"
         );
     }
-    let is_sum = sums(margins);
-    if (margins.nodes.iter().zip(&is_sum)).any(|(node, &is_sum)| is_sum && !is_linear(margins, node)) {
+    let (is_sum, (scores, _)) = (sums(margins), unguarded(margins));
+    if (margins.nodes[..=scores].iter().zip(&is_sum))
+        .any(|(node, &is_sum)| is_sum && !is_linear(margins, node))
+    {
         bail!(Format, "it is a network, or is not linear in another way; {INSTEAD}");
     }
-    if !is_sum[margins.output] {
+    if !is_sum[scores] {
         bail!(Format, "its score is not a weighted sum or a sum of trees; {INSTEAD}");
     }
     Ok(())
+}
+
+/// The value of the margins, and any guard: a value whose NaNs leave a row with no result.
+pub(crate) fn unguarded(margins: &Graph) -> (ValueId, Option<ValueId>) {
+    match &margins.nodes[margins.output] {
+        Node { op: Op::NanIfMissing, inputs, .. } => (inputs[0], Some(inputs[1])),
+        _ => (margins.output, None),
+    }
 }
 
 /// The graph of the log-odds of the second of two classes, if `margins` is linear and has a score for each. A booster's two
@@ -44,8 +55,14 @@ pub(crate) fn log_odds(margins: &Graph) -> Result<Option<Graph>> {
     Ok(Some(graph))
 }
 
-/// The graph that gives the contributions to one margin, times `scale`, or with `None` to each row's largest.
-pub(crate) fn contributions(margins: &Graph, output: Option<usize>, mut scale: f64) -> Result<Graph> {
+/// The graph that gives the contributions to one margin, times `scale`, or with `None` to each row's largest. They are NaN
+/// in the rows where `guard` is.
+pub(crate) fn contributions(
+    margins: &Graph,
+    guard: Option<ValueId>,
+    output: Option<usize>,
+    mut scale: f64,
+) -> Result<Graph> {
     let (mut graph, owners) = (margins.clone(), owners(margins));
     let features = graph.inputs().iter().map(Node::width).sum::<usize>();
     let trees = margins
@@ -66,25 +83,64 @@ pub(crate) fn contributions(margins: &Graph, output: Option<usize>, mut scale: f
         }
         None => linear(margins, output),
     };
-    let mut columns = Vec::new();
-    for &owner in operands.iter().flat_map(|&operand| &owners[operand]) {
-        columns.push(match owner {
-            Owner::Feature(feature) => feature,
-            Owner::Nothing => features as u32,
-            Owner::Several => bail!(
-                Format,
-                "a step before its weighted sum mixes features, as a Normalizer or PolynomialFeatures does, so a term \
-                 belongs to no one feature; compute that step in SQL, and save the rest of the model"
-            ),
-        });
+    // As in CatBoost, the counters of a combination belong to its categorical members, which count as one more feature.
+    let (mut columns, mut combinations) = (Vec::new(), BTreeMap::new());
+    for &operand in &operands {
+        let node = &margins.nodes[operand];
+        let hashes = node.inputs.iter().filter(|&&input| matches!(margins.nodes[input].op, Op::HashText));
+        let members = Vec::from_iter(hashes.filter_map(|&input| owners[input][0].feature()));
+        for &owner in &owners[operand] {
+            columns.push(match owner {
+                Owner::Feature(feature) => Some(feature),
+                Owner::Nothing => None,
+                Owner::Several if members.len() == 1 => Some(members[0]),
+                Owner::Several if matches!(node.op, Op::Counters(_)) => {
+                    let next = (features + combinations.len()) as u32;
+                    Some(*combinations.entry(members.clone()).or_insert(next))
+                }
+                Owner::Several => bail!(
+                    Format,
+                    "a step before its weighted sum mixes features, as a Normalizer or PolynomialFeatures does, so a term \
+                     belongs to no one feature; compute that step in SQL, and save the rest of the model"
+                ),
+            });
+        }
     }
     if output.is_none() {
         operands.push(graph.then(Op::ArgMax { run: margins.output_width() })?);
     }
-    let attribution = Attribution { features, owners: columns, output, scale, scorer };
+    let players = features + combinations.len();
+    let owners = columns.into_iter().map(|owner| owner.unwrap_or(players as u32)).collect();
+    let attribution = Attribution { features: players, owners, output, scale, scorer };
     graph.push_as(ElementType::F32, Op::Contributions(attribution.into()), &operands)?;
+    if !combinations.is_empty() {
+        share_out(&mut graph, features, &combinations)?;
+    }
+    if let Some(guard) = guard {
+        graph.push(Op::NanIfMissing, &[graph.output, guard])?;
+    }
     graph.prune();
     Ok(graph)
+}
+
+/// Divides the contribution of each combination equally among its members. The graph gives those of the features, then
+/// those of the combinations, and then the baseline.
+fn share_out(graph: &mut Graph, features: usize, combinations: &BTreeMap<Vec<u32>, u32>) -> Result<ValueId> {
+    let (all, players) = (graph.output, features + combinations.len());
+    if (features + 1).saturating_mul(players) > MAX_TREE_VALUES {
+        bail!(Limit, "its {features} features and {} combinations of them are too many", combinations.len());
+    }
+    let mut weights = vec![0.0; features * players];
+    (0..features).for_each(|feature| weights[feature * players + feature] = 1.0);
+    for (members, &player) in combinations {
+        let share = (members.len() as f32).recip();
+        members.iter().for_each(|&feature| weights[feature as usize * players + player as usize] += share);
+    }
+    graph.then(Op::Select((0..players as u32).collect()))?;
+    let layer = Linear::new(weights, features);
+    let parts =
+        [graph.then(Op::Linear(layer.into()))?, graph.push(Op::Select([players as u32].into()), &[all])?];
+    graph.push(Op::Concat, &parts)
 }
 
 /// For each node, whether it is a matrix product or a forest, or is computed from one.

@@ -11,6 +11,10 @@ pub(super) enum Owner {
 }
 
 impl Owner {
+    pub fn feature(self) -> Option<u32> {
+        if let Self::Feature(feature) = self { Some(feature) } else { None }
+    }
+
     fn and(self, other: Self) -> Self {
         match (self, other) {
             (Self::Nothing, only) | (only, Self::Nothing) => only,

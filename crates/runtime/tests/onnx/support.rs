@@ -67,7 +67,7 @@ pub fn run(model: &Model, case: &Case, rows: usize) -> Result<Vec<f32>> {
         ValueType::F32 => Values::F32(singles),
         ValueType::F64 => Values::F64(doubles),
         ValueType::I64 => Values::I64(integers),
-        ValueType::Text => Values::Text(texts),
+        ValueType::Text | ValueType::Category => Values::Text(texts),
     });
     let mut output = vec![0.0; rows * model.whole().output_width()];
     model.run(&inputs.collect::<Vec<_>>(), &mut output)?;

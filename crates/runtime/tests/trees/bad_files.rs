@@ -32,13 +32,9 @@ fn other_files_of_the_libraries_say_how_to_save_a_model() {
 
 #[test]
 fn one_error_lists_all_that_is_unsupported() {
-    let edits = [("reg:squarederror", "reg:novel")];
-    let message = refused(&edited("xgboost-3.2/refused/linear.json", &edits), Format, "'gblinear'");
+    let edits = [("reg:squarederror", "reg:novel"), ("gblinear", "gbnovel")];
+    let message = refused(&edited("xgboost-3.2/unscored-linear.json", &edits), Format, "'gbnovel'");
     assert!(message.contains("'reg:novel'"), "{message}");
-
-    let edits = [("objective=regression", "objective=novel")];
-    let message = refused(&edited("lightgbm-4.7/refused/linear.txt", &edits), Format, "linear trees");
-    assert!(message.contains("'novel'"), "{message}");
 }
 
 #[test]

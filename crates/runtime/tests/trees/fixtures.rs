@@ -98,7 +98,7 @@ pub fn run(model: &Model, columns: &[Feature]) -> Result<Vec<f32>> {
     let inputs = forms.iter().zip(&model.signature().inputs);
     let inputs = inputs.map(|((narrow, wide, text), input)| match input.value_type {
         ValueType::F32 => Values::F32(narrow),
-        ValueType::Text => Values::Text(text),
+        ValueType::Text | ValueType::Category => Values::Text(text),
         _ => Values::F64(wide),
     });
     let rows = forms[0].1.len().max(forms[0].2.len());

@@ -32,13 +32,18 @@ fn check_versions(library: &str, versions: &str) {
                 }
             }
         }
+        // LightGBM has had linear trees since 3.2.
+        if version.as_str() >= "lightgbm-3.2" {
+            let linear =
+                path(if library == "xgboost" { "unscored-linear.json" } else { "unscored-linear.txt" });
+            assert_eq!(load(&linear, "").unwrap().signature().outputs, 1, "{version}");
+        }
         for file in fs::read_dir(path("refused")).unwrap() {
             let file = file.unwrap().path();
             let phrase = match file.file_stem().unwrap().to_str().unwrap() {
                 "old" => "old binary format",
                 "dump" => "dump_model",
                 "config" => "save_config",
-                "linear" => "not supported",
                 _ => "from LightGBM 2.2, whose releases predict differently",
             };
             assert_error(load(file.to_str().unwrap(), ""), Format, phrase);

@@ -166,6 +166,11 @@ impl Run {
                     self.metrics.retries.add(1);
                     self.go_on_with(piece);
                 }
+                // The batches before the one at fault can still run on the device.
+                Err(Failure::Rows(_)) if piece.batches.len() > 1 => {
+                    self.metrics.retries.add(1);
+                    piece.each_batch().rev().for_each(|batch| self.go_on_with(batch));
+                }
                 Err(failure) if piece.batches.len() > 1 => {
                     piece
                         .each_batch()

@@ -164,7 +164,7 @@ impl BatchRunner {
                 GpuStep::Call(call) => {
                     self.memory.try_resize(call.cpu_bytes(&batch, 1)?)?;
                     let schema = call.output_schema(batch.schema_ref());
-                    call.on_cpu(batch, schema, 1, pace).await?
+                    call.on_cpu(batch, schema, 1, pace, Default::default()).await?
                 }
                 GpuStep::Filter(predicate) => pace.timed(|| batch_filter(&batch, predicate))?,
                 GpuStep::TopK { .. } => batch,

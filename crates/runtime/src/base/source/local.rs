@@ -1,5 +1,6 @@
 //! Models on disk.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
@@ -7,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::{Locate, Member, Opened, Source, Stamp, not_allowed};
+use super::{Locate, Member, Opened, Source, Stamp, Template, not_allowed};
 use crate::base::{Error, ErrorKind, ModelSpec, Result, bail, error};
 
 /// Finds models on disk. By default, anywhere.
@@ -121,6 +122,33 @@ impl Source for LocalSource {
         Ok(Some(Box::new(LocalFile { file, stamp: stamp(&metadata), metadata })))
     }
 
+    fn list(&self, template: &Template) -> Result<BTreeSet<String>> {
+        let mut paths = vec![String::new()];
+        for level in 0..template.depth() {
+            for folder in std::mem::take(&mut paths) {
+                let path = self.files.allow(&self.path.join(&folder))?;
+                let unlisted = |cause| unreadable(&Member::Within(path.display().to_string()), cause);
+                for entry in path
+                    .is_dir()
+                    .then(|| fs::read_dir(&path))
+                    .transpose()
+                    .map_err(unlisted)?
+                    .into_iter()
+                    .flatten()
+                {
+                    let name = entry.map_err(unlisted)?.file_name();
+                    let name = name.to_str().filter(|name| template.admits(level, name));
+                    paths.extend(
+                        name.map(
+                            |name| if level == 0 { name.to_owned() } else { format!("{folder}/{name}") },
+                        ),
+                    );
+                }
+            }
+        }
+        Ok(paths.into_iter().collect())
+    }
+
     fn not_found(&self, member: &Member) -> Error {
         let keep = |name, folder: &Path| {
             error!(
@@ -133,7 +161,7 @@ impl Source for LocalSource {
             Member::Itself if self.path.is_dir() => {
                 error!(
                     NotFound,
-                    "this is a folder, and not that of a sentence-transformers model; give the path of a model file"
+                    "this is a folder, and not that of a sentence-transformers or an MLflow model; give the path of a model file"
                 )
             }
             Member::Itself => {

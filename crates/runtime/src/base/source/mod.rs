@@ -1,12 +1,15 @@
 //! Where a model's files come from. The runtime reads the disk itself; a host adds other places.
 
 mod local;
+mod template;
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Read;
 
 pub use self::local::LocalFiles;
+pub use self::template::Template;
 use crate::base::{Error, ModelSpec, Options, Result, error};
 
 /// Decides whether a location may be read, and by what.
@@ -63,6 +66,19 @@ pub trait Source {
     /// Begins to read a file, if it is there.
     fn open(&self, member: &Member) -> Result<Option<Box<dyn Opened>>>;
 
+    /// The paths, within the folder that the location names, of the files and folders that match.
+    fn list(&self, _: &Template) -> Result<BTreeSet<String>> {
+        Err(error!(
+            Options,
+            "a location with a {{column}} must be on disk, or in a store that can list its files"
+        ))
+    }
+
+    /// If the location can move to other files, one that names for good those that have been read.
+    fn permanent_location(&self) -> Option<String> {
+        None
+    }
+
     /// Is called once all of a model's files have been read.
     fn finish(&self) {}
 
@@ -98,6 +114,11 @@ impl Stamp {
         let mut hasher = DefaultHasher::new();
         facts.hash(&mut hasher);
         Self { hash: hasher.finish(), is_reliable }
+    }
+
+    /// One that changes with more `facts` too.
+    pub(crate) fn with(self, facts: impl Hash) -> Self {
+        Self::new((self.hash, facts), self.is_reliable)
     }
 
     /// One stamp for all of a model's files.

@@ -7,7 +7,10 @@
 mod arithmetic;
 mod candle;
 mod contributions;
+mod counters;
+mod coupling;
 mod functions;
+mod linear_leaves;
 mod moves;
 mod pooling;
 mod trees;
@@ -19,7 +22,10 @@ use super::CpuNeeds;
 use super::convolution::Filters;
 use super::isa::Isa;
 use crate::base::{Result, bail, excerpt};
-use crate::ir::{Absent, BinaryOp, Data, ElementType, Node, Op, Operand, Positions, Slice, UnaryOp, Words};
+use crate::ir::{
+    Absent, BinaryOp, Counters, Data, ElementType, NO_TEXT, Node, Op, Operand, Positions, Slice, UnaryOp,
+    Words,
+};
 
 /// Smaller matrices are multiplied by a loop, because candle reads `/proc/cpuinfo` for each call.
 const FEWEST_CANDLE_PRODUCTS: usize = 1 << 15;
@@ -183,6 +189,13 @@ pub fn evaluate(node: &Node, operands: &[Operand], rows: usize, words: &Words) -
             }
             Data::I64(sums)
         }
+        &Op::Couple { classes } => {
+            let pairs = first.data.floats();
+            Data::of_floats(
+                element,
+                pairs.chunks_exact(first.width).flat_map(|row| coupling::couple(row, classes)).collect(),
+            )
+        }
         &Op::Take { count, run } => {
             let starts = entries(first, operands[1], count, run, rows)?;
             moving!(element, |view| {
@@ -205,10 +218,23 @@ pub fn evaluate(node: &Node, operands: &[Operand], rows: usize, words: &Words) -
             }
             Data::F32(flags)
         }
+        Op::HashText => {
+            Data::I64(first.data.ints().iter().map(|&code| Counters::hash_text(words.word(code))).collect())
+        }
+        Op::Counters(table) => Data::F32(counters::look_up(table, operands, rows)),
+        Op::LinearLeaves(leaves) => {
+            Data::of_floats(element, linear_leaves::sum(leaves, first, &operands[1..], rows))
+        }
         Op::Trees(forest) => Data::of_floats(element, trees::score(forest, operands, rows)),
         Op::Contributions(attribution) => Data::F32(contributions::of(attribution, operands, rows)?),
         Op::NanIfMissing => nan_if_missing(first, operands[1], element, len),
-        Op::Input | Op::Constant(_) | Op::Tokenize(_) | Op::Embed(_) | Op::Attention(_) | Op::Pool(_) => {
+        Op::Input
+        | Op::Constant(_)
+        | Op::Switch(_)
+        | Op::Tokenize(_)
+        | Op::Embed(_)
+        | Op::Attention(_)
+        | Op::Pool(_) => {
             bail!(Internal, "{} does not run on its own", node.op)
         }
     })
@@ -218,7 +244,13 @@ fn find(values: Operand, positions: &Positions, absent: &Absent, words: &Words) 
     let mut keys = values.data.keys().into_owned();
     for key in &mut keys {
         *key = match (positions.get(*key), absent) {
-            (Some(position), _) | (None, &Absent::Position(position)) => position,
+            (Some(position), _) => position,
+            (None, &Absent::Position(position)) => {
+                words
+                    .unknown_categories
+                    .update(|count| count + usize::from(positions.are_categories && *key != NO_TEXT));
+                position
+            }
             (None, Absent::Error(texts)) => {
                 let value = match values.element {
                     ElementType::Text => format!("'{}'", excerpt(words.word(*key))),
@@ -237,9 +269,13 @@ fn find(values: Operand, positions: &Positions, absent: &Absent, words: &Words) 
 pub(super) fn needs(node: &Node) -> CpuNeeds {
     /// The multiply-adds that take as long as a value that is computed without vector instructions.
     const SCALAR: usize = 32;
+    /// The leaves of a linear tree, for each of the terms that a row takes from it.
+    const TYPICAL_LEAVES: usize = 8;
     let terms = match &node.op {
         Op::MatMul { k: run, .. } | Op::Reduce { run, .. } | Op::ArgMax { run } => *run,
         Op::Slide { window, .. } => window.size,
+        Op::Couple { classes } => 8 * classes,
+        Op::LinearLeaves(own) => own.leaves.len().div_ceil(own.outputs * TYPICAL_LEAVES),
         _ => 1,
     };
     CpuNeeds { work_per_row: SCALAR * terms * node.width(), ..CpuNeeds::default() }

@@ -1,4 +1,4 @@
-//! Runs small trees a block of rows at a time: it answers their questions, finds their leaves and adds them up.
+//! Runs small or symmetric trees a block of rows at a time: it answers their questions, finds their leaves and adds them up.
 
 use std::array;
 use std::ops::Range;
@@ -7,9 +7,10 @@ use pulp::{Simd, WithSimd};
 
 use super::descent::{Descend, MASKS, MAX_LEAVES, MaskStep, add_steps};
 use super::features::Column;
+use super::levels::{MAX_LEVELS, ReadLevels};
 use super::mask::{Mask, Narrow, ROWS, Wide, Width};
 use super::paths::{self, Fork, add_forks};
-use super::questions::{self, Questions};
+use super::questions::{self, Questions, Test};
 use super::scores::Scores;
 use crate::cpu::isa::Isa;
 use crate::ir::forest::Aggregate;
@@ -35,41 +36,73 @@ pub(super) enum Scratch {
 pub(super) struct Columns {
     questions: Questions,
     /// Those of one output are together.
-    trees: Vec<SmallTree>,
+    trees: Vec<PreparedTree>,
     steps: Vec<MaskStep>,
     /// The same splits, for a few rows.
     forks: Vec<Fork>,
-    /// The leaves of all trees, and then padding, so that a byte is always a valid index into a tree's.
+    /// For each level of the symmetric trees, the position of its answer, and its test for a few rows.
+    levels: Vec<u32>,
+    level_tests: Vec<Test>,
+    /// The leaves of all trees, output after output, and then padding, so that a byte is always a valid index into a tree's.
     values: Vec<f64>,
     adds: bool,
 }
 
-struct SmallTree {
+/// It has either steps or levels.
+struct PreparedTree {
     steps: Range<usize>,
+    levels: Range<usize>,
     first_value: usize,
-    output: Option<usize>,
+    leaves: usize,
+    outputs: Range<usize>,
+}
+
+impl PreparedTree {
+    fn is_small(&self) -> bool {
+        self.leaves <= MAX_LEAVES
+    }
+
+    /// Where its leaves for one of its outputs start.
+    fn values_for(&self, output: usize) -> usize {
+        self.first_value + (output - self.outputs.start) * self.leaves
+    }
 }
 
 impl Columns {
-    /// Prepares trees of at most [`MAX_LEAVES`].
+    pub fn takes(tree: &Tree) -> bool {
+        tree.is_small() || tree.levels().is_some_and(|levels| levels.len() <= MAX_LEVELS)
+    }
+
+    /// Prepares trees that it [`takes`](Self::takes).
     pub fn new(shape: Shape, mut trees: Vec<Tree>) -> Self {
         trees.sort_by_key(|tree| tree.output);
-        let (questions, answers) = Questions::new(shape.float_type, &trees);
-        let (mut steps, mut forks) = (Vec::with_capacity(answers.len()), Vec::with_capacity(answers.len()));
-        let tests = questions.tests();
+        let symmetric = Vec::from_iter(trees.iter().map(Tree::levels));
+        let asked = trees.iter().zip(&symmetric).flat_map(|(tree, levels)| levels.unwrap_or(&tree.splits));
+        let (questions, answers) = Questions::new(shape.float_type, &Vec::from_iter(asked));
+        let (tests, mut answers) = (questions.tests(), &answers[..]);
+        let (mut steps, mut forks, mut levels, mut prepared) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         let mut values =
             Vec::with_capacity(trees.iter().map(|tree| tree.values.len()).sum::<usize>() + MAX_LEAVES);
-        let mut prepared = Vec::with_capacity(trees.len());
-        for tree in trees {
-            let own = steps.len()..steps.len() + tree.splits.len();
-            add_steps(&tree, &answers[own.clone()], &mut steps);
-            add_forks(&tree, &answers[own.clone()], &tests, &mut forks);
-            prepared.push(SmallTree { steps: own, first_value: values.len(), output: tree.output });
-            values.extend(&tree.values);
+        for (tree, own_levels) in trees.iter().zip(symmetric) {
+            let (first_step, first_level) = (steps.len(), levels.len());
+            let own = answers.split_off(..own_levels.unwrap_or(&tree.splits).len()).unwrap_or_default();
+            if own_levels.is_some() {
+                levels.extend_from_slice(own);
+            } else {
+                add_steps(tree, own, &mut steps);
+                add_forks(tree, own, &tests, &mut forks);
+            }
+            let outputs = tree.output.map_or(0..shape.outputs, |only| only..only + 1);
+            let (first_value, width) = (values.len(), outputs.len());
+            (0..width).for_each(|output| values.extend(tree.values[output..].iter().step_by(width)));
+            let (steps, levels) = (first_step..steps.len(), first_level..levels.len());
+            prepared.push(PreparedTree { steps, levels, first_value, leaves: tree.leaves(), outputs });
         }
         values.extend([0.0; MAX_LEAVES]);
+        let level_tests = levels.iter().map(|&answer| tests[answer as usize]).collect();
         let adds = matches!(shape.aggregate, Aggregate::Sum | Aggregate::Average);
-        Self { questions, trees: prepared, steps, forks, values, adds }
+        Self { questions, trees: prepared, steps, forks, levels, level_tests, values, adds }
     }
 
     pub fn scratch(&self, rows: usize) -> Scratch {
@@ -104,9 +137,25 @@ impl Columns {
                     |tree: usize| group.get(tree).map_or(&[][..], |tree| &self.forks[tree.steps.clone()]);
                 let leaves = paths::leaves::<SIDE_BY_SIDE>(array::from_fn(forks), &self.questions, ranks);
                 for (tree, leaf) in group.iter().zip(leaves) {
-                    scores.add(at, &[leaf], &self.values[tree.first_value..], tree.output);
+                    let next_bit =
+                        |leaf: u32, &test| 2 * leaf + u32::from(self.questions.goes_right(test, ranks));
+                    let leaf = self.level_tests[tree.levels.clone()].iter().fold(leaf.into(), next_bit);
+                    self.add_tree(tree, at, &[leaf], scores);
                 }
             }
+        }
+    }
+
+    #[inline(always)]
+    fn add_tree<L: Copy + Into<u32>>(
+        &self,
+        tree: &PreparedTree,
+        first: usize,
+        leaves: &[L],
+        scores: &mut Scores,
+    ) {
+        for output in tree.outputs.clone() {
+            scores.add(first, leaves, &self.values[tree.values_for(output)..], Some(output));
         }
     }
 
@@ -123,19 +172,36 @@ impl Columns {
             let block = start..rows.end.min(start + W::ROWS);
             let (first, count) = (start - rows.start, block.len());
             isa.run(Answer { questions: &self.questions, features, rows: block, scratch });
-            for group in self.trees.chunk_by(|a, b| a.output == b.output).flat_map(|same| same.chunks(GROUP))
-            {
-                for (tree, leaves) in group.iter().zip(&mut leaves) {
-                    let steps = &self.steps[tree.steps.clone()];
-                    isa.run(Descend { steps, answers: &scratch.answers, from: &mut from, leaves });
+            let answers = &scratch.answers[..];
+            let alike = self.trees.chunk_by(|a, b| a.outputs == b.outputs && a.is_small() && b.is_small());
+            for group in alike.flat_map(|same| same.chunks(GROUP)) {
+                if !group[0].is_small() {
+                    let ([high, low, ..], levels) = (&mut leaves, &self.levels[group[0].levels.clone()]);
+                    let (upper, lower) = levels.split_at(levels.len() - 8);
+                    isa.run(ReadLevels { levels: upper, answers, leaves: high });
+                    isa.run(ReadLevels { levels: lower, answers, leaves: low });
+                    let numbers: [u16; ROWS] =
+                        array::from_fn(|row| u16::from_be_bytes([high[row], low[row]]));
+                    self.add_tree(&group[0], first, &numbers[..count], scores);
+                    continue;
                 }
-                match group[0].output {
-                    Some(output) if self.adds => {
-                        self.add_group(group, &leaves, &mut scores.of_output(output, first)[..count]);
+                for (tree, leaves) in group.iter().zip(&mut leaves) {
+                    match &self.steps[tree.steps.clone()] {
+                        [] => {
+                            isa.run(ReadLevels { levels: &self.levels[tree.levels.clone()], answers, leaves })
+                        }
+                        steps => isa.run(Descend { steps, answers, from: &mut from, leaves }),
                     }
-                    _ => group.iter().zip(&leaves).for_each(|(tree, leaves)| {
-                        scores.add(first, &leaves[..count], &self.values[tree.first_value..], tree.output);
-                    }),
+                }
+                if self.adds {
+                    for output in group[0].outputs.clone() {
+                        self.add_group(group, output, &leaves, &mut scores.of_output(output, first)[..count]);
+                    }
+                } else {
+                    group
+                        .iter()
+                        .zip(&leaves)
+                        .for_each(|(tree, own)| self.add_tree(tree, first, &own[..count], scores));
                 }
             }
         }
@@ -143,9 +209,15 @@ impl Columns {
 
     /// Keeps the scores of eight rows in registers, and reads their leaves with one load.
     #[inline(never)]
-    fn add_group(&self, group: &[SmallTree], leaves: &[[u8; ROWS]; GROUP], scores: &mut [f64]) {
+    fn add_group(
+        &self,
+        group: &[PreparedTree],
+        output: usize,
+        leaves: &[[u8; ROWS]; GROUP],
+        scores: &mut [f64],
+    ) {
         let values: [&[f64; MAX_LEAVES]; GROUP] = array::from_fn(|tree| {
-            let first = group.get(tree).map_or(0, |tree| tree.first_value);
+            let first = group.get(tree).map_or(0, |tree| tree.values_for(output));
             self.values[first..].first_chunk().expect("the values are padded")
         });
         let add = |word: usize, mut sums: [f64; 8]| {
@@ -169,11 +241,17 @@ impl Columns {
         self.trees.len()
     }
 
+    pub fn symmetric_trees(&self) -> usize {
+        self.trees.iter().filter(|tree| tree.levels.len() > 1).count()
+    }
+
     pub fn bytes(&self) -> usize {
         self.questions.bytes()
             + size_of_val(&*self.trees)
             + size_of_val(&*self.steps)
             + size_of_val(&*self.forks)
+            + size_of_val(&*self.levels)
+            + size_of_val(&*self.level_tests)
             + size_of_val(&*self.values)
     }
 

@@ -4,6 +4,7 @@ mod columns;
 mod descent;
 pub(super) mod features;
 pub(super) mod keys;
+mod levels;
 mod mask;
 mod paths;
 mod questions;
@@ -36,7 +37,7 @@ pub(super) struct CpuForest {
     isa: Isa,
     forest: Arc<Forest>,
     used: Vec<bool>,
-    /// Evaluates every split of the small trees for a vector of rows at a time.
+    /// Evaluates every split of the small or symmetric trees for a vector of rows at a time.
     columns: Columns,
     /// Follows each row from the root of the others.
     traversal: Traversal,
@@ -52,7 +53,7 @@ impl CpuForest {
                 let rest = trees.split_off(trees.iter().take_while(|tree| tree.is_small()).count());
                 (trees, rest)
             }
-            FloatType::F32 => trees.into_iter().partition(Tree::is_small),
+            FloatType::F32 => trees.into_iter().partition(Columns::takes),
         };
         let (columns, traversal) = (Columns::new(shape, small), Traversal::new(shape, rest));
         Self { isa, forest: Arc::clone(forest), used: forest.used_features(), columns, traversal }
@@ -107,6 +108,10 @@ fn has_huge_sets(trees: &[Tree]) -> bool {
 
 impl fmt::Display for CpuForest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "trees({} by columns, {} by traversal)", self.columns.trees(), self.traversal.trees())
+        write!(f, "trees({} by columns, {} by traversal)", self.columns.trees(), self.traversal.trees())?;
+        match self.columns.symmetric_trees() {
+            0 => Ok(()),
+            count => write!(f, " with {count} symmetric"),
+        }
     }
 }

@@ -13,7 +13,7 @@ use super::features::Column;
 use super::mask::{self, Mask, ROWS, Width};
 use super::ranks::Bounds;
 use crate::ir::forest::FloatType;
-use crate::ir::forest::tree::{Rule, Split, Tree};
+use crate::ir::forest::tree::{Rule, Split};
 
 pub(super) struct Questions {
     /// Their answers follow each other in this order.
@@ -54,11 +54,11 @@ pub(super) struct Scratch<W> {
 }
 
 impl Questions {
-    /// Also returns the position of the answer for each split, tree after tree.
-    pub fn new(float_type: FloatType, trees: &[Tree]) -> (Self, Vec<u32>) {
+    /// Also returns the position of the answer for each of the `asked` splits.
+    pub fn new(float_type: FloatType, asked: &[&Split]) -> (Self, Vec<u32>) {
         let mut splits = BTreeMap::<(u32, bool), Vec<(&Split, usize)>>::new();
-        let mut positions = vec![0; trees.iter().map(|tree| tree.splits.len()).sum()];
-        for (index, split) in trees.iter().flat_map(|tree| &tree.splits).enumerate() {
+        let mut positions = vec![0; asked.len()];
+        for (index, &split) in asked.iter().enumerate() {
             let is_set = matches!(split.rule, Rule::OneOf(_));
             splits.entry((split.feature, is_set)).or_default().push((split, index));
         }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::base::{Result, bail};
+use crate::base::{Result, Unknown, bail};
 use crate::ir::{Absent, Op, Positions, Slice, Vocabulary};
 
 /// Up to here, no two integers are the same f64.
@@ -28,6 +28,15 @@ pub(in crate::import) enum Unseen {
     Missing,
     /// An error, which ends with this advice.
     Refused(&'static str),
+}
+
+impl From<Unknown> for Unseen {
+    fn from(option: Unknown) -> Self {
+        match option {
+            Unknown::Missing => Self::Missing,
+            Unknown::Error => Self::Refused("the option unknown=error refuses such a value"),
+        }
+    }
 }
 
 impl Names {
@@ -78,6 +87,7 @@ impl Categories {
             Names::Numbers(codes) => codes.iter().map(|(&key, &code)| (key, code.into())).collect(),
         });
         positions.set_missing(MISSING);
+        positions.are_categories = true;
         let absent = match self.unseen {
             Unseen::Missing => Absent::Position(MISSING),
             Unseen::Refused(advice) => Absent::Error(

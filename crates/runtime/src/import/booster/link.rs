@@ -24,7 +24,7 @@ pub(in crate::import) enum Link {
 
 impl Link {
     /// Applies it to the graph's output, and returns the result.
-    pub(super) fn add_to(self, graph: &mut Graph) -> Result<ValueId> {
+    pub fn add_to(self, graph: &mut Graph) -> Result<ValueId> {
         let (scores, outputs) = (graph.output(), graph.output_width());
         match self {
             Self::Sigmoid(slope) => {

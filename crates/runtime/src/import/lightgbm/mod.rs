@@ -1,6 +1,7 @@
 //! Models that LightGBM saved as text.
 
 mod categories;
+mod linear;
 mod objective;
 mod owners;
 mod sections;
@@ -8,10 +9,11 @@ mod tree;
 
 use self::sections::{File, Section};
 use super::Imported;
-use super::booster::{self, Booster, Feature, Reading, contains, text_start};
+use super::booster::{self, Booster, Feature, Learners, Reading, contains, text_start};
+use crate::base::limits::MAX_OUTPUTS;
 use crate::base::{Options, Result, bail, error};
 use crate::ir::forest::{Aggregate, FloatType, ForestBuilder};
-use crate::ir::{Labels, Meaning};
+use crate::ir::{Labels, LinearLeaves, Meaning};
 
 const LIBRARY: &str = "LightGBM";
 
@@ -51,7 +53,7 @@ pub(super) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {
             "the option 'missing' does not apply to a model from LightGBM, which saves what is missing"
         );
     }
-    options.allow_only(&["labels", "categories", "output"], "a model from LightGBM")?;
+    options.allow_only(&["labels", "categories", "output", "unknown"], "a model from LightGBM")?;
     let text = str::from_utf8(bytes).map_err(|cause| {
         error!(Format, "the file is cut short or is not UTF-8 after byte {}", cause.valid_up_to())
     })?;
@@ -61,26 +63,15 @@ pub(super) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {
     let mut unsupported = Vec::new();
     let outputs: usize = file.header.one("num_tree_per_iteration")?;
     let (link, meaning) = objective::read(&file, outputs, &mut unsupported)?;
-    if file.trees().any(|tree| tree.get("is_linear").is_some_and(|flag| flag != "0")) {
-        unsupported.push("linear trees (train with linear_tree=false)".to_owned());
-    }
     booster::check_supported(&unsupported, LIBRARY)?;
     file.header.check_keys(&HEADER_KEYS, "the header")?;
 
     let mut features = read_features(file.header)?;
     categories::read(&file, options, &mut features)?;
-    let mut forest =
-        ForestBuilder::new(features.len() * Reading::ALL.len(), outputs, FloatType::F64, Aggregate::Sum)?;
-    let margin_scale = add_trees(&file, features.len(), outputs, &mut forest)?;
-    let booster = Booster {
-        features,
-        float_type: FloatType::F64,
-        missing: None,
-        forest: forest.build(),
-        margin_scale,
-        link,
-    };
-    let mut imported = booster.imported("lightgbm", meaning, options.list("labels"))?;
+    let (learners, margin_scale) = read_trees(&file, features.len(), outputs)?;
+    let booster =
+        Booster { features, float_type: FloatType::F64, missing: None, learners, margin_scale, link };
+    let mut imported = booster.imported("lightgbm", meaning, options.list("labels"), options.unknown()?)?;
     if meaning != Meaning::Values {
         // Only the Python object of an `LGBMClassifier` has its `classes_`.
         imported.signature.labels.get_or_insert(Labels::Unrecorded);
@@ -99,9 +90,12 @@ fn read_features(header: Section) -> Result<Vec<Feature>> {
 }
 
 /// The trees take turns among the outputs. A random forest averages its iterations, though LightGBM gives their sum as
-/// its raw score. Returns the ratio of the raw score to the forest's.
-fn add_trees(file: &File, features: usize, outputs: usize, forest: &mut ForestBuilder) -> Result<f64> {
+/// its raw score. Also returns the ratio of the raw score to the forest's.
+fn read_trees(file: &File, features: usize, outputs: usize) -> Result<(Learners, f64)> {
     let count = file.trees().count();
+    let builder =
+        |outputs| ForestBuilder::new(features * Reading::ALL.len(), outputs, FloatType::F64, Aggregate::Sum);
+    let (mut forest, mut linear) = (builder(outputs)?, None);
     if let Some(listed) =
         file.header.words("tree_sizes").ok().map(Iterator::count).filter(|&listed| listed != count)
     {
@@ -111,11 +105,24 @@ fn add_trees(file: &File, features: usize, outputs: usize, forest: &mut ForestBu
         bail!(Format, "the model has {count} trees, which do not divide among its {outputs} outputs");
     }
     let weight = if file.header.has_flag("average_output") { outputs as f64 / count as f64 } else { 1.0 };
+    if file.trees().any(linear::is_linear) {
+        if count > MAX_OUTPUTS {
+            bail!(Limit, "the model has {count} linear trees; the limit is {MAX_OUTPUTS}");
+        }
+        (forest, linear) = (builder(count)?, Some(LinearLeaves { outputs, ..LinearLeaves::default() }));
+    }
     for (index, tree) in file.trees().enumerate() {
         tree.check_keys(&tree::KEYS, format_args!("tree {index}"))?;
-        let nodes = tree::read(tree, features, index % outputs, weight);
+        let mut nodes = tree::read(tree, features, index % outputs, weight);
+        if let Some(leaves) = &mut linear {
+            nodes = nodes.and_then(|nodes| linear::take_leaves(tree, index, nodes, features, weight, leaves));
+        }
         let nodes = nodes.map_err(|error| error.about(format_args!("tree {index}")))?;
         forest.add_tree_with_covers(&nodes, &tree::covers(tree, nodes.len()).unwrap_or_default())?;
     }
-    Ok(if count > 0 { weight.recip() } else { 1.0 })
+    let learners = match linear {
+        Some(leaves) => Learners::LinearTrees(forest.build(), leaves),
+        None => Learners::Trees(forest.build()),
+    };
+    Ok((learners, if count > 0 { weight.recip() } else { 1.0 }))
 }

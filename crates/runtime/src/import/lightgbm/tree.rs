@@ -10,7 +10,7 @@ use crate::ir::forest::{Test, TreeNode};
 const CATEGORICAL: u8 = 1;
 const DEFAULT_LEFT: u8 = 2;
 
-pub(super) const KEYS: [&str; 18] = [
+pub(super) const KEYS: [&str; 22] = [
     "num_leaves",
     "num_cat",
     "split_feature",
@@ -22,6 +22,10 @@ pub(super) const KEYS: [&str; 18] = [
     "cat_boundaries",
     "cat_threshold",
     "is_linear",
+    "leaf_const",
+    "num_features",
+    "leaf_features",
+    "leaf_coeff",
     // The rest are records of the training. The leaves' values already include the shrinkage.
     "split_gain",
     "leaf_weight",

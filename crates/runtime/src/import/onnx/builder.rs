@@ -52,6 +52,7 @@ pub(super) struct Builder<'a> {
     /// The version of the standard operators.
     pub opset: i64,
     pub is_from_skl2onnx: bool,
+    pub is_from_onnxmltools: bool,
     /// The number of rows that the inputs are fixed at, if they are.
     pub batch: Option<usize>,
     /// What operators have said of the results of nodes.
@@ -71,6 +72,7 @@ impl<'a> Builder<'a> {
             vocabulary: Vocabulary::default(),
             opset: model.opset,
             is_from_skl2onnx: model.producer == "skl2onnx",
+            is_from_onnxmltools: model.producer == "OnnxMLTools",
             batch: None,
             meanings: HashMap::new(),
             labels: HashMap::new(),

@@ -2,7 +2,7 @@
 
 use super::scalar::Scalar;
 use crate::base::limits::MAX_WIDTH;
-use crate::base::{Result, bail, excerpt};
+use crate::base::{Result, Unknown, bail, excerpt};
 use crate::ir::{
     BinaryOp, ElementType, Fact, Graph, InputSpec, Node, Op, UnaryOp, ValueId, ValueType, Vocabulary,
 };
@@ -79,13 +79,18 @@ pub(super) struct Builder {
     pub parameters: usize,
     /// Whether some step has asked whether inputs are float32.
     pub depends_on_types: bool,
+    /// The query's option, and whether there is an encoder that it applies to.
+    pub unknown: Option<Unknown>,
+    pub has_categories: bool,
+    /// Values that are NaN in the rows that must have no result.
+    pub guards: Vec<ValueId>,
     inputs: Vec<Input>,
     room: usize,
 }
 
 impl Builder {
     /// `are_f32` says of each input whether the table that is scored has it as float32.
-    pub fn new(names: Vec<String>, are_f32: &[bool]) -> (Self, Vec<Column>) {
+    pub fn new(names: Vec<String>, are_f32: &[bool], unknown: Option<Unknown>) -> (Self, Vec<Column>) {
         let graph = Graph::with_inputs(names.iter().map(|_| Fact::rows(ElementType::F64, 1)));
         let columns = (0..names.len()).map(|index| Column::Input { index, fills: Vec::new() }).collect();
         let input = |(name, &is_f32)| Input { name, value_type: None, accepts_missing: true, is_f32 };
@@ -96,6 +101,9 @@ impl Builder {
                 vocabulary: Vocabulary::default(),
                 parameters: 0,
                 depends_on_types: false,
+                unknown,
+                has_categories: false,
+                guards: Vec::new(),
                 inputs,
                 room: MOST_COLUMNS,
             },
@@ -284,6 +292,15 @@ impl Builder {
     fn push_row(&mut self, op: Op, inputs: Vec<ValueId>, width: usize) -> ValueId {
         self.graph.nodes.push(Node { op, inputs, fact: Fact::rows(ElementType::F64, width) });
         self.graph.nodes.len() - 1
+    }
+
+    /// `x`, with NaN in the rows that must have no result.
+    pub fn guarded(&mut self, x: ValueId) -> Result<ValueId> {
+        if self.guards.is_empty() {
+            return Ok(x);
+        }
+        let guards = self.concat(&self.guards.clone())?;
+        self.graph.push(Op::NanIfMissing, &[x, guards])
     }
 
     /// The graph of any of its values, and its inputs. Those that no step reads are left out unless `keeps_unread`.

@@ -3,7 +3,7 @@
 use super::archive::Object;
 use super::builder::{Builder, Column, Table, transposed};
 use super::scalar::Scalar;
-use crate::base::{Result, bail, error};
+use crate::base::{Result, Unknown, bail, error};
 use crate::ir::{Absent, ElementType, NO_TEXT, Op, Positions, Slice, ValueId, ValueType};
 
 /// The position of no flag of a one-hot encoding, and of a missing number.
@@ -68,9 +68,24 @@ pub(super) fn encode(
         }
         (None, _) => b.require_present(std::slice::from_ref(column)),
     }
-    let advice = " is not among the categories that the encoder was fitted on; filter those rows out, or fit it with another handle_unknown";
-    let refusal = || Absent::Error([format!("{}: ", b.name_of(column, number)), advice.to_owned()].into());
-    let absent = unknown.map_or_else(refusal, Absent::Position);
+    let refusal = |advice: &str| {
+        let cause = format!(" is not among the categories that the encoder was fitted on; {advice}");
+        Absent::Error([format!("{}: ", b.name_of(column, number)), cause].into())
+    };
+    let absent = match (b.unknown, unknown, of_null) {
+        (None, Some(position), _) | (Some(Unknown::Missing), _, Some(position)) => Absent::Position(position),
+        (None, None, _) => refusal("filter those rows out, or add the option unknown=missing"),
+        (Some(Unknown::Error), ..) => refusal("the option unknown=error refuses such a value"),
+        // As NULL would, the value leaves its row with no result, so any position will do.
+        (Some(Unknown::Missing), _, None) => {
+            let known = Positions::of_pairs(positions.pairs().iter().map(|pair| (pair.0, 0)).collect());
+            let guard = Op::Find { positions: known.into(), absent: Absent::Position(NOWHERE) };
+            let guard = b.graph.push_as(ElementType::F64, guard, &[x])?;
+            b.guards.push(guard);
+            Absent::Position(0)
+        }
+    };
+    (positions.are_categories, b.has_categories) = (true, true);
     b.apply(Op::Find { positions: positions.into(), absent }, x)
 }
 

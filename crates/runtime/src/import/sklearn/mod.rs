@@ -41,14 +41,17 @@ pub(super) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {
     if boosters::is_booster(first) && is_only_step(model) {
         return boosters::import(first, options);
     }
-    options.allow_only(&["labels", "output", "float32"], "a model from scikit-learn")?;
+    options.allow_only(&["labels", "output", "float32", "unknown"], "a model from scikit-learn")?;
     let (names, are_recorded) = feature_names(first)?;
     let listed = options.list("float32").unwrap_or_default();
     let are_f32 = are_listed(&names, listed)?;
-    let (mut b, columns) = Builder::new(names, &are_f32);
+    let (mut b, columns) = Builder::new(names, &are_f32, options.unknown()?);
     let Prediction { mut outputs, meaning, margins, flattens, classes, .. } =
         estimators::predict(&mut b, model, Table { columns, is_f32: None, is_sparse: false })?;
 
+    if b.unknown.is_some() && !b.has_categories {
+        bail!(Options, "unknown= does not apply, because the model has no encoder of categories");
+    }
     let count = b.width(outputs);
     if count > MAX_OUTPUTS {
         bail!(Limit, "the model has {count} outputs; the limit is {MAX_OUTPUTS}");
@@ -69,6 +72,7 @@ pub(super) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {
         let class = b.apply(Op::ArgMax { run: count }, margins)?;
         outputs = b.concat(&[outputs, class])?;
     }
+    let (outputs, margins) = (b.guarded(outputs)?, margins.map(|margins| b.guarded(margins)).transpose()?);
     // Without trees, the type changes only the last digits.
     let is_open = b.depends_on_types && listed.is_empty() && b.graph.splits() > 0;
     let (parameters, assumptions) =

@@ -7,7 +7,8 @@ use super::version::Version;
 use crate::base::{Result, bail, error, excerpt};
 use crate::import::booster::{Categories, Feature, Names, Unseen, Value};
 
-const UNSEEN: &str = "XGBoost refuses such a value too, so turn it into NULL or leave the row out";
+const UNSEEN: &str =
+    "XGBoost refuses such a value too, so leave the row out, or add the option unknown=missing";
 const UNSEEN_OR_LOST: &str = "XGBoost 3.1 to 3.3 cuts its list of names short when some from pandas are not ASCII, \
                               so if the model was trained with this one, train it again with XGBoost 3.4 or later, \
                               or with ASCII names";

@@ -21,7 +21,7 @@ pub(super) struct Ensemble<'a> {
 }
 
 impl<'a> Ensemble<'a> {
-    /// Adds a booster that is not made of trees to `unsupported`.
+    /// Adds a booster of another kind to `unsupported`.
     pub fn read(booster: Value<'a>, version: Version, unsupported: &mut Vec<String>) -> Result<Option<Self>> {
         let [name, model, inner, weights] =
             booster.fields(["name", "model", "gbtree", "weight_drop"], &[])?;
@@ -29,7 +29,8 @@ impl<'a> Ensemble<'a> {
             "gbtree" => (model, weights.value),
             "dart" => (inner.required()?.fields(["model"], &["name"])?[0], Some(weights.required()?)),
             other => {
-                unsupported.push(format!("the booster '{}' (only gbtree and dart are)", excerpt(other)));
+                unsupported
+                    .push(format!("the booster '{}' (only gbtree, dart and gblinear are)", excerpt(other)));
                 return Ok(None);
             }
         };

@@ -3,6 +3,7 @@
 mod attributes;
 mod categories;
 mod ensemble;
+mod linear;
 mod objective;
 mod stopping;
 mod tree;
@@ -13,13 +14,13 @@ use self::ensemble::Ensemble;
 use self::objective::Objective;
 use self::version::Version;
 use super::Imported;
-use super::booster::{self, Booster, Feature, Reading, Syntax, Value, contains, text_start};
+use super::booster::{self, Booster, Feature, Learners, Reading, Syntax, Value, contains, text_start};
 use crate::base::{Options, Result, bail, error, excerpt};
 use crate::ir::Meaning;
 use crate::ir::forest::{Aggregate, FloatType, ForestBuilder};
 
 const LIBRARY: &str = "XGBoost";
-const OPTIONS: [&str; 4] = ["labels", "missing", "trees", "output"];
+const OPTIONS: [&str; 5] = ["labels", "missing", "trees", "output", "unknown"];
 
 /// The files that XGBoost writes.
 enum Kind {
@@ -112,9 +113,11 @@ fn import_learner(learner: Value, version: Version, options: &Options) -> Result
     }
     let mut unsupported = Vec::new();
     let objective = Objective::read(objective.required()?, version, &mut unsupported)?;
-    let ensemble = Ensemble::read(ensemble.required()?, version, &mut unsupported)?;
+    let booster = ensemble.required()?;
+    let is_linear = booster.pick(["name"])?[0].required()?.text()? == "gblinear";
+    let ensemble = if is_linear { None } else { Ensemble::read(booster, version, &mut unsupported)? };
     booster::check_supported(&unsupported, LIBRARY)?;
-    let (Some(objective), Some(ensemble)) = (objective, ensemble) else {
+    let Some(objective) = objective else {
         bail!(Internal, "an unsupported part of the model was not reported");
     };
 
@@ -123,34 +126,42 @@ fn import_learner(learner: Value, version: Version, options: &Options) -> Result
         .fields(["base_score", "num_class", "num_target", "num_feature"], &["boost_from_average"])?;
     let outputs = classes.required()?.count()?.max(targets.value.map_or(Ok(1), Value::count)?);
     let features =
-        read_features(features.required()?.count()?, names.list(Value::texts)?, &ensemble, version)?;
+        read_features(features.required()?.count()?, names.list(Value::texts)?, ensemble.as_ref(), version)?;
     let attributes = Attributes::read(attributes.required()?)?;
     let estimator = attributes.estimator.as_ref();
     let missing = missing(options, estimator.and_then(|estimator| estimator.missing))?;
 
     let mut forest =
         ForestBuilder::new(features.len() * Reading::ALL.len(), outputs, FloatType::F32, Aggregate::Sum)?;
-    forest.set_base(&objective.base_margins(&base_score.required()?.text()?, outputs)?)?;
-    let trees = stopping::trees_to_use(&ensemble, outputs, &attributes, version, options)?;
-    ensemble.add_to(&mut forest, features.len(), trees)?;
+    let base = objective.base_margins(&base_score.required()?.text()?, outputs)?;
+    forest.set_base(&base)?;
+    let learners = match ensemble {
+        Some(ensemble) => {
+            let trees = stopping::trees_to_use(&ensemble, outputs, &attributes, version, options)?;
+            ensemble.add_to(&mut forest, features.len(), trees)?;
+            Learners::Trees(forest.build())
+        }
+        // It keeps only the weights of its last round, which XGBoost uses after early stopping too.
+        None => linear::read(booster, features.len(), outputs, &base)?,
+    };
     let booster = Booster {
         features,
         float_type: FloatType::F32,
         missing,
-        forest: forest.build(),
+        learners,
         margin_scale: 1.0,
         link: objective.link,
     };
     let meaning = objective.meaning(outputs);
     let saved_labels =
         estimator.and_then(|estimator| estimator.labels.as_deref()).filter(|_| meaning != Meaning::Values);
-    booster.imported("xgboost", meaning, options.list("labels").or(saved_labels))
+    booster.imported("xgboost", meaning, options.list("labels").or(saved_labels), options.unknown()?)
 }
 
 fn read_features(
     count: usize,
     mut names: Vec<String>,
-    ensemble: &Ensemble,
+    ensemble: Option<&Ensemble>,
     version: Version,
 ) -> Result<Vec<Feature>> {
     booster::check_feature_count(count)?;
@@ -161,7 +172,7 @@ fn read_features(
         bail!(Format, "the model has {count} features, but {} names for them", names.len());
     }
     let mut features: Vec<_> = names.into_iter().map(|name| Feature { name, categories: None }).collect();
-    if let Some(saved) = ensemble.categories {
+    if let Some(saved) = ensemble.and_then(|own| own.categories) {
         categories::read(saved, version, &mut features)?;
     }
     Ok(features)

@@ -130,6 +130,31 @@ impl Tree {
         self.leaves <= SMALL_TREE_LEAVES && !self.shares_nodes()
     }
 
+    /// If it is symmetric, as CatBoost's trees are, a split from each level, from the root. All the leaves of such a tree
+    /// are equally deep, and all the splits of a level ask the same question.
+    pub fn levels(&self) -> Option<&[Split]> {
+        let depth = self.leaves.checked_ilog2()? as usize;
+        if self.leaves != 1 << depth || self.shares_nodes() || self.total_depth != (depth << depth) as u64 {
+            return None;
+        }
+        // In pre-order, the leftmost split of each level comes first.
+        let (levels, mut pending) = (&self.splits[..depth], Vec::from_iter((depth > 0).then_some((0, 0))));
+        while let Some((index, level)) = pending.pop() {
+            let (own, first): (&Split, &Split) = (&self.splits[index], levels.get(level)?);
+            if (own.feature, own.missing_goes_left, &own.rule)
+                != (first.feature, first.missing_goes_left, &first.rule)
+            {
+                return None;
+            }
+            for child in own.children {
+                if let Child::Split(child) = child {
+                    pending.push((child as usize, level + 1));
+                }
+            }
+        }
+        Some(levels)
+    }
+
     pub fn leaves(&self) -> usize {
         self.leaves
     }

@@ -2,7 +2,9 @@
 
 use super::builder::{Builder, Value};
 use super::{Opcode, Script};
-use crate::ir::{Absent, Activation, BinaryOp, ElementType, Graph, InputSpec, Node, Op, Slice, UnaryOp};
+use crate::ir::{
+    Absent, Activation, BinaryOp, ElementType, Graph, InputSpec, Node, Op, Slice, UnaryOp, ValueType,
+};
 use crate::lowered::{Task, schedule};
 
 /// The values of one node.
@@ -16,6 +18,9 @@ impl Script {
     /// The script that gives the first `outputs` results of `graph`. `None` if an operator has no instructions, or if
     /// the script would be too large.
     pub(crate) fn of(graph: &Graph, inputs: &[InputSpec], outputs: usize) -> Option<Self> {
+        if inputs.iter().any(|input| input.value_type == ValueType::Category) {
+            return None;
+        }
         let (mut builder, features) = Builder::new(inputs);
         let (script, mut features) = (&mut builder, &features[..]);
         let mut given = |node: &Node| match (&node.op, node.constant()) {

@@ -6,7 +6,7 @@
 mod read;
 mod state;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -15,7 +15,7 @@ use tracing::field::Empty;
 
 use self::read::Contents;
 use self::state::State;
-use crate::base::source::{LocalFiles, Locate, Source, Stamp};
+use crate::base::source::{LocalFiles, Locate, Source, Stamp, Template};
 use crate::base::{ModelSpec, Options, Result, error};
 use crate::ir::Signature;
 use crate::model::Model;
@@ -70,7 +70,9 @@ struct Key {
 /// One look at a model.
 struct Look<'a> {
     spec: &'a ModelSpec,
+    /// With a template, that of the folder in which it is matched.
     source: Box<dyn Source>,
+    template: Option<Template>,
     key: Key,
     confinement: u64,
 }
@@ -189,23 +191,31 @@ impl ModelCache {
     }
 
     fn at<T>(&self, spec: &ModelSpec, work: impl FnOnce(&Look) -> Result<T>) -> Result<T> {
-        let outcome = self.locator.locate(spec).and_then(|source| {
-            let key = Key { place: source.key(), store: source.store(), options: spec.options.clone() };
-            work(&Look { spec, source, key, confinement: self.locator.confinement() })
+        let outcome = Template::of(spec).and_then(|found| {
+            let (folder, template) = found.unzip();
+            let source = match folder {
+                Some(folder) => self.locator.locate(&spec.clone().at(folder))?,
+                None => self.locator.locate(spec)?,
+            };
+            let mut place = source.key();
+            place.extend(template.iter().flat_map(|own| ["/", own.as_str()]).map(OsStr::new));
+            let key = Key { place, store: source.store(), options: spec.options.clone() };
+            work(&Look { spec, source, template, key, confinement: self.locator.confinement() })
         });
         outcome.map_err(|error| error.about(&spec.location))
     }
 
-    /// The stamp of the files that the model had when it was last read.
-    fn stamp(&self, Look { source, key, .. }: &Look) -> Result<Stamp> {
+    /// The stamp of the files that the model had when it was last read, and of those that match its template now.
+    fn stamp(&self, Look { source, template, key, .. }: &Look) -> Result<Stamp> {
         let members = self.state.lock().members(key);
         // The file at fault may no longer be one of the model's.
         let stamps = source.stamps(&members).inspect_err(|_| self.state.lock().forget_members(key))?;
-        Ok(Stamp::of_all(&stamps))
+        let matches = template.as_ref().map(|template| source.list(template)).transpose()?;
+        Ok(Stamp::of_all(&stamps).with(matches))
     }
 
     /// The model, if it is known to be the right one without a look at its files.
-    fn in_memory(&self, Look { spec, source, key, confinement }: &Look) -> Option<Arc<Model>> {
+    fn in_memory(&self, Look { spec, source, key, confinement, .. }: &Look) -> Option<Arc<Model>> {
         let mut state = self.state.lock();
         match &spec.version {
             Some(version) => state.has_reached(key, *confinement).then(|| state.alive(key, version))?,
@@ -246,13 +256,13 @@ impl ModelCache {
         })
     }
 
-    fn load(&self, Look { spec, source, key, .. }: &Look) -> Result<Arc<Model>> {
+    fn load(&self, Look { spec, source, template, key, .. }: &Look) -> Result<Arc<Model>> {
         let span =
             tracing::info_span!("load_model", model = spec.name(), version = Empty, bytes = Empty).entered();
         let began = Instant::now();
         let (mut spec, defaults) = (ModelSpec::clone(spec), source.options());
         spec.options = spec.options.or(&defaults);
-        let Contents { files, members, stamp } = read::read(&**source, &spec.options)?;
+        let Contents { files, members, stamp } = read::read(&**source, template.as_ref(), &spec.options)?;
         let version = files.version(&defaults);
         let (unchanged, rows_scored) = {
             let mut state = self.state.lock();
@@ -261,7 +271,7 @@ impl ModelCache {
         let model = match unchanged {
             Some(model) => model,
             None => {
-                let model = Model::load(&spec, version, files, rows_scored)?;
+                let model = Model::load(&spec, source.permanent_location(), version, files, rows_scored)?;
                 log::info!("loaded {}, version {}", model.name(), model.version());
                 Arc::new(model)
             }

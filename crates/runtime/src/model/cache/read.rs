@@ -1,15 +1,16 @@
 //! Reads all of a model's files, as they were at one time.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io::{self, Read};
 
-use crate::base::limits::MAX_FILE_BYTES;
-use crate::base::source::{Member, Opened, Source, Stamp};
+use crate::base::limits::{MAX_CHOSEN_MODELS, MAX_FILE_BYTES, MAX_HEADER_BYTES};
+use crate::base::source::{Member, Opened, Source, Stamp, Template};
 use crate::base::{Options, Result, bail, error};
+use crate::import::mlflow::{MANIFEST, Manifest};
 use crate::import::{self, Files, SideFiles};
 
 const ATTEMPTS: usize = 3;
-/// What a folder that is not a text encoder's stands for.
+/// What a folder that is not a text encoder's or MLflow's stands for.
 const DEFAULT_FILES: [&str; 2] = ["model.safetensors", "model.onnx"];
 
 pub(super) struct Contents {
@@ -19,11 +20,22 @@ pub(super) struct Contents {
     pub stamp: Stamp,
 }
 
-pub(super) fn read(source: &dyn Source, options: &Options) -> Result<Contents> {
+pub(super) fn read(source: &dyn Source, template: Option<&Template>, options: &Options) -> Result<Contents> {
     for _ in 0..ATTEMPTS {
-        let mut reader =
-            Reader { source, options, members: Vec::new(), stamps: Vec::new(), bytes: 0, is_torn: false };
-        let files = reader.model();
+        let mut reader = Reader {
+            source,
+            options,
+            path: None,
+            members: Vec::new(),
+            stamps: Vec::new(),
+            bytes: 0,
+            is_torn: false,
+        };
+        let matches = template.map(|template| source.list(template)).transpose()?;
+        let files = match template.zip(matches.as_ref()) {
+            Some((template, paths)) => reader.family(template, paths),
+            None => reader.model(),
+        };
         if reader.is_torn {
             continue;
         }
@@ -31,7 +43,7 @@ pub(super) fn read(source: &dyn Source, options: &Options) -> Result<Contents> {
         let stamp = Stamp::of_all(&stamps);
         if members.len() == 1 || Stamp::of_all(&source.stamps(&members)?).hash == stamp.hash {
             source.finish();
-            return Ok(Contents { files, members, stamp });
+            return Ok(Contents { files, members, stamp: stamp.with(matches) });
         }
     }
     bail!(Changed, "the file kept changing while it was read; write a new file and rename it into place")
@@ -40,6 +52,8 @@ pub(super) fn read(source: &dyn Source, options: &Options) -> Result<Contents> {
 struct Reader<'a> {
     source: &'a dyn Source,
     options: &'a Options,
+    /// Where in the source's folder the model is that is being read, if it is one of several.
+    path: Option<&'a str>,
     members: Vec<Member>,
     stamps: Vec<Option<Stamp>>,
     bytes: u64,
@@ -47,12 +61,28 @@ struct Reader<'a> {
     is_torn: bool,
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    fn family(&mut self, template: &Template, paths: &'a BTreeSet<String>) -> Result<Files> {
+        match paths.len() {
+            0 => bail!(NotFound, "model not found: no file or folder matches"),
+            ..=MAX_CHOSEN_MODELS => {}
+            count => bail!(Limit, "{count} models match; the limit is {MAX_CHOSEN_MODELS}"),
+        }
+        let read = |path: &'a String| {
+            self.path = Some(path);
+            Ok((path.clone(), self.model().map_err(|error| error.about(path))?))
+        };
+        Ok(Files::Family(template.clone(), paths.iter().map(read).collect::<Result<_>>()?))
+    }
+
     fn model(&mut self) -> Result<Files> {
         if let Some(files) = self.file(Member::Itself, Member::Beside)? {
             return Ok(files);
         }
-        if let Some(files) = self.encoder()? {
+        if let Some(files) = self.encoder("")? {
+            return Ok(files);
+        }
+        if let Some(files) = self.mlflow()? {
             return Ok(files);
         }
         for name in DEFAULT_FILES {
@@ -60,7 +90,39 @@ impl Reader<'_> {
                 return Ok(files);
             }
         }
-        Err(self.source.not_found(&Member::Itself))
+        Err(match self.path {
+            Some(_) => error!(NotFound, "this folder has no model"),
+            None => self.source.not_found(&Member::Itself),
+        })
+    }
+
+    fn mlflow(&mut self) -> Result<Option<Files>> {
+        let check_size = |file: &mut dyn Opened, _: &mut Vec<u8>| match file.size() {
+            ..=MAX_HEADER_BYTES => Ok(()),
+            size => bail!(Limit, "{MANIFEST} has {size} bytes; the limit is {MAX_HEADER_BYTES}"),
+        };
+        let Some(text) = self.read(Member::Within(MANIFEST.to_owned()), check_size)? else { return Ok(None) };
+        let manifest = Manifest::parse(text)?;
+        let name = relative(&manifest.path)?;
+        let files = match manifest.is_encoder {
+            true => self.encoder(&format!("{name}/"))?,
+            false => self.file(Member::Within(name.clone()), Member::Within)?,
+        };
+        let files = files
+            .ok_or_else(|| error!(NotFound, "its {MANIFEST} names '{name}', which is not in the folder"))?;
+        Ok(Some(Files::Mlflow(manifest, files.into())))
+    }
+
+    /// One of the model's files, as the source knows it.
+    fn in_source(&self, member: Member) -> Member {
+        let Some(path) = self.path else { return member };
+        Member::Within(match member {
+            Member::Itself => path.to_owned(),
+            Member::Beside(name) => {
+                format!("{}{name}", &path[..path.rfind('/').map_or(0, |slash| slash + 1)])
+            }
+            Member::Within(name) => format!("{path}/{name}"),
+        })
     }
 
     /// A model file, with the files that hold its weights.
@@ -69,21 +131,27 @@ impl Reader<'_> {
         let Some(bytes) = self.read(member, |file, bytes| check_start(file, bytes, options))? else {
             return Ok(None);
         };
-        let mut sides = SideFiles::new();
+        let (mut sides, first) = (SideFiles::new(), self.members.len() - 1);
         for name in import::side_files(&bytes)? {
             let member = side(relative(name)?);
-            if self.members.contains(&member) {
+            if self.members[first..].contains(&self.in_source(member.clone())) {
                 bail!(Format, "the model names the weights file '{name}' in two ways");
             }
             let content = self.read(member.clone(), |_, _| Ok(()))?;
-            sides.insert(name.to_owned(), content.ok_or_else(|| self.source.not_found(&member))?);
+            sides.insert(
+                name.to_owned(),
+                content.ok_or_else(|| self.source.not_found(&self.in_source(member)))?,
+            );
         }
         Ok(Some(Files::Single(bytes, sides)))
     }
 
-    fn encoder(&mut self) -> Result<Option<Files>> {
+    /// `folder` is empty, or ends with a slash.
+    fn encoder(&mut self, folder: &str) -> Result<Option<Files>> {
         let mut within = |name: &str| {
-            self.read(Member::Within(relative(name)?), |file, bytes| check_weights(name, file, bytes))
+            self.read(Member::Within(folder.to_owned() + &relative(name)?), |file, bytes| {
+                check_weights(name, file, bytes)
+            })
         };
         let (modules, config) = (within("modules.json")?, within("config.json")?);
         let key = b"\"model_type\"";
@@ -103,6 +171,7 @@ impl Reader<'_> {
         member: Member,
         begin: impl FnOnce(&mut dyn Opened, &mut Vec<u8>) -> Result<()>,
     ) -> Result<Option<Vec<u8>>> {
+        let member = self.in_source(member);
         let opened = self.source.open(&member)?;
         self.stamps
             .push(opened.as_ref().map_or_else(|| self.source.absent(), |file| Ok(Some(file.stamp())))?);

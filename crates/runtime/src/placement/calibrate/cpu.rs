@@ -57,7 +57,7 @@ fn trees(rows: usize, steps: usize, small: bool, deadline: Instant) -> Result<f6
     let values: Vec<f32> =
         samples::values().take(samples::TREE_FEATURES * rows).map(|value| value as f32).collect();
     let columns: Vec<Values> = values.chunks(rows).map(Values::F32).collect();
-    fastest(deadline, || forest.run_f64(&columns, &mut scores))
+    fastest(deadline, || forest.run_f64(&columns, &mut scores).map(drop))
 }
 
 /// Stands in for the query engine's hash join.

@@ -19,7 +19,11 @@ pub(super) fn find(operator: &str) -> Option<Lower> {
         "ZipMap" => |b, c| {
             let (classes, scores) = (classes(b, c)?, c.at(0)?);
             if classes.len() != scores.len() {
-                bail!(Format, "it has {} labels for {} scores", classes.len(), scores.len());
+                let (labels, scores) = (classes.len(), scores.len());
+                bail!(
+                    Format,
+                    "it has {labels} labels for {scores} scores; export with options={{'zipmap': False}}"
+                );
             }
             let labels = b.labels_in(classes.id);
             b.labels.extend(labels.map(|labels| (scores.id, labels)));

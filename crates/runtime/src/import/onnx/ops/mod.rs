@@ -12,6 +12,7 @@ mod pooling;
 mod reduce;
 mod shape;
 mod slices;
+mod svm;
 mod trees;
 mod window;
 
@@ -37,7 +38,7 @@ pub(super) fn find(node: &Node) -> Option<Lower> {
             shape::find,
             slices::find,
         ],
-        ML_DOMAIN => &[categories::find, encoders::find, linear_models::find, trees::find],
+        ML_DOMAIN => &[categories::find, encoders::find, linear_models::find, svm::find, trees::find],
         _ => &[],
     };
     tables.iter().find_map(|table| table(node.operator))

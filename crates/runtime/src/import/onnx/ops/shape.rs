@@ -4,6 +4,7 @@ use super::{Builder, Call, Lower, Value, axes, lengths};
 use crate::base::{Result, bail};
 use crate::import::onnx::layout::common_shape;
 use crate::import::onnx::tensor::count;
+use crate::ir::Meaning;
 
 pub(super) fn find(operator: &str) -> Option<Lower> {
     Some(match operator {
@@ -31,6 +32,17 @@ pub(super) fn find(operator: &str) -> Option<Lower> {
             b.broadcast(x, &shape)
         },
         "Tile" => tile,
+        // This is how the probabilities of several targets are given. No operator that reads a sequence is supported.
+        "SequenceConstruct" => |b, c| {
+            let rows = c
+                .all()?
+                .iter()
+                .map(|part| part.with_shape(vec![1, part.len()]))
+                .collect::<Result<Vec<_>>>()?;
+            let all = b.concat(&Vec::from_iter(&rows), 1)?;
+            b.meanings.insert(all.id, Meaning::Values);
+            Ok(all)
+        },
         _ => return None,
     })
 }

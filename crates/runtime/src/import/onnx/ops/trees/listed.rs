@@ -162,6 +162,12 @@ pub(super) fn classifier(b: &mut Builder, c: &mut Call) -> Result<Value> {
 pub(super) fn regressor(b: &mut Builder, c: &mut Call) -> Result<Value> {
     let aggregate = aggregate(c.node.text("aggregate_function", "SUM")?)?;
     let (outputs, leaves) = (index(c.node.int("n_targets", 1)?), Leaves::read(b, c, "target")?);
+    if b.is_from_onnxmltools && outputs > 1 && leaves.outputs.iter().all(|&output| output == 0) {
+        bail!(
+            Format,
+            "onnxmltools gave the trees of all {outputs} targets to the first; save the booster with save_model"
+        );
+    }
     // The standard's result is f32, but skl2onnx declares that of a float64 model as a double.
     let kind = if c.is_declared_double { ElementType::F64 } else { ElementType::F32 };
     let scores = listed(b, c, &leaves, outputs, aggregate, kind)?;
