@@ -124,11 +124,10 @@ def test_errors_name_the_url_and_the_cause(s3):
 def test_a_column_chooses_among_the_models_of_a_folder(s3):
     model, rows = "models/diabetes_xgboost.json", "'models/data/diabetes.parquet'"
     keyed = f"(SELECT *, id % 2 AS half FROM {rows})"
-    total = f"SELECT round(sum(predicted_value)) FROM predict_table('{URL}/by/{{half}}/m.json', {keyed})"
+    rounded = "SELECT round(sum(predicted_value)) FROM predict_table('{}', {})"
+    total = rounded.format(URL + "/by/{half}/m.json", keyed)
     s3.put(model, "by/0/m.json")
     s3.put(model, "by/1/other.json")
     assert "no model for half = '1'" in s3.error(total)
     s3.put(model, "by/1/m.json")
-    assert s3.value(total) == s3.value(
-        f"SELECT round(sum(predicted_value)) FROM predict_table('{model}', {rows})"
-    )
+    assert s3.value(total) == s3.value(rounded.format(model, rows))

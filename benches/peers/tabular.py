@@ -203,7 +203,7 @@ def pipeline(setup: Setup) -> bool:
     table = pa.Table.from_pandas(rows.assign(id=range(len(rows))))
     call = f"predict_value('{file}', {', '.join(rows)})"
     with setup.session(t=table) as session:
-        times = race({"dfpredict": average(session, call, "t"), **peers}, setup.rounds, 1e-4)
+        times = race({"dfpredict": average(session, call, "t"), **peers}, setup.rounds, 1e-3)
     work = f"A ColumnTransformer and HistGradientBoosting, {len(rows):,} rows"
     met = [report(work, times, [name], goal) for name, goal in zip(peers, [10.0, 2.0], strict=True)]
     return all(met)

@@ -1,4 +1,4 @@
-//! A source whose one file is a slice of bytes, whatever the location says.
+//! A source whose files are slices of bytes, whatever the location says.
 
 use std::ffi::OsString;
 use std::io::{self, Cursor, Read};
@@ -8,7 +8,13 @@ use datafusion_predict_runtime::source::{Locate, Member, Opened, Source, Stamp, 
 use datafusion_predict_runtime::{Error, ModelSpec, Result};
 
 #[derive(Clone)]
-pub struct InMemory(pub Arc<[u8]>);
+pub struct InMemory(pub Vec<(Member, Arc<[u8]>)>);
+
+impl InMemory {
+    fn get(&self, member: &Member) -> Option<Arc<[u8]>> {
+        self.0.iter().find(|file| file.0 == *member).map(|file| Arc::clone(&file.1))
+    }
+}
 
 impl Locate for InMemory {
     fn locate(&self, _: &ModelSpec) -> Result<Box<dyn Source>> {
@@ -22,11 +28,11 @@ impl Source for InMemory {
     }
 
     fn stamps(&self, members: &[Member]) -> Result<Vec<Option<Stamp>>> {
-        Ok(members.iter().map(|member| (*member == Member::Itself).then(|| Stamp::new((), true))).collect())
+        Ok(members.iter().map(|member| self.get(member).map(|_| Stamp::new((), true))).collect())
     }
 
     fn open(&self, member: &Member) -> Result<Option<Box<dyn Opened>>> {
-        Ok((*member == Member::Itself).then(|| Box::new(File(Cursor::new(Arc::clone(&self.0)))) as _))
+        Ok(self.get(member).map(|content| Box::new(File(Cursor::new(content))) as _))
     }
 
     fn not_found(&self, _: &Member) -> Error {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use datafusion_predict_runtime::source::Member;
 use datafusion_predict_runtime::{Domain, Model, ModelCache, ModelSpec, Usage, ValueType, Values};
 
 use crate::memory;
@@ -14,7 +15,11 @@ const TEXTS: [Option<&str>; 4] = [Some("pro"), None, Some(""), Some("a")];
 const MOST_WORK: usize = 1 << 22;
 
 pub fn load_and_run(file: &[u8], spec: &ModelSpec) {
-    let cache = ModelCache::new(0).through(Arc::new(memory::InMemory(file.into())));
+    load_files_and_run(vec![(Member::Itself, file.into())], spec);
+}
+
+pub fn load_files_and_run(files: Vec<(Member, Arc<[u8]>)>, spec: &ModelSpec) {
+    let cache = ModelCache::new(0).through(Arc::new(memory::InMemory(files)));
     let Ok(model) = cache.current(spec) else { return };
     let features = model.signature().features();
     if model.whole().work_per_row().max(features) > MOST_WORK {

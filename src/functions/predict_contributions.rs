@@ -17,7 +17,7 @@ pub(super) static DOCUMENTATION: LazyLock<Documentation> = LazyLock::new(|| {
         "Returns each feature's SHAP value in the model's order, and then the baseline, as a \
          `FixedSizeList<Float32, features + 1>`. They add up to the margin, which is the score before the link function. \
          With more than two classes they explain each row's predicted class, unless `#explain=` names one. The model \
-         must be from XGBoost or LightGBM, or be linear.",
+         must be linear, or be trees from XGBoost, LightGBM, CatBoost or scikit-learn.",
         "predict_contributions(model, features...)",
     )
     .with_argument("model", MODEL_ARGUMENT)

@@ -18,7 +18,7 @@ use super::slices::{Slices, useful_threads};
 use crate::boundary::{self, Argument, Counts};
 use crate::error::InFunction;
 use crate::functions::{Reading, metric_name};
-use crate::plans::{ExprRef, rows_per_batch};
+use crate::plans::{ExprRef, batch_bytes, rows_per_batch};
 
 /// `EXPLAIN` cuts an argument to this many characters, because a query vector can fill pages.
 const SHOWN_CHARACTERS: usize = 60;
@@ -113,7 +113,9 @@ impl Call {
             }
             _ => executable.needs().arena_bytes,
         };
-        Ok(threads * arena + batch.num_rows() * part.output_bytes())
+        // A model for each row holds its features in another order.
+        let copies = if part.graph().switch().is_some() { batch_bytes(batch) } else { 0 };
+        Ok(threads * arena + copies + batch.num_rows() * part.output_bytes())
     }
 
     /// `batch` with the outputs appended, under `schema`.

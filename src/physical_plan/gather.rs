@@ -10,12 +10,15 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::compute::concat_batches;
 use datafusion::arrow::error::ArrowError;
 use datafusion::error::Result;
+use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use futures::{Stream, StreamExt};
 
 /// Gathering stops here, however few rows that is, so that huge values do not overflow Arrow's offsets.
 const MAX_BYTES: usize = 256 << 20;
+/// The large batches of all partitions take at most one part in this many of the memory pool.
+const POOL_SHARE: usize = 16;
 
 /// A partition of a plan, in order and with no empty batch.
 pub(super) struct Gather {
@@ -61,9 +64,20 @@ impl Gather {
         }
     }
 
-    /// Joins whole batches too, up to this many rows, for a call that divides each batch among many models.
-    pub fn with_large_batches(self, enough_rows: usize) -> Self {
-        Self { enough_rows: enough_rows.max(self.enough_rows), most_bytes: BATCH_BYTES, ..self }
+    /// Joins whole batches too, for a call that divides each batch among many models. With a memory limit, it joins fewer.
+    pub fn with_large_batches(self, most_rows: usize, context: &TaskContext) -> Self {
+        let config = context.session_config();
+        let most_bytes = match context.memory_pool().memory_limit() {
+            MemoryLimit::Finite(limit) => {
+                BATCH_BYTES.min(limit / POOL_SHARE / config.target_partitions().max(1))
+            }
+            _ => BATCH_BYTES,
+        };
+        Self {
+            enough_rows: most_rows.saturating_sub(config.batch_size()).max(self.enough_rows),
+            most_bytes,
+            ..self
+        }
     }
 
     fn flush(&mut self) -> Option<Result<RecordBatch>> {

@@ -205,7 +205,7 @@ impl ExecutionPlan for PredictExec {
         let mut input =
             Gather::new(&self.input, partition, &context, ENOUGH_ROWS.min(self.call.wanted_rows))?;
         if let Some(rows) = self.call.rows_to_divide() {
-            input = input.with_large_batches(rows.min(self.call.wanted_rows));
+            input = input.with_large_batches(rows.min(self.call.wanted_rows), &context);
         }
         let run = Scoring::new(self, input, partition, &context);
         Ok(Box::pin(RecordBatchStreamAdapter::new(

@@ -162,7 +162,7 @@ def test_a_category_is_text_or_an_integer_and_never_missing(python, churn):
     check(python, "churn.cbm", rows.astype({"shop": str, "plan": "category"}), expected)
     expected[::3] = np.nan
     check(python, "churn.cbm", rows.assign(plan=rows["plan"].mask(np.isnan(expected))), expected)
-    with pytest.raises(Refused, match="'shop' has type Float64.*strings or integers.*BIGINT"):
+    with pytest.raises(Refused, match=r"'shop' has type Float64.*strings or integers.*BIGINT"):
         select(python, "prediction", "churn.cbm", rows.astype({"shop": float}))
 
 

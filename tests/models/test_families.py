@@ -144,7 +144,7 @@ def test_other_refusals_name_their_cause(python, regions):
         with pytest.raises(Refused, match=cause):
             select(python, "*", model, frame, function)
     Path("models/south.json").write_text("")
-    with pytest.raises(Refused, match="south.json: the file is empty"):
+    with pytest.raises(Refused, match=r"south.json: the file is empty"):
         select(python, "prediction", BY_REGION, rows)
 
 

@@ -102,5 +102,5 @@ def test_an_export_that_has_lost_its_targets_is_refused(python):
     file = save(
         onnxmltools.convert_xgboost(model, initial_types=[("x", FloatTensorType([None, 4]))])
     )
-    with pytest.raises(Refused, match="all 5 targets to the first.*save_model"):
+    with pytest.raises(Refused, match=r"all 5 targets to the first.*save_model"):
         predict(python, file, {"x": rows})

@@ -13,8 +13,10 @@ use crate::ir::{Graph, KeyPart, Switch, Values};
 const MOST_ROWS: usize = 1 << 17;
 /// The most work in those, in multiply-adds. A query can be cancelled only between them.
 const MOST_WORK: usize = 1 << 32;
-/// The most features that are copied for one call of a model.
-const MOST_COPIED: usize = 1 << 18;
+/// The most features and results of those rows.
+const MOST_VALUES: usize = 1 << 22;
+/// The rows to aim for in each group. A group that is a little larger still fits in two blocks of the tree kernel.
+const GROUP_ROWS: usize = 2 * BLOCK_ROWS * 15 / 16;
 
 pub(super) struct CpuSwitch {
     switch: Arc<Switch>,
@@ -25,7 +27,7 @@ pub(super) struct CpuSwitch {
     outputs: usize,
 }
 
-/// The features of one model's rows.
+/// The values of an input, in another order.
 enum Copied<'a> {
     F32(Vec<f32>),
     F64(Vec<f64>),
@@ -44,30 +46,20 @@ impl CpuSwitch {
         })
     }
 
-    /// Its tiles have enough rows to give each model a block of them.
+    /// Its tiles have enough rows to give each model a group. A call also holds a copy of its features and results.
     pub fn needs(&self) -> CpuNeeds {
         let largest =
             |of: fn(CpuNeeds) -> usize| self.models.iter().map(|model| of(model.needs())).max().unwrap_or(0);
-        let work_per_row = largest(|needs| needs.work_per_row);
-        let tile_rows =
-            (2 * BLOCK_ROWS * self.models.len()).min(MOST_ROWS).min(MOST_WORK / work_per_row.max(1)).max(1);
-        let copies =
-            self.rows_at_once() * self.row_values() * size_of::<&str>() + tile_rows * size_of::<u32>();
+        let (work_per_row, values) =
+            (largest(|needs| needs.work_per_row), self.widths.iter().sum::<usize>() + self.outputs);
+        let most_rows = MOST_ROWS.min(MOST_WORK / work_per_row.max(1)).min(MOST_VALUES / values);
         let graphs = self.switch.branches.iter().map(|branch| branch.graph.bytes());
         CpuNeeds {
             bytes: self.models.iter().zip(graphs).map(|(model, graph)| model.needs().bytes - graph).sum(),
-            tile_rows,
+            tile_rows: (GROUP_ROWS * self.models.len()).min(most_rows).max(1),
             work_per_row,
-            ..CpuNeeds::buffers(copies + largest(|needs| needs.arena_bytes))
+            ..CpuNeeds::buffers(largest(|needs| needs.arena_bytes))
         }
-    }
-
-    fn row_values(&self) -> usize {
-        self.widths.iter().sum::<usize>() + self.outputs
-    }
-
-    fn rows_at_once(&self) -> usize {
-        (MOST_COPIED / self.row_values()).clamp(1, 8 * BLOCK_ROWS)
     }
 
     pub fn run<T: Copy + Default>(
@@ -76,25 +68,46 @@ impl CpuSwitch {
         output: &mut [T],
         run: fn(&Executable, &[Values], &mut [T]) -> Result<Tally>,
     ) -> Result<Tally> {
-        let (mut tally, mut results) = (Tally::default(), Vec::new());
         let groups = self.groups(inputs, output.len() / self.outputs)?;
-        for ((model, branch), group) in self.models.iter().zip(&self.switch.branches).zip(&groups) {
-            for rows in group.chunks(self.rows_at_once()) {
-                let copies =
-                    Vec::from_iter(branch.inputs.iter().map(|operands| self.copy(inputs, operands, rows)));
-                results.resize(rows.len() * self.outputs, T::default());
-                let own = run(model, &Vec::from_iter(copies.iter().map(Copied::values)), &mut results);
-                tally.unknown_categories +=
-                    own.map_err(|error| error.about(format_args!("'{}'", branch.key)))?.unknown_categories;
-                for (&row, results) in rows.iter().zip(results.chunks_exact(self.outputs)) {
-                    match results {
-                        &[only] => output[row as usize] = only,
-                        _ => output[row as usize * self.outputs..][..self.outputs].copy_from_slice(results),
-                    }
+        // Each column is put in order at once, while it is in the cache.
+        let (order, first_feature) = (groups.concat(), self.first_feature());
+        let features = inputs.iter().zip(&self.widths).skip(first_feature);
+        let sorted = Vec::from_iter(features.map(|(&input, &width)| Copied::of_rows(input, width, &order)));
+        let (mut tally, mut results, mut rows) = (Tally::default(), Vec::new(), 0..0);
+        for ((model, branch), group) in
+            self.models.iter().zip(&self.switch.branches).zip(&groups).filter(|own| !own.1.is_empty())
+        {
+            rows = rows.end..rows.end + group.len();
+            let column = |&at: &usize| {
+                sorted[at - first_feature]
+                    .values()
+                    .slice(rows.start * self.widths[at]..rows.end * self.widths[at])
+            };
+            let (joined, features);
+            match &branch.inputs[..] {
+                [operands] if operands.len() > 1 => {
+                    joined = Copied::side_by_side(&Vec::from_iter(operands.iter().map(column)), group.len());
+                    features = vec![joined.values()];
+                }
+                all => features = all.iter().flatten().map(column).collect(),
+            }
+            results.resize(group.len() * self.outputs, T::default());
+            let own = run(model, &features, &mut results)
+                .map_err(|error| error.about(format_args!("'{}'", branch.key)))?;
+            tally.unknown_categories += own.unknown_categories;
+            for (&row, results) in group.iter().zip(results.chunks_exact(self.outputs)) {
+                match results {
+                    &[only] => output[row as usize] = only,
+                    _ => output[row as usize * self.outputs..][..self.outputs].copy_from_slice(results),
                 }
             }
         }
         Ok(tally)
+    }
+
+    /// The operands of the key come before the others.
+    fn first_feature(&self) -> usize {
+        self.switch.key.iter().map(|part| part.operand + 1).max().unwrap_or(0)
     }
 
     /// The rows of each model.
@@ -129,44 +142,49 @@ impl CpuSwitch {
         }
         Ok(groups)
     }
+}
 
-    fn copy<'a>(&self, inputs: &[Values<'a>], operands: &[usize], rows: &[u32]) -> Copied<'a> {
-        macro_rules! copy {
+fn gather<T: Copy>(values: &[T], width: usize, rows: &[u32]) -> Vec<T> {
+    match width {
+        1 => rows.iter().map(|&row| values[row as usize]).collect(),
+        _ => Vec::from_iter(rows.iter().map(|&row| &values[row as usize * width..][..width])).concat(),
+    }
+}
+
+impl<'a> Copied<'a> {
+    fn of_rows(values: Values<'a>, width: usize, rows: &[u32]) -> Self {
+        match values {
+            Values::F32(values) => Self::F32(gather(values, width, rows)),
+            Values::F64(values) => Self::F64(gather(values, width, rows)),
+            Values::I64(values) => Self::I64(gather(values, width, rows)),
+            Values::Text(values) => Self::Text(gather(values, width, rows)),
+        }
+    }
+
+    /// Whole rows, from columns of one type.
+    fn side_by_side(columns: &[Values<'a>], rows: usize) -> Self {
+        macro_rules! interleave {
             ($kind:ident) => {{
-                let column =
-                    |&at: &usize| if let Values::$kind(values) = inputs[at] { Some(values) } else { None };
-                Copied::$kind(gather(
-                    &Vec::from_iter(operands.iter().filter_map(column)),
-                    self.widths[operands[0]],
-                    rows,
-                ))
+                let mut all = vec![Default::default(); rows * columns.len()];
+                for (at, column) in columns.iter().enumerate() {
+                    let Values::$kind(column) = column else { continue };
+                    all[at..]
+                        .iter_mut()
+                        .step_by(columns.len())
+                        .zip(*column)
+                        .for_each(|(to, value)| *to = *value);
+                }
+                Self::$kind(all)
             }};
         }
-        match inputs[operands[0]] {
-            Values::F32(_) => copy!(F32),
-            Values::F64(_) => copy!(F64),
-            Values::I64(_) => copy!(I64),
-            Values::Text(_) => copy!(Text),
+        match columns[0] {
+            Values::F32(_) => interleave!(F32),
+            Values::F64(_) => interleave!(F64),
+            Values::I64(_) => interleave!(I64),
+            Values::Text(_) => interleave!(Text),
         }
     }
-}
 
-/// Some rows of columns that are each `width` wide, side by side.
-fn gather<T: Copy>(columns: &[&[T]], width: usize, rows: &[u32]) -> Vec<T> {
-    if let ([column], 1) = (columns, width) {
-        return rows.iter().map(|&row| column[row as usize]).collect();
-    }
-    let mut values = Vec::with_capacity(rows.len() * columns.len() * width);
-    for &row in rows {
-        match columns {
-            [wide] => values.extend_from_slice(&wide[row as usize * width..][..width]),
-            _ => values.extend(columns.iter().map(|column| column[row as usize])),
-        }
-    }
-    values
-}
-
-impl Copied<'_> {
     fn values(&self) -> Values<'_> {
         match self {
             Self::F32(values) => Values::F32(values),

@@ -24,8 +24,25 @@ fn graph_of(builder: ForestBuilder, features: &[ElementType]) -> Arc<Graph> {
 }
 
 fn check(rng: &mut StdRng, leaves: &[usize], rows: usize, shape: (usize, FloatType, Aggregate)) {
+    let trees: Vec<_> = leaves.iter().map(|&leaves| random::tree(rng, leaves, shape.0)).collect();
+    let small = leaves.iter().filter(|&&leaves| leaves <= COLUMN_LEAVES).count();
+    check_trees(
+        rng,
+        &trees,
+        rows,
+        shape,
+        &format!("trees({small} by columns, {} by traversal)", trees.len() - small),
+    );
+}
+
+fn check_trees(
+    rng: &mut StdRng,
+    trees: &[Vec<TreeNode>],
+    rows: usize,
+    shape: (usize, FloatType, Aggregate),
+    kernels: &str,
+) {
     let (outputs, float_type, aggregate) = shape;
-    let trees: Vec<_> = leaves.iter().map(|&leaves| random::tree(rng, leaves, outputs)).collect();
     let mut wide: Vec<_> = (0..FEATURES).map(|feature| random::column(rng, feature, rows)).collect();
     let narrow: Vec<Vec<f32>> = wide.iter().map(|all| all.iter().map(|&it| it as f32).collect()).collect();
     let is_narrow: [bool; FEATURES] = rng.random();
@@ -34,16 +51,14 @@ fn check(rng: &mut StdRng, leaves: &[usize], rows: usize, shape: (usize, FloatTy
     }
     let column = |at: usize| if is_narrow[at] { Values::F32(&narrow[at]) } else { Values::F64(&wide[at]) };
     let (columns, expected) =
-        ((0..FEATURES).map(column).collect::<Vec<_>>(), random::scores(&trees, &wide, shape));
+        ((0..FEATURES).map(column).collect::<Vec<_>>(), random::scores(trees, &wide, shape));
 
-    let small = leaves.iter().filter(|&&leaves| leaves <= COLUMN_LEAVES).count();
     let mut builder = ForestBuilder::new(FEATURES, outputs, float_type, aggregate).unwrap();
     trees.iter().for_each(|tree| builder.add_tree(tree).unwrap());
     let graph = graph_of(
         builder,
         &is_narrow.map(|is_narrow| if is_narrow { ElementType::F32 } else { ElementType::F64 }),
     );
-    let kernels = format!("trees({small} by columns, {} by traversal)", trees.len() - small);
     let tuned = Cpu::all().into_iter().map(|cpu| (cpu.instruction_set(), cpu.compile(&graph).unwrap()));
     for (name, forest) in tuned.chain([("plain", Cpu::detect().compile_plain(&graph))]) {
         assert_eq!(forest.to_string() == kernels, name != "plain", "{forest}");
@@ -66,6 +81,20 @@ fn every_size_of_tree() {
                 rows,
                 (1, float_type, Aggregate::Sum),
             );
+        }
+    }
+}
+
+#[test]
+fn symmetric_trees_of_every_depth() {
+    let mut rng = StdRng::seed_from_u64(4);
+    for (depth, outputs) in (2..=16).zip([1, 3].into_iter().cycle()) {
+        let mut trees =
+            Vec::from_iter([depth, 2, depth].map(|depth| random::symmetric_tree(&mut rng, depth, outputs)));
+        trees.insert(1, random::tree(&mut rng, 7, outputs));
+        for (rows, aggregate) in [(3, Aggregate::Sum), (100, Aggregate::Max), (600, Aggregate::Sum)] {
+            let kernels = "trees(4 by columns, 0 by traversal) with 3 symmetric";
+            check_trees(&mut rng, &trees, rows, (outputs, FloatType::F32, aggregate), kernels);
         }
     }
 }

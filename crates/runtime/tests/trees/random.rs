@@ -66,6 +66,24 @@ pub fn tree(rng: &mut StdRng, leaves: usize, outputs: usize) -> Vec<TreeNode> {
     nodes
 }
 
+/// A tree whose levels each ask one question.
+pub fn symmetric_tree(rng: &mut StdRng, depth: usize, outputs: usize) -> Vec<TreeNode> {
+    let mut nodes = Vec::new();
+    for level in 0..depth {
+        let TreeNode::Split { feature, test, missing_is_yes, .. } = tree(rng, 2, 1).remove(0) else {
+            unreachable!()
+        };
+        for _ in 0..1 << level {
+            let (yes, no) = (2 * nodes.len() + 1, 2 * nodes.len() + 2);
+            nodes.push(TreeNode::Split { feature, test: test.clone(), yes, no, missing_is_yes });
+        }
+    }
+    let mut leaf =
+        || TreeNode::Leaves((0..outputs).map(|_| f64::from(rng.random_range(-999..999))).collect());
+    nodes.extend((0..1 << depth).map(|_| leaf()));
+    nodes
+}
+
 /// The values that the leaf of `row` has for `output`.
 fn reached(tree: &[TreeNode], row: &[f64], output: usize) -> Option<f64> {
     let mut at = 0;

@@ -10,8 +10,10 @@ pub(super) fn combine(function: BinaryOp, element: ElementType, a: Operand, b: O
         (BinaryOp::Sub, Slice::F32(a), Slice::F32(b)) => Data::F32(pairs(a, b, |a, b| a - b)),
         (BinaryOp::Mul, Slice::F32(a), Slice::F32(b)) => Data::F32(pairs(a, b, |a, b| a * b)),
         (BinaryOp::Div, Slice::F32(a), Slice::F32(b)) => Data::F32(pairs(a, b, |a, b| a / b)),
-        (BinaryOp::Add, Slice::F64(a), Slice::F64(b)) => Data::of_floats(element, pairs(a, b, |a, b| a + b)),
-        (BinaryOp::Mul, Slice::F64(a), Slice::F64(b)) => Data::of_floats(element, pairs(a, b, |a, b| a * b)),
+        (_, Slice::F32(a), Slice::F32(b)) if element == ElementType::Bool && function.compares() => {
+            compare(function, a, b)
+        }
+        (_, Slice::I64(a), Slice::I64(b)) if function.compares() => compare(function, a, b),
         (_, Slice::I64(a), Slice::I64(b)) => {
             let mut fault = Ok(());
             let results = pairs(a, b, |a, b| {
@@ -22,21 +24,43 @@ pub(super) fn combine(function: BinaryOp, element: ElementType, a: Operand, b: O
             });
             fault.map(|()| Data::I64(results))?
         }
+        (_, a, b) if element == ElementType::Bool && function.compares() => {
+            compare(function, &a.floats(), &b.floats())
+        }
         (_, a, b) => {
-            Data::of_floats(element, pairs(&a.floats(), &b.floats(), |a, b| function.of_floats(a, b)))
+            let (a, b) = (&a.floats()[..], &b.floats()[..]);
+            // Each of these gets a loop of its own, which is vectorised.
+            let results = match function {
+                BinaryOp::Add => pairs(a, b, |a, b| a + b),
+                BinaryOp::Sub => pairs(a, b, |a, b| a - b),
+                BinaryOp::Mul => pairs(a, b, |a, b| a * b),
+                BinaryOp::Div => pairs(a, b, |a, b| a / b),
+                _ => pairs(a, b, |a, b| function.of_floats(a, b)),
+            };
+            Data::of_floats(element, results)
         }
     })
 }
 
-fn pairs<T: Copy + Default>(a: &[T], b: &[T], mut apply: impl FnMut(T, T) -> T) -> Vec<T> {
-    if let [b] = *b {
-        return a.iter().map(|&a| apply(a, b)).collect();
-    }
+fn compare<T: Copy + PartialOrd>(function: BinaryOp, a: &[T], b: &[T]) -> Data {
+    Data::I64(match function {
+        BinaryOp::Less => pairs(a, b, |a, b| (a < b).into()),
+        BinaryOp::LessOrEqual => pairs(a, b, |a, b| (a <= b).into()),
+        _ => pairs(a, b, |a, b| (a == b).into()),
+    })
+}
+
+fn pairs<T: Copy, R: Copy + Default>(a: &[T], b: &[T], mut apply: impl FnMut(T, T) -> R) -> Vec<R> {
     let (step, len) = (a.len().min(b.len()), a.len().max(b.len()));
-    let mut results = vec![T::default(); len];
+    let mut results = vec![R::default(); len];
     vectorized(
         #[inline(always)]
         || {
+            match (a, b) {
+                (_, &[b]) => return results.iter_mut().zip(a).for_each(|(result, &a)| *result = apply(a, b)),
+                (&[a], _) => return results.iter_mut().zip(b).for_each(|(result, &b)| *result = apply(a, b)),
+                _ => {}
+            }
             let runs = a.chunks_exact(step).cycle().zip(b.chunks_exact(step).cycle());
             for (results, (a, b)) in results.chunks_exact_mut(step).zip(runs) {
                 for ((result, &a), &b) in results.iter_mut().zip(a).zip(b) {

@@ -276,6 +276,6 @@ impl<W: Width> WithSimd for Answer<'_, W> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
-        self.questions.answer(W::instructions(simd), self.features, self.rows, self.scratch);
+        self.questions.answer(W::instructions(simd), self.features, self.rows, S::F32_LANES, self.scratch);
     }
 }

@@ -119,6 +119,18 @@ impl<W: Width> Mask<W> {
     }
 }
 
+/// The rows whose keys pass a test.
+#[inline(always)]
+pub(super) fn rows_where<K: Copy, W: Width>(keys: &[K; ROWS], test: impl Fn(K) -> bool) -> Mask<W> {
+    let (mut mask, width) = (W::NONE, size_of::<W>());
+    for (at, byte) in bytemuck::cast_slice_mut::<u32, u8>(mask.words()).iter_mut().enumerate() {
+        for bit in 0..8 {
+            *byte |= u8::from(test(keys[bit * width + at])) << bit;
+        }
+    }
+    Mask(mask)
+}
+
 /// Adds each row to the mask that its rank selects.
 #[inline(never)]
 pub(super) fn sort_rows<W: Width>(ranks: &[u32], masks: &mut [Mask<W>]) {

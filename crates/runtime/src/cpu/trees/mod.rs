@@ -1,6 +1,7 @@
 //! The kernels that find the leaves that rows reach, and combine them.
 
 mod columns;
+mod comparisons;
 mod descent;
 pub(super) mod features;
 pub(super) mod keys;

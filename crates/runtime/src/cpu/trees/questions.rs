@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use pulp::Simd;
 
+use super::comparisons;
 use super::features::Column;
 use super::mask::{self, Mask, ROWS, Width};
 use super::ranks::Bounds;
@@ -80,24 +81,38 @@ impl Questions {
         Scratch { answers: vec![Mask::NONE; self.count], buckets: vec![Mask::NONE; self.buckets()] }
     }
 
-    /// Answers for `rows`, which are at most a block. The bits after them are arbitrary.
+    /// Answers for `rows`, which are at most a block. The bits after them are arbitrary. The processor has `lanes` of f32.
     #[inline(always)]
     pub fn answer<S: Simd, W: Width>(
         &self,
         simd: S,
         features: &[Column],
         rows: Range<usize>,
+        lanes: usize,
         scratch: &mut Scratch<W>,
     ) {
         let (mut ranks, mut answers) = ([0; ROWS], &mut scratch.answers[..]);
         let ranks = &mut ranks[..rows.len()];
-        for Group { feature, bounds, asked } in &self.groups {
+        for (position, Group { feature, bounds, asked }) in self.groups.iter().enumerate() {
+            self.groups.get(position + 1).iter().for_each(|next| next.bounds.prefetch());
+            let own;
+            let (column, float_type) = (features[*feature].slice(rows.clone()), bounds.float_type);
+            (own, answers) = answers.split_at_mut(asked.len());
+            if let Asked::Comparisons(few) = asked
+                && few.len() <= comparisons::most_bounds(float_type, lanes)
+            {
+                comparisons::answer(
+                    column,
+                    float_type,
+                    few.iter().map(|&(rank, missing)| (bounds.key(rank), missing)),
+                    own,
+                );
+                continue;
+            }
             let buckets = &mut scratch.buckets[..=bounds.missing() as usize];
-            bounds.rank_all(features[*feature].slice(rows.clone()), ranks);
+            bounds.rank_all(column, ranks);
             mask::sort_rows(ranks, buckets);
             let missing = mem::replace(&mut buckets[bounds.missing() as usize], Mask::NONE);
-            let own;
-            (own, answers) = answers.split_at_mut(asked.len());
             match asked {
                 Asked::Comparisons(comparisons) => {
                     let mut above = Mask::NONE;

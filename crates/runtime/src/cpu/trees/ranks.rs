@@ -6,10 +6,13 @@
 use std::hint::select_unpredictable;
 
 use super::features::Column;
+use crate::cpu::isa::{LEVEL_1, prefetch};
 use crate::ir::forest::{FloatType, key};
 
 /// The values that are ranked in one pass.
 const CHUNK: usize = 256;
+/// The cache lines of each table that are fetched ahead. A block of rows reads only a part of a larger table.
+const PREFETCHED_LINES: usize = 40;
 const CELLS_PER_BOUND: usize = 2;
 /// The bounds at each end that the grid leaves to its outer cells, because they are often far from the rest.
 const OUTLIERS: usize = 2;
@@ -18,7 +21,7 @@ const ROUNDER: f64 = (1u64 << 52) as f64;
 
 /// The distinct bounds of one feature. A key is at most a bound exactly if its rank is at most the bound's.
 pub(super) struct Bounds {
-    float_type: FloatType,
+    pub float_type: FloatType,
     count: usize,
     /// In ascending order, and then `window` times `i64::MAX`, which is above every key.
     keys: Box<[i64]>,
@@ -74,6 +77,12 @@ impl Bounds {
     /// The number of bounds below `key`.
     pub fn rank(&self, key: i64) -> u32 {
         self.keys.partition_point(|&bound| bound < key) as u32
+    }
+
+    /// The bound that has this rank.
+    #[inline(always)]
+    pub fn key(&self, rank: u32) -> i64 {
+        self.keys[rank as usize]
     }
 
     /// The rank of a missing value, which is above all others.
@@ -136,6 +145,13 @@ impl Bounds {
             }
             *cell = rank as u32;
         }
+    }
+
+    /// Asks for its tables, which other models may have pushed out of the cache.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        self.keys.chunks(8).take(PREFETCHED_LINES).for_each(|line| prefetch::<LEVEL_1>(line.as_ptr()));
+        self.starts.chunks(16).take(PREFETCHED_LINES).for_each(|line| prefetch::<LEVEL_1>(line.as_ptr()));
     }
 
     /// The look-ups for one rank.

@@ -1,6 +1,7 @@
 //! Counters, which CatBoost calls CTRs: statistics of the training rows that share a combination of categories.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::{Bound, RangeBounds};
 
 use planus::Vector;
 
@@ -108,6 +109,13 @@ impl<'a> Counter<'a> {
         groups
     }
 
+    /// The values that are above the same borders as this one.
+    fn values_like(&self, value: f32) -> (Bound<f32>, Bound<f32>) {
+        let below = self.borders.iter().filter(|&border| value > border).reduce(f32::max);
+        let others = self.borders.iter().filter(|&border| value <= border || value.is_nan()).reduce(f32::min);
+        (below.map_or(Bound::Unbounded, Bound::Excluded), others.map_or(Bound::Unbounded, Bound::Included))
+    }
+
     /// In f32, as CatBoost computes it, because a value can be equal to a border.
     fn value(&self, [count, total]: [f32; 2]) -> f32 {
         ((count + self.prior[0]) / (total + self.prior[1]) + self.shift) * self.scale
@@ -198,23 +206,33 @@ impl Tables {
             unseen.push(counter.value(table.fraction(counter, None)));
             sources.push(table);
         }
-        let mut all = Counters { rows: Default::default(), width: counters.len(), values: unseen };
+        let (width, mut rows, mut values) = (counters.len(), BTreeMap::new(), Vec::new());
         for (column, (counter, table)) in counters.iter().zip(sources).enumerate() {
+            *computed += table.entries.len() + counter.borders.len();
+            check_size(*computed)?;
+            let same_as_unseen = counter.values_like(unseen[column]);
             for &(key, own) in &table.entries {
-                let next = all.rows.len() as u32 + 1;
-                let row = *all.rows.entry(key).or_insert(next);
-                if row == next {
-                    *computed += all.width;
-                    if *computed > MAX_TREE_VALUES {
-                        bail!(Limit, "its counters have more than the limit of {MAX_TREE_VALUES} values");
-                    }
-                    all.values.extend_from_within(..all.width);
+                // A key is left out if no split can tell it from those that training did not see.
+                let value = counter.value(table.fraction(counter, Some(own)));
+                if !same_as_unseen.contains(&value) {
+                    let start = *rows.entry(key).or_insert_with(|| {
+                        values.extend_from_slice(&unseen);
+                        *computed += width - 1;
+                        values.len() - width
+                    });
+                    values[start + column] = value;
+                    check_size(*computed)?;
                 }
-                all.values[row as usize * all.width + column] =
-                    counter.value(table.fraction(counter, Some(own)));
             }
         }
-        all.values.shrink_to_fit();
-        Ok(all)
+        let entries = Vec::from_iter(rows.into_iter().map(|(key, start)| (key, &values[start..][..width])));
+        Counters::new(&entries, &unseen).ok_or_else(|| damaged(STATISTICS.0))
     }
+}
+
+fn check_size(values: usize) -> Result<()> {
+    if values > MAX_TREE_VALUES {
+        bail!(Limit, "its counters have more than the limit of {MAX_TREE_VALUES} values");
+    }
+    Ok(())
 }
