@@ -85,6 +85,8 @@ CASES: dict[str, tuple[str, dict[str, Any]]] = {
     "mpnet": ("encoders/mpnet", {}),
     "roberta": (ROBERTA, {}),
     "xlm_roberta": (XLM, {}),
+    "modernbert": ("encoders/modernbert", {}),
+    "qwen3": ("encoders/qwen3", {POOLING: {"pooling_mode": "lasttoken"}}),
     "plain_transformers": ("encoders/masked_lm", {}),
     "early_layout": (BERT, EARLY_LAYOUT),
     "every_pooling": (XLM, {POOLING: {"pooling_mode": MODES[::-1]}}),

@@ -39,6 +39,13 @@ def byte_pairs() -> Any:
     return transformers.RobertaTokenizer(model["vocab"], [tuple(pair) for pair in model["merges"]])
 
 
+def qwen_byte_pairs(roberta: Any) -> Any:
+    """It ends each text with a special token, as that of Qwen3-Embedding does."""
+    model = json.loads(roberta.backend_tokenizer.to_str())["model"]
+    merges = [tuple(pair) for pair in model["merges"]]
+    return transformers.Qwen2Tokenizer(model["vocab"], merges, add_eos_token=True)
+
+
 def unigrams() -> Any:
     pieces = ["▁", *(f"▁{word}" for word in WORDS), *sorted(set("".join(TEXTS)) - set(" \t\n"))]
     scored = [(piece, -3 - index / 16) for index, piece in enumerate(pieces)]
@@ -119,6 +126,12 @@ def save_folders() -> None:
     save(ENCODERS / "mpnet", mpnet, "mpnet", 160, [], **long)
     save(ENCODERS / "roberta", byte_pairs(), "roberta", 48, [], **small)
     save(ENCODERS / "xlm_roberta", unigrams(), "xlm-roberta", 48, [], type_vocab_size=1, **small)
+    pairs = byte_pairs()
+    ids = {f"{role}_token_id": 1 for role in ["pad", "bos", "eos", "cls", "sep"]}
+    local = {"local_attention": 8, "global_attn_every_n_layers": 2}
+    save(ENCODERS / "modernbert", pairs, "modernbert", 48, [], **small, **ids, **local)
+    grouped = small | {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 20}
+    save(ENCODERS / "qwen3", qwen_byte_pairs(pairs), "qwen3", 48, [], **grouped)
     save_masked_lm(ENCODERS / "masked_lm", bert)
 
 

@@ -217,7 +217,10 @@ fn registered_spec(written: &str) -> Result<ModelSpec, Problem> {
     }
     let spec = ModelSpec::parse(&format!("{REGISTERED_SCHEME}://{written}"))?;
     if spec.to_string() != spec.name() {
-        refuse!(Options, "device, precision and version belong to a query, and not to the registered model");
+        refuse!(
+            Options,
+            "device, precision, task, prompt and version belong to a query, and not to the registered model"
+        );
     }
     Ok(spec)
 }

@@ -44,6 +44,12 @@ pub fn embed(engine: &Engine, model: &str, text: Expr) -> Expr {
     call(Reading::Embedding, engine, model, [text])
 }
 
+/// `chunk_text(model, text, sizes...)`, on models that `engine` loads. `sizes` is empty, or has the most tokens of a
+/// piece, and then perhaps the overlap.
+pub fn chunk_text(engine: &Engine, model: &str, text: Expr, sizes: impl IntoIterator<Item = Expr>) -> Expr {
+    call(Reading::Chunks, engine, model, [text].into_iter().chain(sizes))
+}
+
 /// `l2_distance(a, b)`
 pub fn l2_distance(a: Expr, b: Expr) -> Expr {
     DistanceUdf::of(Metric::L2).call(vec![a, b])

@@ -42,6 +42,7 @@ impl Engine {
             CosineSimilarity::NAME,
             ToVector::NAME,
             Reading::Contributions.name(),
+            Reading::Chunks.name(),
             ScoredTable::Explain.name(),
         ];
         let aggregates = functions::aggregates();

@@ -43,6 +43,8 @@ mod functions;
 
 mod csv;
 
+mod text_files;
+
 mod parquet;
 
 mod physical_plan;

@@ -49,9 +49,9 @@ impl Model {
         if matches!(spec.device, Some(Device::Cuda(_))) {
             refuse!(Options, "a Model scores on the CPU; leave out device=, or score in a query");
         }
-        let model = as_called(Reading::Outputs, spec, &model, &PredictOptions::default())?;
+        let model = as_called(Reading::Outputs, spec, 1, &model, &PredictOptions::default())?;
         let (mut results, mut fields) = (Vec::new(), Vec::new());
-        for (reading, name) in results_of(model.name(), model.signature())? {
+        for (reading, name) in results_of(model.name(), model.signature()) {
             fields.push(Field::new(name, reading.result_type(model.name(), model.signature())?, true));
             results.push(reading);
         }
@@ -112,7 +112,10 @@ impl fmt::Debug for Model {
 impl Engine {
     /// The current version of a model, which scores batches with no planning. `model` is written as in SQL.
     pub async fn model(&self, model: &str) -> Result<Model> {
-        let (spec, cache) = (ModelSpec::parse(model).in_function(Model::NAME)?, self.cache().clone());
+        let (spec, cache) = (
+            Reading::Outputs.model_argument(Some(&model.into())).in_function(Model::NAME)?,
+            self.cache().clone(),
+        );
         let load = move || cache.current(&spec).map(|model| Model::new(&spec, model));
         off_thread(load).await.in_function(Model::NAME)?.in_function(Model::NAME)
     }

@@ -9,7 +9,7 @@ use datafusion::common::{config_datafusion_err, config_err};
 use datafusion::error::Result;
 use datafusion_predict_runtime::{Device, Precision};
 
-pub(crate) const DEFAULT_MODEL_CACHE_BYTES: usize = 2 << 30;
+pub(crate) const DEFAULT_MODEL_CACHE_BYTES: usize = 4 << 30;
 
 /// The `predict.*` settings of a session.
 ///

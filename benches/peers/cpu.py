@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from . import (
     catboost_trees,
+    classifiers,
     contributions,
     families,
     joins,
@@ -84,6 +85,10 @@ def cases(setup: Setup) -> dict[str, Callable[[], bool]]:
         "embed": lambda: text.compare(slow, "f32", 1.25),
         "embed-bf16": lambda: text.compare(slow, "bf16", 1.25),
         "embed-int8": lambda: text.compare(slow, "int8", 1.5),
+        "rerank": lambda: classifiers.rerank(slow, "f32", 1.3),
+        "rerank-int8": lambda: classifiers.rerank(slow, "int8", 1.5),
+        "classify": lambda: classifiers.classify(slow, "f32", 1.3),
+        "classify-int8": lambda: classifiers.classify(slow, "int8", 1.5),
         "embed-repeats": lambda: spellings.repeated_texts(setup),
         "embed-join": lambda: spellings.embedded_in_join(setup),
         "embed-join-csv": lambda: spellings.embedded_in_join(setup, from_csv=True),

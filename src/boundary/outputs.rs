@@ -19,6 +19,7 @@ use crate::error::Problem;
 #[derive(Clone, Default)]
 pub(crate) struct Counts {
     pub unknown_categories: Count,
+    pub truncated_texts: Count,
 }
 
 /// The element of a list of outputs.
@@ -42,7 +43,10 @@ pub(crate) fn score(
     let (width, is_last, executable) = (part.output_width(), model.ends_with(part), part.on_cpu()?);
     let features =
         Features::new(model.name(), &model.signature_of(part), arguments, rows, executable.takes_sources())?;
-    let count = |tally: Tally| counts.unknown_categories.add(tally.unknown_categories);
+    let count = |tally: Tally| {
+        counts.unknown_categories.add(tally.unknown_categories);
+        counts.truncated_texts.add(tally.truncated_texts);
+    };
     let outputs = match part.gives_f64() {
         true => run::<Float64Type>(&features, [rows, width], is_last, |to| {
             features.with_values(|values| executable.run_f64(values, to)).map(count)

@@ -26,6 +26,8 @@ fn features(inputs: &[InputSpec], arrays: &[ArrayRef]) -> Result<Features, Strin
         labels: None,
         gives_class: false,
         assumptions: Vec::new(),
+        tasks: Vec::new(),
+        unsupported_head: None,
     };
     let arguments: Vec<Argument> =
         arrays.iter().map(|array| Argument { name: "x", value: Arc::clone(array).into() }).collect();

@@ -16,14 +16,14 @@ pub(super) static DOCUMENTATION: LazyLock<Documentation> = LazyLock::new(|| {
          A constant text is embedded once for a query.",
         "embed(model, text)",
     )
-    .with_argument("model", "A string literal: the model's folder, or its URL, such as `hf://owner/name`.")
+    .with_argument("model", "A string literal: the model's folder, or its URL, such as `hf://owner/name`. `#prompt=query` after it chooses a saved prompt.")
     .with_argument("text", "A string. NULL gives NULL.")
     .with_sql_example("SELECT embed('models/tiny_encoder', 'refund policy')[1:3] AS first_values")
     .build()
 });
 
 pub(super) fn result_type(model: &str, signature: &Signature) -> Result<DataType, Problem> {
-    if !matches!(signature.meaning, Meaning::Embedding | Meaning::HeadlessEmbedding) {
+    if signature.meaning != Meaning::Embedding {
         refuse!("{model} is not a sentence-transformers model; use predict");
     }
     Ok(predict::result_type(signature))

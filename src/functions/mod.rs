@@ -1,6 +1,7 @@
 //! The SQL functions.
 
 pub(crate) mod calls;
+mod chunk_text;
 mod constants;
 mod cosine_similarity;
 mod distance;
@@ -86,6 +87,11 @@ pub(crate) fn function_with_model(name: &str) -> Option<&'static str> {
     names.find(|known| known.eq_ignore_ascii_case(name))
 }
 
+/// Whether the `function` that [`function_with_model`] names gives a model's scores.
+pub(crate) fn gives_scores(function: &str) -> bool {
+    ![Reading::Embedding.name(), Reading::Chunks.name(), model_info::NAME].contains(&function)
+}
+
 /// The engine of a session's `predict`. What cannot be taken out of a session again holds no engine itself, so that
 /// registering another frees the first.
 pub(crate) fn engine_of(predict: Option<Arc<ScalarUDF>>) -> Result<Engine, Problem> {
@@ -122,10 +128,12 @@ pub(crate) fn with_outline<T>(
         .or_else(|_| check(&engine.cache().outline(spec, Duration::ZERO)?))
 }
 
-/// The loaded `model` as a call runs it: explained, or at the call's precision, or else at the session's.
+/// The loaded `model` as a call runs it: explained, or at the call's precision, or else at the session's. A
+/// text model does the task that the call and its number of `features` ask for.
 pub(crate) fn as_called(
     reading: Reading,
     spec: &ModelSpec,
+    features: usize,
     model: &Arc<Model>,
     options: &PredictOptions,
 ) -> Result<Arc<Model>, Problem> {
@@ -133,7 +141,13 @@ pub(crate) fn as_called(
         return Ok(model.explained(&spec.explain.clone().unwrap_or_default())?);
     }
     check_declared(spec, model, options)?;
-    Ok(model.at_precision(spec.precision.unwrap_or(options.precision))?)
+    reading.check_head(spec.name(), model.signature())?;
+    let task = reading.task(spec, model.signature(), features);
+    let model = match reading {
+        Reading::Chunks => model,
+        _ => &model.at_precision(spec.precision.unwrap_or(options.precision))?,
+    };
+    Ok(model.for_texts(task, spec.prompt.as_deref())?)
 }
 
 /// Refuses a network whose structure is not declared by its file, its options or `predict.assume_relu`.

@@ -30,6 +30,7 @@ impl TableFunctionImpl for ModelInfo {
             engine.apply(options);
             let precision = spec.precision.unwrap_or(options.precision);
             let model = engine.cache().current(&spec).and_then(|model| model.at_precision(precision));
+            let model = model.and_then(|model| model.for_texts(spec.task, spec.prompt.as_deref()));
             Ok(columns(&spec, Some(&*model.in_function(NAME)?)))
         })
     }

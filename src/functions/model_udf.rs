@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::Duration;
 
+use datafusion::arrow::array::ArrayRef;
 use datafusion::arrow::compute::concat;
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::{ScalarValue, internal_err};
@@ -16,7 +17,7 @@ use datafusion::logical_expr::{
 };
 use datafusion_predict_runtime::{Device, Model, Outline};
 
-use super::{Constants, Reading, as_called, model_argument, with_outline};
+use super::{Constants, Reading, as_called, chunk_text, with_outline};
 use crate::boundary::{self, Argument};
 use crate::error::{InFunction, Problem, refuse};
 use crate::plans::rows_per_batch;
@@ -149,7 +150,7 @@ impl ModelUdf {
         };
         let checked = |name: &str, signature: &datafusion_predict_runtime::Signature| {
             let result_type = self.reading.result_type(name, signature)?;
-            boundary::check_features(name, signature, features).map(|()| result_type)
+            self.reading.check_arguments(name, signature, features).map(|()| result_type)
         };
         let literal = arguments.scalar_arguments.first().copied().flatten();
         match &self.source {
@@ -159,28 +160,35 @@ impl ModelUdf {
                 _ => refuse!("the model cannot be a placeholder, because the result's type depends on it"),
             },
             Source::Unbound(engine) => {
-                let spec = model_argument(literal)?;
+                let spec = self.reading.model_argument(literal)?;
                 // A location that this engine cannot place may yet be a context's. Binding reports it if not.
                 if !spec.is_remote() || matches!(engine.cache().is_remote(&spec), Ok(false)) {
                     let Outline { version, signature } = engine.cache().outline(&spec, Duration::ZERO)?;
-                    return Ok((checked(spec.name(), &signature)?, Some(version)));
+                    let signature = self.reading.signature(&spec, &signature, features.len())?;
+                    return Ok((checked(spec.name(), signature)?, Some(version)));
                 }
                 // The rest is checked on the version that is bound.
-                let of = |outline: &Outline| self.reading.result_type(spec.name(), &outline.signature);
+                let of = |outline: &Outline| {
+                    self.reading.result_type(
+                        spec.name(),
+                        self.reading.signature(&spec, &outline.signature, features.len())?,
+                    )
+                };
                 match self.reading {
                     Reading::Value => Ok((DataType::Float64, None)),
                     _ => Ok((with_outline(engine, &spec, of)?, None)),
                 }
             }
             Source::Bare(engine) => {
-                let spec = model_argument(literal)?;
+                let spec = self.reading.model_argument(literal)?;
                 let Outline { version, signature } = engine.cache().outline(&spec, LOOK_LASTS)?;
+                let signature = self.reading.signature(&spec, &signature, features.len())?;
                 // The binding rule does this for the others, before a rewrite can rename a column.
                 let names: Vec<&str> = features.iter().map(|feature| feature.name().as_str()).collect();
-                boundary::check_order(spec.name(), &signature, &names)?;
+                boundary::check_order(spec.name(), signature, &names)?;
                 let listed = Vec::from_iter(names.into_iter().flat_map(listed_columns));
-                boundary::check_order(spec.name(), &signature, &listed)?;
-                Ok((checked(spec.name(), &signature)?, Some(version)))
+                boundary::check_order(spec.name(), signature, &listed)?;
+                Ok((checked(spec.name(), signature)?, Some(version)))
             }
         }
     }
@@ -191,9 +199,11 @@ impl ModelUdf {
             Some(ColumnarValue::Scalar(literal)) => Some(literal),
             _ => None,
         };
-        let mut spec = model_argument(literal)?;
+        let mut spec = self.reading.model_argument(literal)?;
         let options = PredictOptions::of(&call.config_options);
-        if matches!(spec.device.unwrap_or(options.device), Device::Cuda(_)) && !options.gpu_fallback {
+        let wants_gpu =
+            matches!(spec.device.unwrap_or(options.device), Device::Cuda(_)) && self.reading.runs_model();
+        if wants_gpu && !options.gpu_fallback {
             refuse!(Device, "the bare functions run only on the CPU, and predict.gpu_fallback is false");
         }
         let cache = engine.in_bare_function().cache().clone();
@@ -208,7 +218,7 @@ impl ModelUdf {
             spec.version = Some(now.to_string());
             cache.kept(&spec)?
         };
-        let model = as_called(self.reading, &spec, &model, &options)?;
+        let model = as_called(self.reading, &spec, call.args.len() - 1, &model, &options)?;
         if self.reading.result_type(model.name(), model.signature())? != *call.return_type() {
             refuse!(
                 Changed,
@@ -226,6 +236,13 @@ impl ModelUdf {
         };
         let features = Argument::all(call, 1);
         let constant = features.iter().all(Argument::is_constant);
+        let rows = if constant { 1 } else { call.number_rows };
+        let finish = |result: ArrayRef| {
+            Ok(if constant { ScalarValue::try_from_array(&result, 0)?.into() } else { result.into() })
+        };
+        if self.reading == Reading::Chunks {
+            return finish(chunk_text::split(&model, &features, rows)?);
+        }
         if !constant
             && matches!(self.device(), Some(Device::Cuda(_)))
             && !PredictOptions::of(&call.config_options).gpu_fallback
@@ -236,7 +253,6 @@ impl ModelUdf {
                  and predict.gpu_fallback is false; compute it in a subquery"
             );
         }
-        let rows = if constant { 1 } else { call.number_rows };
         let step = rows_per_batch(model.whole().output_bytes());
         let read_slice = |start: usize| {
             let rows = step.min(rows - start);
@@ -251,8 +267,7 @@ impl ModelUdf {
             self.reading.read(model.signature(), &outputs)
         };
         let slices = (0..rows.max(1)).step_by(step).map(read_slice).collect::<Result<Vec<_>, Problem>>()?;
-        let result = concat(&Vec::from_iter(slices.iter().map(AsRef::as_ref)))?;
-        Ok(if constant { ScalarValue::try_from_array(&result, 0)?.into() } else { result.into() })
+        finish(concat(&Vec::from_iter(slices.iter().map(AsRef::as_ref)))?)
     }
 }
 
@@ -292,8 +307,10 @@ impl ScalarUDFImpl for ModelUdf {
     fn simplify(&self, arguments: Vec<Expr>, context: &SimplifyContext) -> Result<ExprSimplifyResult> {
         if let (Source::Bare(engine), Some(Expr::Literal(model, _))) = (&self.source, arguments.first()) {
             let options = PredictOptions::of(context.config_options());
-            let check = |spec| as_called(self.reading, &spec, &engine.cache().current(&spec)?, &options);
-            model_argument(Some(model)).and_then(check).in_function(self.reading.name())?;
+            let check = |spec| {
+                as_called(self.reading, &spec, arguments.len() - 1, &engine.cache().current(&spec)?, &options)
+            };
+            self.reading.model_argument(Some(model)).and_then(check).in_function(self.reading.name())?;
         }
         Ok(ExprSimplifyResult::Original(arguments))
     }

@@ -12,7 +12,7 @@ use datafusion::logical_expr::{
     Signature, lit,
 };
 
-use super::{ModelUdf, Reading, check_declared, engine_of, model_argument};
+use super::{ModelUdf, Reading, check_declared, engine_of};
 use crate::PredictOptions;
 use crate::error::{InFunction, Problem, refuse};
 use crate::forward::forward_async;
@@ -70,7 +70,7 @@ impl ModelFactory {
         names[1..].sort_unstable();
         names.dedup();
         let engine = engine_of(state.scalar_functions().get(Reading::Outputs.name()).cloned())?;
-        let (spec, cache) = (model_argument(Some(model))?, engine.cache().clone());
+        let (spec, cache) = (Reading::Outputs.model_argument(Some(model))?, engine.cache().clone());
         let options = PredictOptions::of(state.config_options());
         off_thread(move || cache.current(&spec).map(|model| check_declared(&spec, &model, &options)))
             .await??;

@@ -3,11 +3,16 @@
 use std::fmt;
 
 use datafusion::arrow::array::{ArrayRef, FixedSizeListArray};
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::{DataType, FieldRef};
+use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Documentation;
-use datafusion_predict_runtime::{Meaning, Signature};
+use datafusion_predict_runtime::{ModelSpec, Signature, Task};
 
-use super::{ScoredTable, embed, predict, predict_contributions, predict_label, predict_value};
+use super::{
+    ScoredTable, chunk_text, embed, model_argument, predict, predict_contributions, predict_label,
+    predict_value,
+};
+use crate::boundary;
 use crate::error::{Problem, refuse};
 
 /// Which of the model functions a call is.
@@ -24,12 +29,14 @@ pub(crate) enum Reading {
     Baseline,
     /// The others, as a struct.
     ContributionsByFeature,
+    /// `chunk_text`, which uses only the model's tokenizer.
+    Chunks,
 }
 
 impl Reading {
     /// Those that are SQL functions.
-    pub const ALL: [Self; 5] =
-        [Self::Outputs, Self::Value, Self::Label, Self::Embedding, Self::Contributions];
+    pub const ALL: [Self; 6] =
+        [Self::Outputs, Self::Value, Self::Label, Self::Embedding, Self::Contributions, Self::Chunks];
     /// Those that only `explain_table` has.
     #[cfg(feature = "proto")]
     pub const OF_TABLES: [Self; 2] = [Self::Baseline, Self::ContributionsByFeature];
@@ -39,12 +46,68 @@ impl Reading {
         matches!(self, Self::Contributions | Self::Baseline | Self::ContributionsByFeature)
     }
 
+    /// Whether the call runs its model.
+    pub fn runs_model(self) -> bool {
+        self != Self::Chunks
+    }
+
+    fn needs_head(self) -> bool {
+        !matches!(self, Self::Embedding | Self::Chunks)
+    }
+
+    /// Parses the call's first argument, given its value if it is a literal.
+    pub fn model_argument(self, literal: Option<&ScalarValue>) -> Result<ModelSpec, Problem> {
+        let mut spec = model_argument(literal)?;
+        spec.needs_head = self.needs_head();
+        Ok(spec)
+    }
+
+    /// What a call with this many `features` asks of a text model, if not its own task.
+    pub fn task(self, spec: &ModelSpec, signature: &Signature, features: usize) -> Option<Task> {
+        let has = |task: &Task| signature.of_task(*task).is_some();
+        match self.needs_head() {
+            true => spec.task.or((features == 2).then_some(Task::Pair).filter(has)),
+            false => Some(Task::Embed).filter(has),
+        }
+    }
+
+    /// The model's signature for that [task](Self::task).
+    pub fn signature<'a>(
+        self,
+        spec: &ModelSpec,
+        signature: &'a Signature,
+        features: usize,
+    ) -> Result<&'a Signature, Problem> {
+        self.check_head(spec.name(), signature)?;
+        Ok(self.task(spec, signature, features).and_then(|task| signature.of_task(task)).unwrap_or(signature))
+    }
+
+    /// Refuses to score with a text model whose head cannot be run.
+    pub fn check_head(self, model: &str, signature: &Signature) -> Result<(), Problem> {
+        let head = signature.unsupported_head.as_deref().filter(|_| self.needs_head());
+        Ok(Signature::check_head(head).map_err(|error| error.about(model))?)
+    }
+
+    /// Fails if the types of the arguments after the model cannot fit it.
+    pub fn check_arguments(
+        self,
+        model: &str,
+        signature: &Signature,
+        arguments: &[FieldRef],
+    ) -> Result<(), Problem> {
+        match self {
+            Self::Chunks => chunk_text::check_arguments(model, arguments),
+            _ => boundary::check_features(model, signature, arguments),
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Outputs | Self::Element(_) => "predict",
             Self::Value => "predict_value",
             Self::Label => "predict_label",
             Self::Embedding => "embed",
+            Self::Chunks => "chunk_text",
             Self::Contributions => "predict_contributions",
             Self::Baseline | Self::ContributionsByFeature => ScoredTable::Explain.name(),
         }
@@ -56,6 +119,7 @@ impl Reading {
             Self::Value => &predict_value::DOCUMENTATION,
             Self::Label => &predict_label::DOCUMENTATION,
             Self::Embedding => &embed::DOCUMENTATION,
+            Self::Chunks => &chunk_text::DOCUMENTATION,
             Self::Contributions | Self::Baseline | Self::ContributionsByFeature => {
                 &predict_contributions::DOCUMENTATION
             }
@@ -64,17 +128,12 @@ impl Reading {
 
     /// The type of the result, if this reading makes sense for the model.
     pub fn result_type(self, model: &str, signature: &Signature) -> Result<DataType, Problem> {
-        if signature.meaning == Meaning::HeadlessEmbedding && self != Self::Embedding {
-            refuse!(
-                "{model} has a head for a task, as a text classifier or a cross-encoder does, and running \
-                 such a head is not supported; embed gives a text's vector from the layers before it"
-            );
-        }
         match self {
             Self::Outputs => Ok(predict::result_type(signature)),
             Self::Value => predict_value::result_type(model, signature),
             Self::Label => predict_label::result_type(model, signature),
             Self::Embedding => embed::result_type(model, signature),
+            Self::Chunks => chunk_text::result_type(model, signature),
             Self::Element(_) | Self::Baseline => Ok(DataType::Float32),
             Self::Contributions => Ok(predict_contributions::list_type(signature)),
             Self::ContributionsByFeature => Ok(DataType::Struct(predict_contributions::fields(signature))),
@@ -89,6 +148,7 @@ impl Reading {
             Self::Label => predict_label::read(signature, outputs),
             Self::Baseline => Ok(predict::read_element(outputs, signature.features())),
             Self::ContributionsByFeature => predict_contributions::read_by_feature(signature, outputs),
+            Self::Chunks => refuse!(Internal, "it reads no outputs"),
         }
     }
 }

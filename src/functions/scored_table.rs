@@ -16,7 +16,7 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion_predict_runtime::{Outline, Signature};
 
-use super::{ModelUdf, Reading, Reasons, engine_of, model_argument, with_outline};
+use super::{ModelUdf, Reading, Reasons, engine_of, with_outline};
 use crate::error::{InFunction, Problem, refuse};
 use crate::{Engine, boundary};
 
@@ -106,12 +106,8 @@ impl Engine {
 }
 
 /// The results that a model has, and the names of their columns.
-pub(crate) fn results_of(
-    model: &str,
-    signature: &Signature,
-) -> Result<Vec<(Reading, &'static str)>, Problem> {
-    Reading::Outputs.result_type(model, signature)?;
-    Ok(RESULTS.into_iter().filter(|(reading, _)| reading.result_type(model, signature).is_ok()).collect())
+pub(crate) fn results_of(model: &str, signature: &Signature) -> Vec<(Reading, &'static str)> {
+    RESULTS.into_iter().filter(|(reading, _)| reading.result_type(model, signature).is_ok()).collect()
 }
 
 impl RelationPlanner for ScoredTablePlanner {
@@ -165,12 +161,13 @@ fn columns(
     input: &DFSchema,
     prefix: &str,
 ) -> Result<Vec<Expr>, Problem> {
-    let spec = model_argument(model.as_ref().and_then(Expr::as_literal))?;
+    let spec = Reading::Outputs.model_argument(model.as_ref().and_then(Expr::as_literal))?;
     let mut columns: Vec<Expr> = input.columns().into_iter().map(Expr::Column).collect();
     let names: Vec<&str> = input.fields().iter().map(|field| field.name().as_str()).collect();
     let (results, mut passed, signature) = with_outline(engine, &spec, |Outline { signature, .. }| {
+        let signature = Reading::Outputs.signature(&spec, signature, 1)?;
         Ok((
-            results_of(spec.name(), signature)?,
+            results_of(spec.name(), signature),
             boundary::bind(spec.name(), signature, "the table", &names)?,
             signature.clone(),
         ))

@@ -33,7 +33,7 @@ use super::feature_order::check_order;
 use super::planner::Planner;
 use crate::error::{InFunction, Problem, refuse};
 use crate::functions::calls::{model_call, named_call, plan_contains};
-use crate::functions::{Constants, ModelUdf, Reading, as_called, model_argument};
+use crate::functions::{Constants, ModelUdf, Reading, as_called};
 use crate::plans::{list_index, rewrite_parts};
 use crate::threads::{LOADS_AT_ONCE, off_thread};
 use crate::{Engine, PredictOptions, boundary};
@@ -142,7 +142,7 @@ impl<'a> Binder<'a> {
         let mut note = |udf: &ModelUdf, model: Option<&ScalarValue>| {
             let is_url = model.and_then(|model| model.try_as_str()?).is_some_and(ModelSpec::is_url);
             let Some(engine) = self.engine_of(udf).filter(|_| is_url).cloned() else { return Ok(()) };
-            let spec = model_argument(model)?;
+            let spec = udf.reading().model_argument(model)?;
             let key = key(&engine, &spec)?;
             if !self.models.contains_key(&key) && requests.iter().all(|other| other.key != key) {
                 engine.apply(&self.options);
@@ -190,21 +190,23 @@ impl<'a> Binder<'a> {
         let Some((udf, arguments)) = model_call(&expr) else { return Ok(Transformed::no(expr)) };
         let Some(engine) = self.engine_of(udf).cloned() else { return Ok(Transformed::no(expr)) };
         let mut call = || {
-            let mut spec = model_argument(arguments.first().and_then(Expr::as_literal))?;
+            let mut spec = udf.reading().model_argument(arguments.first().and_then(Expr::as_literal))?;
             if self.leaves_remote && engine.cache().is_remote(&spec)? {
                 return Ok(ModelUdf::unbound(udf.reading(), engine.clone()).call(arguments.to_vec()));
             }
-            let (mut model, mut constants) = self.resolve(udf.reading(), &engine, &spec)?;
+            let (mut model, mut constants) =
+                self.resolve(udf.reading(), &engine, &spec, arguments.len() - 1)?;
             let features = features(&model, &arguments[1..], inputs)?;
             // With another option the model is read again, which a rule cannot wait for if that takes a request.
             if let Some(option) = float32_option(&model, &features, inputs)
                 && !engine.cache().is_remote(&spec)?
             {
                 spec = ModelSpec::parse(&ModelSpec::with_option(&spec.to_string(), &option))?;
-                (model, constants) = self.resolve(udf.reading(), &engine, &spec)?;
+                (model, constants) = self.resolve(udf.reading(), &engine, &spec, arguments.len() - 1)?;
             }
             // Calls that are written alike are taken to share a run.
             spec.explain = udf.reading().explains().then(|| spec.explain.clone().unwrap_or_default());
+            spec.task = ModelSpec::parse(model.name()).ok().and_then(|own| own.task);
             spec.version = Some(model.version().to_owned());
             let arguments = [lit(spec.to_string())].into_iter().chain(features);
             Ok::<_, Problem>(udf.bind(model, spec.device, constants).call(arguments.collect()))
@@ -217,6 +219,7 @@ impl<'a> Binder<'a> {
         reading: Reading,
         engine: &Engine,
         spec: &ModelSpec,
+        features: usize,
     ) -> Result<(Arc<Model>, Constants), Problem> {
         let key = key(engine, spec)?;
         let model = match self.models.entry(key.clone()) {
@@ -232,7 +235,7 @@ impl<'a> Binder<'a> {
         {
             refuse!(Changed, "{} changed while this query was being planned; run it again", spec.location);
         }
-        let model = as_called(reading, spec, &model, &self.options)?;
+        let model = as_called(reading, spec, features, &model, &self.options)?;
         let constants = self.constants.entry(Arc::as_ptr(&model).addr()).or_default().clone();
         Ok((model, constants))
     }

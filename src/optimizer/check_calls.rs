@@ -25,9 +25,9 @@ pub(super) fn check_arguments(node: &LogicalPlan) -> Result<()> {
             // An argument with no type is at fault itself, and DataFusion will say so.
             arguments.iter().map(|argument| field(argument, &schema)).collect::<Option<Vec<_>>>()
         };
-        let checked = match model_call(expr).and_then(|(udf, _)| udf.model()) {
-            Some(model) => fields(&call.args[1..]).map(|fields| {
-                boundary::check_features(model.name(), model.signature(), &fields)?;
+        let checked = match model_call(expr).and_then(|(udf, _)| Some((udf.reading(), udf.model()?))) {
+            Some((reading, model)) => fields(&call.args[1..]).map(|fields| {
+                reading.check_arguments(model.name(), model.signature(), &fields)?;
                 boundary::check_float32(
                     model.name(),
                     model.signature(),

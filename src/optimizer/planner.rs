@@ -179,7 +179,11 @@ async fn ready_profile(engine: &Engine, options: &PredictOptions) {
 fn devices_of_calls(plan: &LogicalPlan, setting: Device) -> Result<Vec<Device>> {
     let mut devices = Vec::new();
     let mut visit = |expr: &Expr| {
-        devices.extend(model_call(expr).map(|(udf, _)| udf.device().unwrap_or(setting)));
+        devices.extend(
+            model_call(expr)
+                .filter(|(udf, _)| udf.reading().runs_model())
+                .map(|(udf, _)| udf.device().unwrap_or(setting)),
+        );
         devices.extend(is_distance(expr).then_some(setting));
         Ok(TreeNodeRecursion::Continue)
     };

@@ -9,7 +9,7 @@ use datafusion::arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef, UInt64
 use datafusion::error::Result;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr_common::physical_expr::fmt_sql;
-use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder};
+use datafusion::physical_plan::metrics::{Count, ExecutionPlanMetricsSet, MetricBuilder};
 use datafusion_predict_runtime::{Device, Metric, Model, ModelPart, Precision};
 
 use super::listed;
@@ -22,6 +22,9 @@ use crate::plans::{ExprRef, batch_bytes, rows_per_batch};
 
 /// `EXPLAIN` cuts an argument to this many characters, because a query vector can fill pages.
 const SHOWN_CHARACTERS: usize = 60;
+
+/// The metric for the texts that a model has cut short.
+pub(super) const TRUNCATED_TEXTS: &str = "truncated_texts";
 
 /// Appends one column to its input for each of `outputs`.
 #[derive(Clone, Debug)]
@@ -81,11 +84,13 @@ impl Call {
 
     /// Counters for [`on_cpu`](Self::on_cpu), among the `metrics` if the model has anything to count.
     pub fn counts(&self, metrics: &ExecutionPlanMetricsSet, partition: usize) -> Counts {
-        match &self.function {
-            Function::Model(_, part) if part.graph().lists_categories() => Counts {
-                unknown_categories: MetricBuilder::new(metrics).counter("unknown_categories", partition),
-            },
-            _ => Counts::default(),
+        let Function::Model(_, part) = &self.function else { return Counts::default() };
+        let counter = |name, is_shown: bool| {
+            if is_shown { MetricBuilder::new(metrics).counter(name, partition) } else { Count::new() }
+        };
+        Counts {
+            unknown_categories: counter("unknown_categories", part.graph().lists_categories()),
+            truncated_texts: counter(TRUNCATED_TEXTS, part.graph().tokenizes()),
         }
     }
 
@@ -107,11 +112,11 @@ impl Call {
     pub fn cpu_bytes(&self, batch: &RecordBatch, threads: usize) -> Result<usize> {
         let Function::Model(_, part) = &self.function else { return Ok(batch.num_rows() * size_of::<f64>()) };
         let executable = part.on_cpu().in_function(self.name())?;
-        let arena = match &self.arguments[..] {
-            [text] if executable.reads_texts() => {
-                executable.arena_bytes_for_texts(longest_text(text, batch)?)
-            }
-            _ => executable.needs().arena_bytes,
+        let arena = if executable.reads_texts() {
+            let bytes = self.arguments.iter().map(|text| longest_text(text, batch)).sum::<Result<usize>>()?;
+            executable.arena_bytes_for_texts(bytes)
+        } else {
+            executable.needs().arena_bytes
         };
         // A model for each row holds its features in another order.
         let copies = if part.graph().switch().is_some() { batch_bytes(batch) } else { 0 };

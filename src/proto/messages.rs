@@ -92,7 +92,7 @@ pub(super) struct Feature {
 
 #[derive(Clone, PartialEq, Message)]
 pub(super) struct Operator {
-    #[prost(oneof = "Kind", tags = "1, 2, 3, 4")]
+    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5")]
     pub kind: Option<Kind>,
 }
 
@@ -106,6 +106,9 @@ pub(super) enum Kind {
     Run(Run),
     #[prost(message, tag = "4")]
     CsvScan(Box<CsvScan>),
+    /// DataFusion's CSV scan of the same files.
+    #[prost(message, tag = "5")]
+    TextScan(Box<PhysicalPlanNode>),
 }
 
 #[derive(Clone, PartialEq, Message)]

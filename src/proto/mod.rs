@@ -9,7 +9,6 @@
 //! | Makes the physical plan | [`install_unplaced`] and both codecs |
 //! | Runs the plan | [`PhysicalCodec`], and then [`place`] |
 
-mod csv;
 mod functions;
 mod knn;
 mod logical;
@@ -19,6 +18,7 @@ mod physical;
 mod predict;
 mod round_trip;
 mod runs;
+mod scans;
 mod unavailable;
 
 use std::sync::Arc;
@@ -42,6 +42,8 @@ use crate::physical_plan::gpu::DeviceToHostExec;
 use crate::physical_plan::{KnnJoinExec, PredictExec};
 #[doc(hidden)]
 pub use crate::plans::{listing_table, rewrite_parts};
+#[doc(hidden)]
+pub use crate::text_files::is_text_files;
 pub use crate::upstream::function_aliases::builder_from;
 use crate::{Engine, PredictOptions};
 

@@ -34,6 +34,7 @@ pub(super) fn decode(engine: &Engine, message: &messages::Model) -> Result<Arc<M
     spec.version = Some(message.version.clone());
     let mut model =
         blocking(|| engine.cache().current(&spec)?.at_precision(spec.precision.unwrap_or_default()))?;
+    model = blocking(|| model.for_texts(spec.task, spec.prompt.as_deref()))?;
     if let Some(class) = &spec.explain {
         model = blocking(|| model.explained(class))?;
     }

@@ -19,7 +19,7 @@ use datafusion_proto::protobuf::PhysicalExprNode;
 use super::messages::{self, Kind, Operator, malformed, required};
 use super::runs::RunExec;
 use super::unavailable::unavailable;
-use super::{csv, functions, knn, predict};
+use super::{functions, knn, predict, scans};
 use crate::Engine;
 use crate::physical_plan::gpu::DeviceToHostExec;
 use crate::physical_plan::{KnnJoinExec, PredictExec};
@@ -88,9 +88,11 @@ impl PhysicalExtensionCodec for PhysicalCodec {
             };
             Kind::Run(messages::Run { steps: run.steps().iter().map(alone).collect::<Result<_>>()? })
         } else if let Some(scan) =
-            csv::encode(&node, |stock| converter.execution_plan_to_proto(&stock, self))?
+            scans::encode_csv(&node, |stock| converter.execution_plan_to_proto(&stock, self))?
         {
             Kind::CsvScan(scan.into())
+        } else if let Some(stock) = scans::as_stock_text_scan(&node)? {
+            Kind::TextScan(converter.execution_plan_to_proto(&stock, self)?.into())
         } else if node.is::<DeviceToHostExec>() {
             return Err(placed("work on a GPU"));
         } else {
@@ -121,7 +123,10 @@ impl PhysicalExtensionCodec for PhysicalCodec {
                 RunExec::above(Arc::clone(input), &steps.collect::<Result<Vec<_>>>()?)
             }
             (Kind::CsvScan(scan), []) => {
-                csv::decode(&scan, |stock| converter.proto_to_execution_plan(stock, &reader.0))
+                scans::decode_csv(&scan, |stock| converter.proto_to_execution_plan(stock, &reader.0))
+            }
+            (Kind::TextScan(stock), []) => {
+                scans::from_stock_text_scan(&converter.proto_to_execution_plan(&stock, &reader.0)?)
             }
             _ => Err(malformed("an operator has the wrong number of inputs")),
         }

@@ -14,6 +14,7 @@ use super::vectors::PlanNumbers;
 use super::write::{WritePlanner, Writes};
 use crate::Engine;
 use crate::csv::CsvFactory;
+use crate::text_files::{self, ReadText};
 use crate::upstream::spaceship::Spaceship;
 use crate::upstream::{self, Scope};
 
@@ -71,6 +72,7 @@ impl SessionBuilder {
         }
         upstream::install(&mut state, Scope::EveryQuery);
         let context = SessionContext::new_with_state(engine.install(state).build());
+        context.register_udtf(text_files::NAME, Arc::new(ReadText));
         Ok(Session { context, prepared: Arc::default(), writes })
     }
 }

@@ -34,6 +34,7 @@ use crate::upstream::{counted_sets, row_changes};
 /// It is a [`SessionContext`] with the extension registered, and adds what needs control of a whole statement:
 ///
 /// - A quoted path or URL is a table, whose files are listed afresh for each query.
+/// - `read_text(location)` is a table of text files.
 /// - Models are loaded without blocking the runtime.
 /// - `COPY`, `INSERT` into files and `CREATE OR REPLACE` change nothing unless they succeed.
 /// - DataFusion's known wrong answers are prevented in every query, and not only in those that call a model.

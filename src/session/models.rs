@@ -12,7 +12,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::PredictOptions;
 use crate::error::InFunction;
-use crate::functions::{Reading, ScoredTable, engine_of};
+use crate::functions::{Reading, ScoredTable, engine_of, gives_scores};
 use crate::threads::{LOADS_AT_ONCE, off_thread};
 
 /// `models` has each location with the function to name if it fails.
@@ -25,7 +25,8 @@ pub(super) async fn load(
     engine.apply(&PredictOptions::of(state.config_options()));
     let mut loads = Vec::new();
     for (location, &function) in models {
-        let (spec, cache) = (ModelSpec::parse(location).in_function(function)?, engine.cache().clone());
+        let (mut spec, cache) = (ModelSpec::parse(location).in_function(function)?, engine.cache().clone());
+        spec.needs_head = gives_scores(function);
         // Planning itself looks at a loaded file on disk, which is quicker than changing threads.
         if !cache.holds_local(&spec) {
             loads.push(async move { off_thread(move || cache.current(&spec)).await.in_function(function) });

@@ -40,6 +40,12 @@ VOCABULARIES = {
     "xlm-roberta": "Unigram",
     "camembert": "Unigram",
 }
+# The architectures with rotary positions, and the settings that make a tiny one use its features.
+ROTARY = {
+    "modernbert": {"local_attention": 6, "global_attn_every_n_layers": 2, "num_hidden_layers": 3}
+    | {f"{role}_token_id": at for at, role in enumerate(["cls", "pad", "sep", "bos", "eos"])},
+    "qwen3": {"num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 6, "pad_token_id": 1},
+}
 ANGLED = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
 SQUARE = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 
@@ -64,25 +70,47 @@ def self_trained(kind):
     return tokenizer.to_str()
 
 
-def randomise(module):
+def randomise(module, spread=0.45):
     """Fresh models have no biases and nearly uniform attention, which would hide mistakes."""
     for name, values in module.named_parameters():
         is_scale = "norm" in name.lower() and name.endswith("weight")
-        torch.nn.init.normal_(values, float(is_scale), 0.45 if values.dim() == 2 else 0.2)
+        torch.nn.init.normal_(values, float(is_scale), spread if values.dim() == 2 else 0.2)
     return module
 
 
-def save_transformer(folder, kind="bert", task="", seed=0, **settings):
+def save_transformer(
+    folder, kind="bert", task="", seed=0, shard_bytes=10**9, spread=0.45, **settings
+):
     """A plain transformers folder. `task` ends the name of an auto class, as `ForMaskedLM` does."""
     torch.manual_seed(seed)
     inner = "hidden_dim" if kind == "distilbert" else "intermediate_size"
     sizes = {"hidden_size": WIDTH, "num_attention_heads": 2, "num_hidden_layers": 2, inner: 12}
     sizes |= {"vocab_size": TABLE_ROWS, "max_position_embeddings": POSITIONS}
-    config = transformers.AutoConfig.for_model(kind, **sizes | settings)
-    randomise(getattr(transformers, f"AutoModel{task}").from_config(config)).save_pretrained(folder)
-    Path(folder, "tokenizer.json").write_text(self_trained(VOCABULARIES[kind]), encoding="utf-8")
+    config = transformers.AutoConfig.for_model(kind, **sizes | ROTARY.get(kind, {}) | settings)
+    model = randomise(getattr(transformers, f"AutoModel{task}").from_config(config), spread)
+    model.save_pretrained(folder, max_shard_size=shard_bytes)
+    if kind in ROTARY:
+        save_rotary_tokenizer(folder, kind)
+    else:
+        vocabulary = self_trained(VOCABULARIES[kind])
+        Path(folder, "tokenizer.json").write_text(vocabulary, encoding="utf-8")
     edit(folder, "tokenizer_config.json", model_max_length=POSITIONS - 2)
     return Path(folder)
+
+
+def save_rotary_tokenizer(folder, kind):
+    """ModernBERT puts a token on each side of a text. Qwen3-Embedding ends it with its padding."""
+    tokenizer = tokenizers.Tokenizer.from_str(self_trained("BPE"))
+    templates = {
+        "modernbert": ("<s> $A </s>", "<s> $A </s> $B </s>"),
+        "qwen3": ("$A <pad>", "$A $B <pad>"),
+    }
+    single, pair = templates[kind]
+    special = [(token, at) for at, token in enumerate(ANGLED[:3])]
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing(single, pair, special)
+    tokenizer.save(str(Path(folder, "tokenizer.json")))
+    name = "Qwen2Tokenizer" if kind == "qwen3" else "PreTrainedTokenizerFast"
+    edit(folder, "tokenizer_config.json", tokenizer_class=name, pad_token="<pad>")
 
 
 def add_modules(folder, *later):

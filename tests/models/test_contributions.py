@@ -278,7 +278,7 @@ def test_a_row_with_no_prediction_has_no_reasons(local, rows):
     ("model", "reason"),
     [
         (RandomForestClassifier(3), "does not record how much training data.*save_model"),
-        (MLPClassifier((4,), max_iter=5), "it is a network.*XGBoost and LightGBM"),
+        (MLPClassifier((4,), max_iter=5), "it is a network.*XGBoost, LightGBM"),
         (make_pipeline(Normalizer(), LogisticRegression()), "mixes features"),
     ],
 )

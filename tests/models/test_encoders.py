@@ -3,7 +3,6 @@
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from sentence_transformers import CrossEncoder
 from sentence_transformers.sentence_transformer import modules
 
 from ..interfaces import Refused
@@ -20,39 +19,43 @@ def add_tensors(file, tensors):
     save_file(load_file(file) | tensors, file, {"format": "pt"})
 
 
-def assert_only_embeds(db, folder):
+def assert_only_embeds(db, folder, head):
     calls = [f"{name}('{folder}', 'a')" for name in ["predict", "predict_value", "predict_label"]]
     calls += [f"predict('{folder}', 'a')[1]", f"predict('{folder}', 'a query', 'a passage')"]
     for query in [*calls, f"* FROM predict_table('{folder}', (SELECT 'a' AS text))"]:
-        with pytest.raises(Refused, match="has a head for a task"):
+        with pytest.raises(Refused, match=f"has a head for a task that is not supported: .*{head}"):
             db.rows(f"EXPLAIN SELECT {query}")
     assert_agrees(db, folder)
 
 
 @pytest.mark.parametrize(
     ("kind", "task"),
-    [("distilbert", "ForSequenceClassification"), ("roberta", "ForTokenClassification")],
+    [
+        ("modernbert", "ForMaskedLM"),
+        ("qwen3", "ForCausalLM"),
+        ("roberta", "ForTokenClassification"),
+    ],
 )
 def test_a_head_is_not_dropped(local, kind, task):
-    assert_only_embeds(local, save_transformer("m", kind, task))
+    assert_only_embeds(local, save_transformer("m", kind, task), task)
 
 
 def test_a_head_shows_in_the_weights_alone(local):
     folder = add_modules(save_transformer("m", task="ForQuestionAnswering"))
     edit(folder, CONFIG, architectures=...)
-    assert_only_embeds(local, folder)
+    assert_only_embeds(local, folder, "qa_outputs")
 
 
-def test_a_saved_cross_encoder_only_embeds(local):
-    plain = save_transformer("plain", task="ForSequenceClassification", num_labels=1)
-    CrossEncoder(str(plain), device="cpu", local_files_only=True).save("m", create_model_card=False)
-    assert_only_embeds(local, "m")
+def test_a_classifier_without_its_weights_only_embeds(local):
+    folder = save_transformer("m")
+    edit(folder, CONFIG, architectures=["BertForSequenceClassification"])
+    assert_only_embeds(local, folder, "no tensor 'classifier.weight'")
 
 
 def test_a_setfit_classifier_only_embeds(local):
     folder = add_modules(save_transformer("m"))
     edit(folder, "config_setfit.json", labels=["no", "yes"])
-    assert_only_embeds(local, folder)
+    assert_only_embeds(local, folder, "SetFit")
 
 
 def test_predict_gives_the_vector_of_a_model_without_a_head(local):

@@ -246,8 +246,8 @@ def test_a_pickle_gets_the_advice_for_its_library(local):
         torch.save(model, path, _use_new_zipfile_serialization=False)
 
     for model, writers, advice in [
-        (LogisticRegression().fit(x, y), [joblib.dump, dump, dump_compressed], "skl2onnx"),
-        (make_pipeline(boosted), [joblib.dump], "skl2onnx"),
+        (LogisticRegression().fit(x, y), [joblib.dump, dump, dump_compressed], "skops.io.dump"),
+        (make_pipeline(boosted), [joblib.dump], "skops.io.dump"),
         (boosted, [joblib.dump, dump], "save the XGBoost model with model.save_model"),
         (boosted.get_booster(), [dump], "save the XGBoost model with model.save_model"),
         (light, [joblib.dump], "model.booster_.save_model"),

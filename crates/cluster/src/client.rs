@@ -25,7 +25,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::streaming::StreamingTableExec;
 use datafusion::prelude::SessionContext;
 use datafusion_predict::Engine;
-use datafusion_predict::proto::{bind_remote_models, builder_from, listing_table};
+use datafusion_predict::proto::{bind_remote_models, builder_from, is_text_files, listing_table};
 
 use crate::job::{Cluster, Job};
 use crate::{Address, Secret, distribute, subqueries};
@@ -182,7 +182,7 @@ fn reads_only_files(plan: &LogicalPlan) -> Result<bool> {
                 Ok(table) if listing_table(&*table).is_some_and(is_json_array) => {
                     obstacle = Some(format!("{} is a JSON array", scan.table_name));
                 }
-                Ok(table) if listing_table(&*table).is_some() => reads_files = true,
+                Ok(table) if listing_table(&*table).is_some() || is_text_files(&*table) => reads_files = true,
                 Ok(table) if table.is::<CteWorkTable>() => obstacle = Some("it is recursive".to_owned()),
                 _ => obstacle = Some(format!("{} is not in files", scan.table_name)),
             }

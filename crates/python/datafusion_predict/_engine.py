@@ -27,6 +27,7 @@ _COMMON_NAMES = {
     "to_vector",
     "vector_avg",
     "predict_contributions",
+    "chunk_text",
     "roc_auc",
     "log_loss",
 }
@@ -146,6 +147,15 @@ class Engine:
     def embed(self, model: Model, text: Column) -> Expr:
         """The vector of each text. For a constant text, pass `datafusion.lit(text)`."""
         return self._call("embed", model, [text])
+
+    def chunk_text(
+        self, model: Model, text: Column, tokens: int | None = None, overlap: int = 0
+    ) -> Expr:
+        """Each text as a list of pieces that the model reads whole, or of at most `tokens`."""
+        if overlap and tokens is None:
+            raise ValueError("chunk_text: an overlap needs the number of tokens too")
+        sizes = [] if tokens is None else [host().lit(tokens), host().lit(overlap)]
+        return self._call("chunk_text", model, [text, *sizes])
 
     def l2_distance(self, a: Vector, b: Vector) -> Expr:
         """The Euclidean distance."""

@@ -68,16 +68,17 @@ extern "C" __global__ void binary(
     output[index] = op == ADD ? a + b : op == SUB ? a - b : op == MUL ? a * b : a / b;
 }
 
-// The variance is summed from deviations, which a large mean does not swamp.
+// The variance is summed from deviations, which a large mean does not swamp. Without `centres`, this is an RMS norm.
 extern "C" __global__ void layer_norm(
-    const u32* count, u32 capacity, u32 lanes, const float* input, float epsilon, float* output, u32 width) {
+    const u32* count, u32 capacity, u32 lanes, const float* input, u32 centres, float epsilon, float* output,
+    u32 width) {
     const Team team(lanes);
     if (team.position >= selected_count(count, capacity)) return;
     input += team.position * width;
     output += team.position * width;
     float sum = 0.0f, squares = 0.0f;
     for (u32 k = team.lane; k < width; k += lanes) sum += input[k];
-    const float mean = team.sum(sum) / width;
+    const float mean = centres ? team.sum(sum) / width : 0.0f;
     for (u32 k = team.lane; k < width; k += lanes) squares = fmaf(input[k] - mean, input[k] - mean, squares);
     const float scale = 1.0f / sqrtf(team.sum(squares) / width + epsilon);
     for (u32 k = team.lane; k < width; k += lanes) output[k] = (input[k] - mean) * scale;

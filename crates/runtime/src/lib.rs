@@ -29,12 +29,13 @@ mod model;
 
 pub use base::{
     Device, Error, ErrorKind, Explained, Metric, ModelSpec, Options, Precision, Result, SMALLEST_TRUSTED_SUM,
-    limits, source,
+    Task, limits, source,
 };
 pub use cpu::{CpuNeeds, FeatureSource, Tally, instruction_set, transpose, vectorized};
 pub use ir::{Assumption, Domain, InputSpec, Labels, Meaning, Signature, ValueType, Values};
 pub use lowered::{JoinTable, Pairs};
 pub use model::{CachedModel, Model, ModelCache, ModelPart, Outline, Specialized, Usage};
+pub use text::Chunker;
 
 /// GPUs, and the pipelines that run on them.
 pub mod gpu {

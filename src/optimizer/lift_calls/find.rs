@@ -31,7 +31,7 @@ pub(super) fn as_call(expr: &ExprRef) -> Option<Found<'_>> {
     let udf = expr.fun().inner();
     let found = match udf.downcast_ref::<ModelUdf>() {
         Some(udf) => {
-            let model = udf.model()?;
+            let model = udf.model().filter(|_| udf.reading().runs_model())?;
             let function = Function::Model(Arc::clone(model), Arc::clone(model.whole()));
             Found {
                 function,

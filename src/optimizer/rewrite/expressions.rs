@@ -21,7 +21,8 @@ pub(super) fn calls_in<'a>(exprs: impl IntoIterator<Item = &'a Expr>) -> Vec<&'a
 }
 
 pub(super) fn is_call(expr: &Expr) -> bool {
-    matches!(expr, Expr::ScalarFunction(_)) && model_call(expr).is_some_and(|(udf, _)| udf.model().is_some())
+    matches!(expr, Expr::ScalarFunction(_))
+        && model_call(expr).is_some_and(|(udf, _)| udf.model().is_some() && udf.reading().runs_model())
 }
 
 /// Whether two calls have the same model and features, whichever functions read the outputs.

@@ -86,7 +86,7 @@ impl DeviceScreen {
             last_pairs: 0,
             has_fallen_back: false,
             fallbacks: Fallbacks::new(context, metrics, partition, first_fallback),
-            metrics: Metrics::new(metrics, metrics, partition),
+            metrics: Metrics::new(metrics, metrics, partition, &[]),
         }
     }
 

@@ -22,6 +22,10 @@ inline Common max(A a, B b) {
 
 inline float rsqrtf(float x) { return 1.0f / sqrtf(x); }
 inline double rsqrt(double x) { return 1.0 / sqrt(x); }
+inline void sincospif(float x, float* sine, float* cosine) {
+    *sine = sin(M_PI * x);
+    *cosine = cos(M_PI * x);
+}
 inline float __saturatef(float x) { return fminf(fmaxf(x, 0.0f), 1.0f); }
 inline float __fdividef(float a, float b) { return a / b; }
 inline float __frcp_rn(float x) { return 1.0f / x; }

@@ -10,6 +10,8 @@ pub const MAX_HEADER_BYTES: u64 = 16 << 20;
 pub const MAX_SKOPS_SCHEMA_BYTES: u64 = 256 << 20;
 /// The number of weights in a model.
 pub const MAX_PARAMETERS: usize = 1 << 29;
+/// The same for a text model, whose weights are held only once.
+pub const MAX_TEXT_PARAMETERS: usize = 1 << 30;
 /// The number of linear and normalisation layers.
 pub const MAX_LAYERS: usize = 1024;
 /// The number of values that a layer reads or writes for one row.
@@ -25,13 +27,13 @@ pub const MAX_NESTING: usize = 64;
 /// The number of splits, leaf values and members of category sets, over all the trees of a model.
 pub const MAX_TREE_VALUES: usize = 1 << 27;
 /// The number of tokens that an encoder reads of one text.
-pub const MAX_TEXT_TOKENS: usize = 1 << 14;
+pub const MAX_TEXT_TOKENS: usize = 1 << 15;
 /// The number of an encoder's attention heads.
 pub const MAX_HEADS: usize = 1 << 10;
 /// The number of values in one attention head's query.
 pub const MAX_HEAD_WIDTH: usize = 256;
 /// The working memory that an encoder needs for its longest text.
-pub const MAX_ENCODER_ARENA_BYTES: usize = 1 << 30;
+pub const MAX_ENCODER_ARENA_BYTES: usize = 2 << 30;
 /// How far into one text the tokenizer looks for the tokens that fit the model.
 pub const MAX_TOKENIZED_BYTES: usize = 1 << 20;
 /// The depth of a tree whose contributions are computed.

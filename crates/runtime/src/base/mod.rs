@@ -1,5 +1,6 @@
 //! Errors, limits, options and sources of bytes, which every other layer uses.
 
+pub(crate) mod aligned;
 mod device;
 mod errors;
 pub mod limits;
@@ -14,5 +15,5 @@ pub(crate) use errors::{bail, error, excerpt};
 pub(crate) use metric::TRUSTED_F64_SUMS;
 pub use metric::{Metric, SMALLEST_TRUSTED_SUM};
 pub(crate) use options::Unknown;
-pub use options::{Explained, ModelSpec, Options};
+pub use options::{Explained, ModelSpec, Options, Task};
 pub use precision::Precision;

@@ -35,10 +35,29 @@ pub struct ModelSpec {
     pub precision: Option<Precision>,
     /// The class whose contributions are asked for.
     pub explain: Option<Explained>,
+    /// What a text model is to compute.
+    pub task: Option<Task>,
+    /// The name of the saved prompt that a text model puts before each text.
+    pub prompt: Option<String>,
     /// The only version of the file that may be used.
     pub version: Option<String>,
-    /// The argument as written, without `device`, `precision`, `explain` and `version`.
+    /// Whether the caller wants a text model's scores. If so, a model whose head cannot be run is refused before its
+    /// weights are read. This is no part of the argument's text.
+    pub needs_head: bool,
+    /// The argument as written, with only the options that shape the model.
     name: String,
+}
+
+/// What a text model computes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub enum Task {
+    /// The vector of a text.
+    Embed,
+    /// The scores of a text, as transformers' pipeline gives them.
+    Text,
+    /// The scores of two texts that are read together, as `CrossEncoder.predict` gives them.
+    Pair,
 }
 
 /// The class whose margin is divided among the features.
@@ -167,7 +186,10 @@ impl ModelSpec {
             device: None,
             precision: None,
             explain: None,
+            task: None,
+            prompt: None,
             version: None,
+            needs_head: false,
             name: location.to_owned(),
         };
         let mut seen = Vec::new();
@@ -185,6 +207,12 @@ impl ModelSpec {
                 ("precision", _) => spec.precision = Some(decode(key, value)?.parse()?),
                 ("explain", _) if value.trim() == "*" => spec.explain = Some(Explained::Default),
                 ("explain", _) => spec.explain = Some(Explained::Named(decode(key, value)?)),
+                ("task", _) => {
+                    let unknown =
+                        |_| error!(Options, "task= takes embed, text or pair, not '{}'", excerpt(value));
+                    spec.task = Some(decode(key, value)?.parse().map_err(unknown)?);
+                }
+                ("prompt", _) => spec.prompt = Some(decode(key, value)?),
                 ("version", _) => spec.version = Some(decode(key, value)?),
                 (_, Some((key, is_list))) => {
                     let entries =
@@ -196,7 +224,7 @@ impl ModelSpec {
                     let names = SHAPING.map(|known| known.0).join(", ");
                     bail!(
                         Options,
-                        "unknown option '{key}'; the options are {names}, device, precision, explain and version"
+                        "unknown option '{key}'; the options are {names}, device, precision, explain, task, prompt and version"
                     )
                 }
             }
@@ -228,8 +256,10 @@ impl fmt::Display for ModelSpec {
         let version = self.version.as_ref().map(|version| format!("version={version}"));
         let precision = self.precision.map(|precision| format!("precision={precision}"));
         let explain = self.explain.as_ref().map(|class| format!("explain={class}"));
-        let pairs = device.iter().chain(&precision).chain(&explain).chain(&version);
-        f.write_str(&pairs.fold(self.name.clone(), |text, pair| Self::with_option(&text, pair)))
+        let task = self.task.map(|task| format!("task={task}"));
+        let prompt = self.prompt.as_ref().map(|name| format!("prompt={}", Options::escape(name)));
+        let pairs = [device, precision, explain, task, prompt, version].into_iter().flatten();
+        f.write_str(&pairs.fold(self.name.clone(), |text, pair| Self::with_option(&text, &pair)))
     }
 }
 

@@ -1,17 +1,19 @@
 //! The attention kernel, for one sequence.
 //!
-//! Each lane holds one query. So the softmax runs down the keys with no sum across lanes and no mask, keys and
+//! Each lane holds one query. So the softmax runs down the keys with no sum across lanes, keys and
 //! values are read as scalars whatever the head's width, and only one panel of scores exists at a time.
+
+use std::ops::Range;
 
 use pulp::{Simd, WithSimd};
 
 use super::Tile;
-use super::aligned::LINE;
 use super::isa::Isa;
 use super::math::Math;
 use super::transpose::transpose_tile;
+use crate::base::aligned::LINE;
 use crate::base::limits::MAX_HEAD_WIDTH;
-use crate::ir::Attention;
+use crate::ir::{Attention, Span};
 
 /// The vectors of queries in a panel.
 const VECTORS: usize = 2;
@@ -29,8 +31,11 @@ pub(super) fn scratch_per_row(head_width: usize) -> usize {
 pub(super) struct Attend<'a> {
     pub isa: Isa,
     pub attention: &'a Attention,
-    /// The sequence's queries, keys and values, each `width` wide.
+    /// The sequence's queries, keys and values.
     pub input: Tile<'a>,
+    /// The rows whose results are wanted. The others are left as they are.
+    pub wanted: Range<usize>,
+    /// That of a row's queries, and of its result.
     pub width: usize,
     pub output: &'a mut [f32],
     pub output_stride: usize,
@@ -42,7 +47,7 @@ impl WithSimd for Attend<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
-        let Self { isa, attention, input, width, output, output_stride, scratch } = self;
+        let Self { isa, attention, input, wanted, width, output, output_stride, scratch } = self;
         let (length, head_width, lanes) = (input.rows, width / attention.heads, VECTORS * S::F32_LANES);
         let scale = (head_width as f32).sqrt().recip();
         let (scores, values) = scratch.split_at_mut(length * VECTORS * LINE);
@@ -52,16 +57,18 @@ impl WithSimd for Attend<'_> {
         let mut columns: [Panel<S>; MAX_HEAD_WIDTH] = bytemuck::Zeroable::zeroed();
         let columns = &mut columns[..head_width];
 
-        for head in 0..attention.heads {
-            let part = |index: usize| Head {
-                rows: input,
-                column: index * width + head * head_width,
-                width: head_width,
-            };
-            let (queries, keys) = (part(0), part(1));
-            pack_values(part(2), values);
-            for first in (0..length).step_by(lanes) {
-                let count = lanes.min(length - first);
+        let (&Attention { heads, key_heads, span, .. }, sharing) =
+            (attention, attention.heads / attention.key_heads);
+        let head_at = |index: usize| Head { rows: input, column: index * head_width, width: head_width };
+        for head in 0..heads {
+            let (queries, keys) = (head_at(head), head_at(heads + head / sharing));
+            if head % sharing == 0 {
+                pack_values(head_at(heads + key_heads + head / sharing), values);
+            }
+            for first in wanted.clone().step_by(lanes) {
+                let count = lanes.min(wanted.end - first);
+                let seen = first.saturating_sub(span.before)..length.min(first + count + span.after);
+                let scores = &mut scores[..seen.len()];
                 let transposed: &mut [f32] = bytemuck::cast_slice_mut(columns.as_flattened_mut());
                 // Past the end of the sequence, the lanes keep earlier results, which nothing reads.
                 let rows = Tile {
@@ -73,9 +80,9 @@ impl WithSimd for Attend<'_> {
                 for query in columns.as_flattened_mut() {
                     *query = simd.mul_f32s(*query, simd.splat_f32s(scale));
                 }
-                score(simd, columns, keys, scores);
+                score(simd, columns, keys, seen.start, scores);
                 if let Some(bias) = &attention.bias {
-                    for (key, scores) in scores.iter_mut().enumerate() {
+                    for (key, scores) in seen.clone().zip(scores.iter_mut()) {
                         let scores: &mut [f32] = bytemuck::cast_slice_mut(scores);
                         scores
                             .iter_mut()
@@ -83,8 +90,11 @@ impl WithSimd for Attend<'_> {
                             .for_each(|(x, term)| *x += term);
                     }
                 }
+                if span != Span::ALL {
+                    mask::<S>(span, first, seen.clone(), scores);
+                }
                 let totals = exponentiate(simd, scores);
-                weigh(simd, scores, totals, values, columns);
+                weigh(simd, scores, totals, (values, length), seen.start, columns);
 
                 let results = Tile {
                     values: bytemuck::cast_slice(columns.as_flattened()),
@@ -140,10 +150,10 @@ fn update<S: Simd>(simd: S, sums: &mut [Panel<S>; GROUP], factors: [f32; GROUP],
 }
 
 #[inline(always)]
-fn score<S: Simd>(simd: S, queries: &[Panel<S>], keys: Head, scores: &mut [Panel<S>]) {
+fn score<S: Simd>(simd: S, queries: &[Panel<S>], keys: Head, first_key: usize, scores: &mut [Panel<S>]) {
     let last = scores.len().saturating_sub(1);
     for (group, scores) in scores.chunks_mut(GROUP).enumerate() {
-        let key = |index: usize| keys.row(last.min(group * GROUP + index));
+        let key = |index: usize| keys.row(first_key + last.min(group * GROUP + index));
         let mut sums = [[simd.splat_f32s(0.0); VECTORS]; GROUP];
         for ((((panel, &a), &b), &c), &d) in queries.iter().zip(key(0)).zip(key(1)).zip(key(2)).zip(key(3)) {
             update(simd, &mut sums, [a, b, c, d], panel);
@@ -153,6 +163,18 @@ fn score<S: Simd>(simd: S, queries: &[Panel<S>], keys: Head, scores: &mut [Panel
                 *score = sum;
             }
         }
+    }
+}
+
+/// Gives the lowest score to each of `keys` that is outside the span of a query. The panel starts at `first_query`.
+#[inline(always)]
+fn mask<S: Simd>(span: Span, first_query: usize, keys: Range<usize>, scores: &mut [Panel<S>]) {
+    for (key, scores) in keys.zip(scores) {
+        let scores: &mut [f32] = bytemuck::cast_slice_mut(scores);
+        let too_early = key.saturating_sub(span.after + first_query).min(scores.len());
+        let too_late = (key + span.before + 1 - first_query).min(scores.len());
+        scores[..too_early].fill(f32::NEG_INFINITY);
+        scores[too_late..].fill(f32::NEG_INFINITY);
     }
 }
 
@@ -180,16 +202,17 @@ fn weigh<S: Simd>(
     simd: S,
     weights: &[Panel<S>],
     totals: Panel<S>,
-    values: &[[f32; GROUP]],
+    (values, length): (&[[f32; GROUP]], usize),
+    first_key: usize,
     results: &mut [Panel<S>],
 ) {
     let mut shares = totals;
     for share in &mut shares {
         *share = simd.div_f32s(simd.splat_f32s(1.0), *share);
     }
-    for (results, values) in results.chunks_mut(GROUP).zip(values.chunks_exact(weights.len())) {
+    for (results, values) in results.chunks_mut(GROUP).zip(values.chunks_exact(length)) {
         let mut sums = [[simd.splat_f32s(0.0); VECTORS]; GROUP];
-        for (panel, &factors) in weights.iter().zip(values) {
+        for (panel, &factors) in weights.iter().zip(&values[first_key..]) {
             update(simd, &mut sums, factors, panel);
         }
         for (index, sum) in sums.into_iter().enumerate() {

@@ -5,9 +5,9 @@
 use pulp::{Simd, WithSimd};
 
 use super::CpuNeeds;
-use super::aligned::{Aligned, LINE};
 use super::isa::Isa;
 use super::panels::{Panels, block_rows, block_shape};
+use crate::base::aligned::{Aligned, LINE};
 use crate::ir::{Convolution, Window};
 
 pub(super) struct Filters {

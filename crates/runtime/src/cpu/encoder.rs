@@ -3,15 +3,20 @@
 //! Texts are tokenized one at a time into a block, which runs when the next text would not fit. So no row is
 //! padding, and memory does not depend on the number of texts.
 
+use std::fmt;
+use std::sync::Arc;
+
+use super::executable::Prepared;
 use super::network::BLOCK_TOKENS;
-use super::{Cpu, CpuNeeds, Executable, Network};
-use crate::base::{Result, bail};
+use super::{CpuNeeds, Executable, Network, Tally, TokensRead};
+use crate::base::{Precision, Result, bail};
 use crate::ir::{Pooling, PoolingMode, Values};
 use crate::lowered::{Encoder, TYPICAL_TOKENS};
 
 pub(super) struct CpuEncoder {
     encoder: Encoder,
-    pub network: Network,
+    network: Arc<Network>,
+    read: TokensRead,
     tail: Executable,
 }
 
@@ -24,40 +29,55 @@ struct Block {
 }
 
 impl CpuEncoder {
-    pub fn new(cpu: Cpu, encoder: Encoder) -> Result<Self> {
-        let network = Network::for_texts(cpu, &encoder.network, encoder.tokenizer.longest())?;
-        Ok(Self { network, tail: cpu.compile(&encoder.tail)?, encoder })
+    pub fn new(prepared: &mut Prepared, encoder: Encoder) -> Result<Self> {
+        let longest = encoder.tokenizer.longest();
+        let network =
+            prepared.network_with(&encoder.network, |cpu, graph| Network::for_texts(cpu, graph, longest))?;
+        let read = match (&encoder.pooling.modes[..], encoder.pooling.skipped) {
+            ([PoolingMode::First], 0) => TokensRead::First,
+            ([PoolingMode::Last], 0) => TokensRead::Last,
+            _ => TokensRead::All,
+        };
+        // The tail runs once for a text, so rounding it would save no time.
+        let tail = prepared.cpu.with_precision(Precision::F32).compile(&encoder.tail)?;
+        Ok(Self { network, read, tail, encoder })
     }
 
-    pub fn run(&self, texts: &[Option<&str>], mut output: &mut [f32]) -> Result<()> {
-        let Encoder { tokenizer, embeddings, .. } = &self.encoder;
-        let (mut block, mut ids) = (Block::default(), Vec::new());
-        for text in texts {
-            let Some(text) = text else { bail!(Input, "an encoder's text cannot be missing") };
-            tokenizer.encode(text, &mut ids)?;
-            let rows = block.embedded.len() / embeddings.width;
-            if (rows > 0 && rows + ids.len() > BLOCK_TOKENS) || block.lengths.len() == BLOCK_TOKENS {
+    /// `columns` has the texts, or the first and the second texts of pairs.
+    pub fn run<'a>(&self, columns: &[Values<'a>], mut output: &mut [f32]) -> Result<Tally> {
+        let Encoder { tokenizer, embeddings, tail, .. } = &self.encoder;
+        let (mut block, mut tally) = (Block::default(), Tally::default());
+        for row in 0..output.len() / tail.output_width() {
+            let text = |column: &Values<'a>| if let Values::Text(texts) = column { texts[row] } else { None };
+            let Some(texts) = columns.iter().map(text).collect::<Option<Vec<_>>>() else {
+                bail!(Input, "an encoder's text cannot be missing")
+            };
+            let sequence = tokenizer.encode(&texts)?;
+            let (rows, length) = (block.embedded.len() / embeddings.width, sequence.ids.len());
+            if (rows > 0 && rows + length > BLOCK_TOKENS) || block.lengths.len() == BLOCK_TOKENS {
                 self.run_block(&mut block, &mut output)?;
             }
-            embeddings.append(&ids, &mut block.embedded)?;
-            block.lengths.push(ids.len());
+            embeddings.append(&sequence, &mut block.embedded)?;
+            block.lengths.push(length);
+            tally.truncated_texts += usize::from(sequence.is_truncated);
         }
         if !block.lengths.is_empty() {
             self.run_block(&mut block, &mut output)?;
         }
-        Ok(())
+        Ok(tally)
     }
 
     /// Empties `block` into the start of `output`, and leaves the rest of that.
     fn run_block(&self, block: &mut Block, output: &mut &mut [f32]) -> Result<()> {
         let (pooling, width, texts) =
             (&self.encoder.pooling, self.encoder.embeddings.width, block.lengths.len());
-        block.states.resize(block.embedded.len(), 0.0);
-        self.network.run_texts(&block.lengths, &block.embedded, &mut block.states);
+        let lengths = block.lengths.iter().map(|&length| self.read.of(length).len());
+        block.states.resize(lengths.clone().sum::<usize>() * width, 0.0);
+        self.network.run_texts(&block.lengths, &block.embedded, self.read, &mut block.states);
 
         let mut vectors = Vec::with_capacity(texts * pooling.modes.len() * width);
         let mut rest = &block.states[..];
-        for &length in &block.lengths {
+        for length in lengths {
             let (states, later) = rest.split_at(length * width);
             pool(pooling, states, width, &mut vectors);
             rest = later;
@@ -69,7 +89,7 @@ impl CpuEncoder {
         Ok(())
     }
 
-    /// For a call in which no text has more than `text_bytes` bytes.
+    /// For a call in which no row's texts have more than `text_bytes` bytes.
     pub fn needs(&self, text_bytes: usize) -> CpuNeeds {
         let Encoder { tokenizer, embeddings, network, pooling, tail, .. } = &self.encoder;
         let rows = tokenizer.most_tokens(text_bytes).max(BLOCK_TOKENS);
@@ -81,6 +101,16 @@ impl CpuEncoder {
             ..CpuNeeds::buffers(rows * per_row * size_of::<f32>())
         };
         own + self.network.needs_for_tokens(rows)
+    }
+}
+
+impl fmt::Display for CpuEncoder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.read {
+            TokensRead::All => "encoder",
+            TokensRead::First => "encoder, whose last layer computes the first token",
+            TokensRead::Last => "encoder, whose last layer computes the last token",
+        })
     }
 }
 

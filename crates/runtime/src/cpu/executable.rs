@@ -14,7 +14,7 @@ use super::trees::CpuForest;
 use super::{Cpu, FeatureSource, Network};
 use crate::base::{Result, bail};
 use crate::ir::forest::Forest;
-use crate::ir::{Graph, Op, Values};
+use crate::ir::{AnyLinear, Graph, Values};
 use crate::lowered::Encoder;
 use crate::passes::regions;
 
@@ -37,7 +37,8 @@ enum Engine {
 /// The memory and the work of an [`Executable`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CpuNeeds {
-    /// The memory that it holds. Weights count twice: in the graph, and as the kernels read them.
+    /// The memory that it holds. Unless they are a text model's, weights count twice: in the graph, and as the kernels
+    /// read them.
     pub bytes: usize,
     /// The working memory of one call, however many rows that scores.
     pub arena_bytes: usize,
@@ -81,6 +82,8 @@ impl Add for CpuNeeds {
 pub struct Tally {
     /// The values that were none of their feature's categories.
     pub unknown_categories: usize,
+    /// The rows whose text was too long for the model, and was cut short.
+    pub truncated_texts: usize,
 }
 
 /// Kernels by the address of their weights. A specialised graph shares those weights, and so can share the kernels.
@@ -97,15 +100,24 @@ impl Prepared {
     }
 
     pub fn network(&mut self, graph: &Arc<Graph>) -> Result<Arc<Network>> {
-        let mut layers = graph
-            .nodes
-            .iter()
-            .filter_map(|node| if let Op::Linear(linear) = &node.op { Some(linear) } else { None });
-        let address = layers.next_back().map_or(0, |linear| Arc::as_ptr(linear).addr());
+        self.network_with(graph, Network::new)
+    }
+
+    /// The network for `graph`, which `prepare` makes if it is not known yet.
+    pub fn network_with(
+        &mut self,
+        graph: &Arc<Graph>,
+        prepare: impl FnOnce(Cpu, &Arc<Graph>) -> Result<Network>,
+    ) -> Result<Arc<Network>> {
+        let address = match graph.nodes.iter().rev().find_map(|node| node.op.linear()) {
+            Some(AnyLinear::Plain(layer)) => std::ptr::from_ref(layer).addr(),
+            Some(AnyLinear::Packed(layer)) => Arc::as_ptr(layer).addr(),
+            None => 0,
+        };
         if let Some(known) = self.networks.get(&address).filter(|known| known.computes(graph)) {
             return Ok(Arc::clone(known));
         }
-        let network = Arc::new(Network::new(self.cpu, graph)?);
+        let network = Arc::new(prepare(self.cpu, graph)?);
         self.networks.insert(address, Arc::clone(&network));
         Ok(network)
     }
@@ -135,7 +147,7 @@ impl Executable {
         } else if regions::is_network(graph) {
             Engine::Network(prepared.network(graph)?)
         } else if let Some(encoder) = Encoder::of(graph)? {
-            Engine::Encoder(CpuEncoder::new(prepared.cpu, encoder)?.into())
+            Engine::Encoder(CpuEncoder::new(&mut prepared, encoder)?.into())
         } else if let Some(network) = SomeOutputs::of(graph, &mut prepared)? {
             Engine::SomeOutputs(network.into())
         } else {
@@ -167,7 +179,7 @@ impl Executable {
         match (&self.engine, inputs) {
             (Engine::Network(network), [Values::F32(input)]) => network.run(input, output),
             (Engine::SomeOutputs(network), [Values::F32(input)]) => network.run(input, output),
-            (Engine::Encoder(encoder), [Values::Text(texts)]) => encoder.run(texts, output)?,
+            (Engine::Encoder(encoder), _) => return encoder.run(inputs, output),
             (Engine::Switch(switch), _) => return switch.run(inputs, output, Self::run),
             (Engine::Interpreter(interpreter), _) => {
                 return interpreter.run(inputs, output, |results| results.singles());
@@ -204,14 +216,9 @@ impl Executable {
 
     /// The kernels of its linear layers, as in `avx2 int8`, each with the number of layers that it runs.
     pub fn product_kernels(&self) -> BTreeMap<String, usize> {
-        let networks = match &self.engine {
-            Engine::Encoder(encoder) => vec![&encoder.network],
-            _ => self.prepared.networks.values().map(Arc::as_ref).collect(),
-        };
         let mut counts = BTreeMap::new();
-        networks
-            .into_iter()
-            .flat_map(Network::product_kernels)
+        (self.prepared.networks.values())
+            .flat_map(|network| network.product_kernels())
             .for_each(|kernel| *counts.entry(kernel).or_default() += 1);
         counts
     }
@@ -258,7 +265,7 @@ impl Executable {
         matches!(self.engine, Engine::Encoder(_))
     }
 
-    /// The working memory of a call in which no text has more than `text_bytes` bytes.
+    /// The working memory of a call in which no row's texts have more than `text_bytes` bytes.
     pub fn arena_bytes_for_texts(&self, text_bytes: usize) -> usize {
         if let Engine::Encoder(encoder) = &self.engine { encoder.needs(text_bytes) } else { self.needs }
             .arena_bytes
@@ -270,7 +277,7 @@ impl fmt::Display for Executable {
         match &self.engine {
             Engine::Network(_) => f.write_str("network"),
             Engine::SomeOutputs(_) => f.write_str("network for some outputs"),
-            Engine::Encoder(_) => f.write_str("encoder"),
+            Engine::Encoder(encoder) => encoder.fmt(f),
             Engine::Switch(_) => self.graph.fmt(f),
             Engine::Interpreter(interpreter) => interpreter.fmt(f),
         }

@@ -6,7 +6,6 @@
 
 use pulp::{Simd, WithSimd};
 
-use super::aligned::LINE;
 use super::elementwise::Activate;
 use super::isa::Isa;
 use super::layer::Layer;
@@ -15,6 +14,7 @@ use super::narrow::{self, sum_by_halves};
 use super::panels::{Panels, block_rows, block_shape};
 use super::transpose::transpose_tile;
 use super::{Cpu, Tile};
+use crate::base::aligned::LINE;
 use crate::ir::{Activation, Graph, Linear, Op};
 
 /// The most values of a row at any layer. Wider rows would not stay in cache.
@@ -66,7 +66,9 @@ impl FusedLayers {
             let follows_relu = layers.last().is_some_and(|layer| layer.1 == Activation::Relu);
             layers.push(match &node.op {
                 _ if node.inputs != [id - 1] => return None,
-                Op::Linear(linear) if Layer::rounds(cpu, graph, id, linear) => return None,
+                Op::Linear(linear) if Layer::rounds(cpu, graph, id, crate::ir::AnyLinear::Plain(linear)) => {
+                    return None;
+                }
                 Op::Linear(linear) if follows_relu && linear.outputs() >= SKIPPING_VECTORS * lanes => {
                     return None;
                 }

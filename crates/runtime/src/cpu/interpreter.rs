@@ -5,7 +5,6 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::aligned::LINE;
 use super::convolution::Filters;
 use super::elementwise::Activate;
 use super::executable::Prepared;
@@ -15,6 +14,7 @@ use super::operators::{self, evaluate};
 use super::shap::Shap;
 use super::trees::{BLOCK_ROWS, CpuForest};
 use super::{CpuNeeds, Network, Tally};
+use crate::base::aligned::LINE;
 use crate::base::{Result, bail};
 use crate::ir::{Activation, Data, ElementType, Graph, Op, Scorer, Slice, ValueId, Values, Words};
 use crate::lowered::{Task, schedule};

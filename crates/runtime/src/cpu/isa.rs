@@ -59,6 +59,11 @@ impl Isa {
         self.run(Query)
     }
 
+    pub fn registers(self) -> crate::ir::Registers {
+        let (lanes, count) = self.lanes_and_registers();
+        crate::ir::Registers { lanes, count }
+    }
+
     /// Runs a kernel. Only code that is inlined into its `with_simd` is compiled for this instruction set,
     /// which is why every helper of a kernel is `#[inline(always)]`.
     #[inline(always)]

@@ -1,23 +1,27 @@
 //! A linear layer, packed for the kernel that suits its shape, the processor and the precision.
 
+use std::sync::Arc;
+
 use super::isa::Isa;
-use super::linear::{MatrixProduct, PackedLinear, Residence};
+use super::linear::{MatrixProduct, Residence};
 use super::lookahead::Lookahead;
 use super::narrow::{self, DotProducts, NarrowLinear};
 #[cfg(target_arch = "x86_64")]
 use super::x86::{RoundedLinear, Rounding};
 use super::{Cpu, Tile};
-use crate::ir::{Activation, Graph, Linear, ValueId};
+use crate::ir::{Activation, AnyLinear, Graph, PackedLinear, ValueId};
 
 pub(super) struct Layer {
     weights: Weights,
+    /// Whether packed weights in f32 are the graph's own, and so take no further memory.
+    is_shared: bool,
     relu: bool,
     residence: Residence,
 }
 
 enum Weights {
     Narrow(NarrowLinear),
-    Packed(PackedLinear),
+    Packed(Arc<PackedLinear>),
     #[cfg(target_arch = "x86_64")]
     Rounded(Box<RoundedLinear>),
 }
@@ -25,8 +29,9 @@ enum Weights {
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
 impl Layer {
     /// For `linear`, which is the operator of node `id`.
-    pub fn new(cpu: Cpu, graph: &Graph, id: ValueId, linear: &Linear, residence: Residence) -> Self {
-        let with = |weights| Self { weights, relu: linear.activation == Activation::Relu, residence };
+    pub fn new(cpu: Cpu, graph: &Graph, id: ValueId, linear: AnyLinear, residence: Residence) -> Self {
+        let (registers, relu) = (cpu.registers(), linear.activation() == Activation::Relu);
+        let with = |weights| Self { weights, is_shared: linear.shared(registers).is_some(), relu, residence };
         #[cfg(target_arch = "x86_64")]
         if let Some(rounding) = rounding(cpu, graph, id, linear) {
             // An encoder's input is not features, but its own embeddings.
@@ -36,13 +41,13 @@ impl Layer {
             ));
         }
         match linear.outputs() {
-            ..=narrow::MAX_OUTPUTS => with(Weights::Narrow(NarrowLinear::new(linear))),
-            _ => with(Weights::Packed(PackedLinear::new(cpu.isa, linear))),
+            ..=narrow::MAX_OUTPUTS => with(Weights::Narrow(NarrowLinear::new(&linear.plain()))),
+            _ => with(Weights::Packed(linear.packed(registers))),
         }
     }
 
     /// The working values that the layer needs for each row, if it needs any.
-    pub fn scratch_per_row(cpu: Cpu, graph: &Graph, id: ValueId, linear: &Linear) -> Option<usize> {
+    pub fn scratch_per_row(cpu: Cpu, graph: &Graph, id: ValueId, linear: AnyLinear) -> Option<usize> {
         #[cfg(target_arch = "x86_64")]
         if let Some(rounding) = rounding(cpu, graph, id, linear) {
             return Some(rounding.scratch_per_row(linear.inputs()));
@@ -51,7 +56,7 @@ impl Layer {
     }
 
     /// Whether the layer is computed below f32.
-    pub fn rounds(cpu: Cpu, graph: &Graph, id: ValueId, linear: &Linear) -> bool {
+    pub fn rounds(cpu: Cpu, graph: &Graph, id: ValueId, linear: AnyLinear) -> bool {
         Self::scratch_per_row(cpu, graph, id, linear).is_some()
     }
 
@@ -69,13 +74,15 @@ impl Layer {
         self.relu && !matches!(self.weights, Weights::Narrow(_))
     }
 
+    /// The memory that it takes beside the graph.
     pub fn bytes(&self) -> usize {
-        match &self.weights {
-            Weights::Narrow(layer) => layer.bytes(),
-            Weights::Packed(layer) => layer.bytes(),
+        let (own, packed) = match &self.weights {
+            Weights::Narrow(layer) => (layer.bytes(), 0),
+            Weights::Packed(layer) => (0, layer.bytes()),
             #[cfg(target_arch = "x86_64")]
             Weights::Rounded(layer) => layer.bytes(),
-        }
+        };
+        own + if self.is_shared { 0 } else { packed }
     }
 
     /// Writes rows of results `output_stride` apart.
@@ -91,7 +98,8 @@ impl Layer {
         match &self.weights {
             Weights::Narrow(layer) => isa.run(DotProducts { layer, input, output, next_rows }),
             Weights::Packed(layer) => {
-                MatrixProduct { layer, input, output, output_stride, relu, residence, next_rows }.run(isa);
+                MatrixProduct { layer: &**layer, input, output, output_stride, relu, residence, next_rows }
+                    .run(isa);
             }
             #[cfg(target_arch = "x86_64")]
             Weights::Rounded(layer) => {
@@ -103,20 +111,18 @@ impl Layer {
 }
 
 #[cfg(target_arch = "x86_64")]
-fn rounding(cpu: Cpu, graph: &Graph, id: ValueId, linear: &Linear) -> Option<Rounding> {
-    use crate::ir::Op;
+fn rounding(cpu: Cpu, graph: &Graph, id: ValueId, linear: AnyLinear) -> Option<Rounding> {
     let operand = &graph.nodes[graph.nodes[id].inputs[0]];
-    let follows_relu = matches!(&operand.op, Op::Linear(earlier) if earlier.activation == Activation::Relu);
+    let follows_relu = operand.op.linear().is_some_and(|earlier| earlier.activation() == Activation::Relu);
     Rounding::choose(cpu, linear, follows_relu)
 }
 
 /// Whether the network's input reaches node `id` through no linear layer.
 #[cfg(target_arch = "x86_64")]
 fn reads_input(graph: &Graph, id: ValueId) -> bool {
-    use crate::ir::Op;
     let mut is_raw = vec![true];
     for node in &graph.nodes[1..id] {
-        is_raw.push(!matches!(node.op, Op::Linear(_)) && node.inputs.iter().any(|&input| is_raw[input]));
+        is_raw.push(node.op.linear().is_none() && node.inputs.iter().any(|&input| is_raw[input]));
     }
     is_raw[graph.nodes[id].inputs[0]]
 }

@@ -1,17 +1,17 @@
 //! The matrix kernel: a block of results is held in registers while it takes one rank-1 update per input.
 //!
-//! Weights are packed once into panels a few vectors wide, in the order in which they are read. Rows are read
+//! The weights are a [`PackedLinear`], and rows are read
 //! where they lie. Each result starts at its bias and adds its products in input order whatever block it falls
 //! in, which is why a row's result does not depend on its batch or its position.
 
 use pulp::{Simd, WithSimd};
 
 use super::Tile;
-use super::aligned::{Aligned, LINE};
 use super::isa::{Isa, LEVEL_1, prefetch};
 use super::lookahead::Lookahead;
 use super::math::Math;
-use crate::ir::Linear;
+use crate::base::aligned::LINE;
+use crate::ir::PackedLinear;
 
 /// A tile of rows that is a multiple of this leaves no block of any shape partly empty.
 pub(super) const ROW_MULTIPLE: usize = 24;
@@ -25,88 +25,6 @@ const STREAMED_SLAB_PER_REGISTER: usize = 384;
 pub(super) const CACHED_WEIGHTS: usize = 64 << 10;
 /// The inputs that one turn of the inner loop takes.
 const UNROLL: usize = 4;
-
-pub(super) struct PackedLinear {
-    /// Panel after panel; within one, input after input.
-    pub weights: Aligned,
-    pub bias: Aligned,
-    /// The width of each panel, in vectors.
-    panels: Vec<usize>,
-    /// The width of each group of panels, in vectors. The kernel that skips zeros holds a row of a group in registers.
-    #[cfg(target_arch = "x86_64")]
-    pub groups: Vec<usize>,
-    pub inputs: usize,
-    pub lanes: usize,
-    #[cfg(target_arch = "x86_64")]
-    pub is_finite: bool,
-}
-
-impl PackedLinear {
-    pub fn new(isa: Isa, linear: &Linear) -> Self {
-        let (lanes, registers) = isa.lanes_and_registers();
-        let (inputs, outputs) = (linear.inputs(), linear.outputs());
-        let vectors = outputs.div_ceil(lanes);
-        let groups = groups(vectors, registers);
-        let panels_of = |&group: &usize| {
-            let panels = (0..group).map(move |vector| (vector, panel_of(vector, group, registers)));
-            panels.filter_map(|(vector, (first, width))| (vector == first).then_some(width))
-        };
-        let panels: Vec<usize> = groups.iter().flat_map(panels_of).collect();
-
-        let mut weights = Aligned::zeroed(vectors * lanes * inputs);
-        let mut rest = &mut weights[..];
-        let mut sources = linear.weights.chunks_exact(inputs);
-        for width in panels.iter().map(|vectors| vectors * lanes) {
-            let panel = rest.split_off_mut(..width * inputs).unwrap_or_default();
-            let sources: Vec<&[f32]> = sources.by_ref().take(width).collect();
-            for (input, packed) in panel.chunks_exact_mut(width).enumerate() {
-                packed.iter_mut().zip(&sources).for_each(|(weight, source)| *weight = source[input]);
-            }
-        }
-        let mut bias = Aligned::zeroed(vectors * lanes);
-        bias[..outputs].copy_from_slice(&linear.bias);
-        Self {
-            weights,
-            bias,
-            panels,
-            #[cfg(target_arch = "x86_64")]
-            groups,
-            inputs,
-            lanes,
-            #[cfg(target_arch = "x86_64")]
-            is_finite: linear.is_finite(),
-        }
-    }
-
-    pub fn bytes(&self) -> usize {
-        size_of_val(&self.weights[..]) + size_of_val(&self.bias[..])
-    }
-}
-
-/// Divides a layer's vectors of outputs into nearly equal groups: of about 8, or with 16 registers of at most 12.
-fn groups(vectors: usize, registers: usize) -> Vec<usize> {
-    if registers >= 32 {
-        let count = ((vectors + 4) / 8).max(1);
-        return (0..count).map(|group| (vectors + group) / count).collect();
-    }
-    // Only the last group is odd, because a panel of three is slower there than one of two.
-    let count = vectors.div_ceil(12);
-    (0..count)
-        .rev()
-        .map(|later| 2 * ((vectors / 2 + later) / count) + if later == 0 { vectors % 2 } else { 0 })
-        .collect()
-}
-
-/// The first vector and the width of the panel that `vector` is in, within a group of `vectors`. Panels are nearly equal,
-/// rather than full ones and a thin remainder: 2 to 4 vectors, or 2 to 3 with 16 registers.
-pub(super) const fn panel_of(vector: usize, vectors: usize, registers: usize) -> (usize, usize) {
-    let count = if registers >= 32 || vectors < 2 { vectors.div_ceil(4) } else { vectors / 2 };
-    let (mut first, mut panel) = (0, 0);
-    while first + (vectors + panel) / count <= vector {
-        (first, panel) = (first + (vectors + panel) / count, panel + 1);
-    }
-    (first, (vectors + panel) / count)
-}
 
 /// Where the rows of a tile are expected to be.
 #[derive(Clone, Copy, PartialEq)]
@@ -150,7 +68,7 @@ impl WithSimd for MatrixProduct<'_, '_> {
     #[inline(always)]
     fn with_simd<S: Simd>(mut self, simd: S) {
         let layer = self.layer;
-        assert_eq!(layer.lanes, S::F32_LANES);
+        assert_eq!((layer.registers.lanes, layer.registers.count), (S::F32_LANES, S::REGISTER_COUNT));
         self.check_bounds();
         let (mut column, is_streamed) = (0, self.residence == Residence::Streamed);
         for &vectors in &layer.panels {

@@ -1,7 +1,7 @@
 //! Memory that will be needed soon, fetched a line at a time from inside the arithmetic so that it costs no wait.
 
-use super::aligned::LINE;
 use super::isa::{LEVEL_2, prefetch};
+use crate::base::aligned::LINE;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Lookahead<'a> {

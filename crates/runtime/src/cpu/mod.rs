@@ -5,7 +5,6 @@
 //! core busy: callers get parallelism by running batches side by side.
 #![allow(unsafe_code)]
 
-mod aligned;
 mod attention;
 mod convolution;
 mod distance;
@@ -24,6 +23,7 @@ mod narrow;
 mod network;
 mod operators;
 mod panels;
+mod rotate;
 mod rowwise;
 mod screen;
 mod shap;
@@ -42,13 +42,14 @@ mod x86;
 pub use distance::{AsDouble, Float, Stored, Vectors};
 pub use executable::{CpuNeeds, Executable, Tally};
 use isa::Isa;
-pub use network::Network;
+pub use network::{Network, TokensRead};
 pub use operators::evaluate;
 pub use screen::{Rows, Screen, ScreenScratch, Thresholds};
 pub use source::FeatureSource;
 pub use transpose::transpose;
 
 use crate::base::Precision;
+use crate::ir::Registers;
 
 /// The name of the widest instruction set that this processor supports.
 pub fn instruction_set() -> &'static str {
@@ -82,6 +83,11 @@ impl Cpu {
     /// The same, with matrix products that may round this much.
     pub fn with_precision(self, precision: Precision) -> Self {
         Self { precision, ..self }
+    }
+
+    /// The registers that its matrix kernel packs weights for.
+    pub fn registers(self) -> Registers {
+        self.isa.registers()
     }
 
     /// `avx512`, `avx2`, `neon` or `portable`.

@@ -3,9 +3,9 @@
 use pulp::{Simd, WithSimd};
 
 use super::Tile;
-use super::aligned::{Aligned, LINE};
 use super::lookahead::Lookahead;
 use super::tail::Tail;
+use crate::base::aligned::{Aligned, LINE};
 use crate::ir::Linear;
 
 /// The most outputs that this kernel is used for. Values this narrow are stored without padding.

@@ -3,11 +3,12 @@
 //! Separate rows go a tile at a time, so that the tile stays in cache through all the layers. Texts go as one block of
 //! tokens that lie end to end, with no padding between them.
 
+use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::aligned::{Aligned, LINE};
 use super::elementwise::OneNan;
 use super::fused::{Features, FusedLayers};
 use super::isa::Isa;
@@ -16,6 +17,7 @@ use super::lookahead::Lookahead;
 use super::step::{NodeKernel, Place, SCRATCH_ROWS, copy_rows, scratch_of, stride};
 use super::transpose::transpose_on;
 use super::{Cpu, CpuNeeds, FeatureSource};
+use crate::base::aligned::{Aligned, LINE};
 use crate::base::limits::MAX_ENCODER_ARENA_BYTES;
 use crate::base::{Result, bail};
 use crate::ir::{Graph, Op};
@@ -52,6 +54,26 @@ pub struct Network {
     idle: Mutex<Vec<Aligned>>,
 }
 
+/// The tokens of each text whose results are read.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(missing_docs)]
+pub enum TokensRead {
+    All,
+    First,
+    Last,
+}
+
+impl TokensRead {
+    /// Their positions in a text of this length.
+    pub fn of(self, length: usize) -> Range<usize> {
+        match self {
+            Self::All => 0..length,
+            Self::First => 0..length.min(1),
+            Self::Last => length.saturating_sub(1)..length,
+        }
+    }
+}
+
 fn plan(cpu: Cpu, graph: &Graph, rows: usize) -> Result<ArenaPlan> {
     let request = Request { bounds: &[rows; 2], alignment: LINE * size_of::<f32>(), include_inputs: false };
     plan_arena(graph, &request, stride, |id| scratch_of(cpu, graph, id))
@@ -60,7 +82,7 @@ fn plan(cpu: Cpu, graph: &Graph, rows: usize) -> Result<ArenaPlan> {
 impl Network {
     /// For [`run`](Self::run).
     pub(crate) fn new(cpu: Cpu, graph: &Arc<Graph>) -> Result<Self> {
-        if graph.nodes.iter().any(|node| matches!(node.op, Op::Attention(_))) {
+        if graph.nodes.iter().any(|node| matches!(node.op, Op::Attention(_) | Op::Rotate(_))) {
             bail!(Internal, "attention runs on texts, not on separate rows");
         }
         let budget = if graph.bytes() <= SMALL_ARENA { SMALL_ARENA } else { LARGE_ARENA };
@@ -193,28 +215,85 @@ impl Network {
         self.isa.run(OneNan(results));
     }
 
-    /// Runs one block. `input` has a row for each token of texts of these `lengths`, and `output` gets one for each. A
-    /// text's results do not depend on the other texts.
-    pub fn run_texts(&self, lengths: &[usize], input: &[f32], output: &mut [f32]) {
+    /// Runs one block. `input` has a row for each token of texts of these `lengths`, and `output` gets one for each token
+    /// that is `read`. From the last attention on, no other token is computed. A text's results do not depend on the
+    /// other texts.
+    pub fn run_texts(&self, lengths: &[usize], input: &[f32], read: TokensRead, output: &mut [f32]) {
         let (width, rows) = (self.output.width, lengths.iter().sum::<usize>());
         let (scale, is_usual) = (scale_for(rows), rows <= BLOCK_TOKENS);
         let mut arena = self.arena(scale, is_usual);
+        let texts = lengths.iter().scan(0, |end, length| Some(std::mem::replace(end, *end + length)..*end));
+        let texts = Vec::from_iter(texts.filter(|text| !text.is_empty()));
+        let mut positions = Vec::from_iter(texts.iter().flat_map(|text| 0..text.len() as u32));
+
+        let mut rest = &self.steps[..];
+        while let Some(at) = rest.iter().position(NodeKernel::is_attention) {
+            let (attention, later) = (&rest[at], &rest[at + 1..]);
+            self.run_tokens(&rest[..at], input, &positions, &mut arena, scale);
+            let read = if later.iter().any(NodeKernel::is_attention) { TokensRead::All } else { read };
+            for text in &texts {
+                attention.attend(self.isa, input, text.clone(), read.of(text.len()), &mut arena, scale);
+            }
+            rest = later;
+        }
+        let (mut input, gathered) = (input, &mut Vec::new());
+        if read != TokensRead::All {
+            let kept = Vec::from_iter(texts.iter().map(|text| text.start + read.of(text.len()).start));
+            self.move_to_front(&kept, input, gathered, &mut arena, scale);
+            (input, positions) = (gathered, kept.iter().map(|&row| positions[row]).collect());
+        }
+        self.run_tokens(rest, input, &positions, &mut arena, scale);
+        copy_rows(self.output.scaled(scale).tile(input, &arena, positions.len()), width, output, width);
+        self.idle.lock().extend(is_usual.then_some(arena));
+    }
+
+    /// Runs steps that treat each token alone. `positions` has that of each token in its text.
+    fn run_tokens(
+        &self,
+        steps: &[NodeKernel],
+        input: &[f32],
+        positions: &[u32],
+        arena: &mut [f32],
+        scale: usize,
+    ) {
+        let rows = positions.len();
         // Equal tiles, because a short last one would read all the weights for a few rows.
         let tile_rows =
             rows.div_ceil(rows.div_ceil(TILE_TOKENS).max(1)).max(1).next_multiple_of(ROW_MULTIPLE);
         // What follows a step in place takes each tile while that is still in cache.
-        for steps in self.steps.chunk_by(|step, next| !step.is_attention() && next.is_in_place()) {
-            if !steps[0].attend(self.isa, lengths, input, &mut arena, scale) {
-                for first in (0..rows).step_by(tile_rows) {
-                    let tile = first..rows.min(first + tile_rows);
-                    for step in steps {
-                        step.run(self.isa, input, tile.clone(), &mut arena, scale, &mut Lookahead::default());
-                    }
+        for steps in steps.chunk_by(|_, next| next.is_in_place()) {
+            for first in (0..rows).step_by(tile_rows) {
+                let tile = first..rows.min(first + tile_rows);
+                for step in steps {
+                    step.run(self.isa, input, tile.clone(), arena, scale, &mut Lookahead::default());
+                    step.rotate(self.isa, positions, tile.clone(), arena, scale);
                 }
             }
         }
-        copy_rows(self.output.scaled(scale).tile(input, &arena, rows), width, output, width);
-        self.idle.lock().extend(is_usual.then_some(arena));
+    }
+
+    /// Makes the `kept` rows the first ones of each value that is still needed after the last attention. Those of
+    /// the input go to `gathered`.
+    fn move_to_front(
+        &self,
+        kept: &[usize],
+        input: &[f32],
+        gathered: &mut Vec<f32>,
+        arena: &mut [f32],
+        scale: usize,
+    ) {
+        let nodes = &self.graph.nodes;
+        let last = nodes.iter().rposition(|node| matches!(node.op, Op::Attention(_))).unwrap_or(Graph::INPUT);
+        let read = nodes[last + 1..].iter().flat_map(|node| &node.inputs).chain([&self.graph.output]);
+        for value in BTreeSet::from_iter(read.filter(|&&value| value <= last)) {
+            let Place { offset, width, stride } = Place::of(&self.graph, &self.plan, *value).scaled(scale);
+            for (to, from) in kept.iter().map(|row| row * stride..row * stride + width).enumerate() {
+                match offset {
+                    Some(offset) => arena[offset..].copy_within(from, to * stride),
+                    None => gathered.extend_from_slice(&input[from]),
+                }
+            }
+        }
     }
 
     fn arena(&self, scale: usize, is_usual: bool) -> Aligned {

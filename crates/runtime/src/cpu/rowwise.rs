@@ -2,12 +2,14 @@
 
 use pulp::{Simd, WithSimd};
 
-use super::aligned::LINE;
 use super::elementwise::Activate;
 use super::math::Math;
+use crate::base::aligned::LINE;
 use crate::ir::Activation;
 
 pub(super) struct LayerNorm<'a> {
+    /// Whether the mean is subtracted. An RMS norm leaves it.
+    pub centres: bool,
     pub epsilon: f32,
     pub values: &'a mut [f32],
     pub width: usize,
@@ -21,18 +23,26 @@ impl WithSimd for LayerNorm<'_> {
     fn with_simd<S: Simd>(self, simd: S) {
         for row in self.values.chunks_exact_mut(self.stride) {
             let row = &mut row[..self.width];
-            let mean = sum(simd, row) / self.width as f32;
-            row.iter_mut().for_each(|x| *x -= mean);
-            let (vectors, tail) = S::as_simd_f32s(row);
-            let tail = simd.partial_load_f32s(tail);
-            let mut squares = simd.mul_f32s(tail, tail);
-            for &x in vectors {
-                squares = simd.mul_add_e_f32s(x, x, squares);
+            if self.centres {
+                let mean = sum(simd, row) / self.width as f32;
+                row.iter_mut().for_each(|x| *x -= mean);
             }
-            let scale = (simd.reduce_sum_f32s(squares) / self.width as f32 + self.epsilon).sqrt().recip();
+            let scale = inverse_rms(simd, row, self.epsilon);
             row.iter_mut().for_each(|x| *x *= scale);
         }
     }
+}
+
+/// `1 / sqrt(mean(x^2) + epsilon)`
+#[inline(always)]
+pub(super) fn inverse_rms<S: Simd>(simd: S, row: &[f32], epsilon: f32) -> f32 {
+    let (vectors, tail) = S::as_simd_f32s(row);
+    let tail = simd.partial_load_f32s(tail);
+    let mut squares = simd.mul_f32s(tail, tail);
+    for &x in vectors {
+        squares = simd.mul_add_e_f32s(x, x, squares);
+    }
+    (simd.reduce_sum_f32s(squares) / row.len() as f32 + epsilon).sqrt().recip()
 }
 
 pub(super) struct Softmax<'a> {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::aligned::Aligned;
+use crate::base::aligned::Aligned;
 
 /// Writes the values from a position on as f32, until the slice is full.
 type Convert<'a> = Box<dyn Fn(usize, &mut [f32]) + 'a>;

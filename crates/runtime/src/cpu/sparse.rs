@@ -8,10 +8,11 @@ use std::ops::Range;
 use pulp::{Simd, WithSimd};
 
 use super::Tile;
-use super::aligned::LINE;
 use super::isa::Isa;
-use super::linear::{CACHED_WEIGHTS, MatrixProduct, finish, panel_of};
+use super::linear::{CACHED_WEIGHTS, MatrixProduct, finish};
 use super::lookahead::Lookahead;
+use crate::base::aligned::LINE;
+use crate::ir::panel_of;
 
 /// All rows go through a slab of inputs before the next. The slab has at most this many, which is the bits of a mask.
 const MOST_INPUTS: usize = 64;
@@ -48,11 +49,11 @@ pub(super) fn multiply(isa: Isa, product: &mut MatrixProduct) -> bool {
         });
         let share = nonzeros.sum::<u32>() as f32 / (SAMPLED_ROWS * layer.inputs) as f32;
         let vectors: usize = layer.groups.iter().map(|&vectors| vectors.max(BUSY_VECTORS)).sum();
-        if RELATIVE_TIME * share * (vectors * layer.lanes) as f32 > layer.bias.len() as f32 {
+        if RELATIVE_TIME * share * (vectors * layer.registers.lanes) as f32 > layer.bias.len() as f32 {
             return false;
         }
     }
-    let widest = layer.groups.iter().max().map_or(1, |vectors| vectors * layer.lanes);
+    let widest = layer.groups.iter().max().map_or(1, |vectors| vectors * layer.registers.lanes);
     let depth = (SLAB_WEIGHTS / widest / 8 * 8).min(MOST_INPUTS);
     let mut masks = [0; MOST_ROWS];
     for first in (0..input.rows).step_by(MOST_ROWS) {
@@ -74,7 +75,7 @@ pub(super) fn multiply(isa: Isa, product: &mut MatrixProduct) -> bool {
                     };
                 }
                 run!(4 5 6 7 8 9 10 11 12);
-                column += vectors * layer.lanes;
+                column += vectors * layer.registers.lanes;
             }
         }
     }
@@ -97,7 +98,7 @@ impl<const VECTORS: usize> WithSimd for Pass<'_, '_, '_, VECTORS> {
     fn with_simd<S: Simd>(self, simd: S) {
         let Self { product, inputs: Range { start, end }, column, first, masks } = self;
         let (layer, input, lanes) = (product.layer, product.input, S::F32_LANES);
-        assert_eq!(layer.lanes, lanes);
+        assert_eq!(layer.registers.lanes, lanes);
         let panels = const {
             let (mut panels, mut vector) = ([(0, 0); VECTORS], 0);
             while vector < VECTORS {
@@ -160,13 +161,14 @@ mod tests {
     use rand::{Rng, SeedableRng};
 
     use super::*;
-    use crate::cpu::aligned::Aligned;
-    use crate::cpu::linear::{PackedLinear, Residence};
+    use crate::base::aligned::Aligned;
+    use crate::cpu::linear::Residence;
     use crate::ir::Linear;
+    use crate::ir::PackedLinear;
 
     /// Whether zeros were skipped, and the bits of the results, which the dense kernel gives if it `is_forced`.
     fn results(isa: Isa, linear: &Linear, values: &[f32], is_forced: bool) -> (bool, Vec<u32>) {
-        let (layer, rows) = (&PackedLinear::new(isa, linear), values.len() / linear.inputs());
+        let (layer, rows) = (&PackedLinear::new(isa.registers(), linear), values.len() / linear.inputs());
         let (input, output_stride) =
             (Tile { values, rows, stride: linear.inputs() }, linear.outputs().next_multiple_of(LINE));
         let (mut output, next_rows) = (Aligned::zeroed(rows * output_stride), &mut Lookahead::default());

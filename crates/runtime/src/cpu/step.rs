@@ -1,8 +1,8 @@
 //! One node of a graph, with its kernel and the places of its operands in the arena.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::aligned::LINE;
 use super::attention::{Attend, scratch_per_row};
 use super::elementwise::{Activate, Combine, ScaleAndShift};
 use super::isa::Isa;
@@ -10,9 +10,11 @@ use super::layer::Layer;
 use super::linear::Residence;
 use super::lookahead::Lookahead;
 use super::narrow;
+use super::rotate::Rotate;
 use super::rowwise::{LayerNorm, Softmax};
 use super::{Cpu, Tile};
-use crate::ir::{Activation, Attention, BinaryOp, Graph, Node, Op, ValueId};
+use crate::base::aligned::LINE;
+use crate::ir::{Activation, Attention, BinaryOp, Graph, Node, Op, Rotation, ValueId};
 use crate::lowered::arena::ArenaPlan;
 
 /// An arena has scratch space for a multiple of this many rows.
@@ -32,7 +34,8 @@ enum Kernel {
     Copy,
     Affine { scale: Vec<f32>, shift: Vec<f32> },
     Binary(BinaryOp),
-    LayerNorm { epsilon: f32 },
+    LayerNorm { centres: bool, epsilon: f32 },
+    Rotate(Arc<Rotation>),
     Softmax { log: bool },
     Attention(Attention),
 }
@@ -60,8 +63,7 @@ pub(super) fn stride(width: usize) -> usize {
 pub(super) fn scratch_of(cpu: Cpu, graph: &Graph, id: ValueId) -> Option<usize> {
     match &graph.nodes[id].op {
         Op::Attention(attention) => Some(scratch_per_row(graph.nodes[id].width() / attention.heads)),
-        Op::Linear(linear) => Layer::scratch_per_row(cpu, graph, id, linear),
-        _ => None,
+        op => Layer::scratch_per_row(cpu, graph, id, op.linear()?),
     }
 }
 
@@ -90,9 +92,10 @@ impl Kernel {
             Op::Constant(ref values) => {
                 (Self::Fill(values.slice().singles().into_owned()), Activation::Identity)
             }
-            Op::Linear(ref linear) => {
+            ref op @ (Op::Linear(_) | Op::PackedLinear(_)) => {
+                let linear = op.linear()?;
                 let layer = Layer::new(cpu, graph, id, linear, residence);
-                let activation = if layer.activates() { Activation::Identity } else { linear.activation };
+                let activation = if layer.activates() { Activation::Identity } else { linear.activation() };
                 (Self::Linear(layer), activation)
             }
             Op::Affine(ref affine) => (
@@ -101,7 +104,9 @@ impl Kernel {
             ),
             Op::Activation(activation) => (Self::Copy, activation),
             Op::Binary(op) => (Self::Binary(op), Activation::Identity),
-            Op::LayerNorm { epsilon } => (Self::LayerNorm { epsilon }, Activation::Identity),
+            Op::LayerNorm { epsilon } => (Self::LayerNorm { centres: true, epsilon }, Activation::Identity),
+            Op::RmsNorm { epsilon } => (Self::LayerNorm { centres: false, epsilon }, Activation::Identity),
+            Op::Rotate(ref rotation) => (Self::Rotate(Arc::clone(rotation)), Activation::Identity),
             Op::Softmax { log } => (Self::Softmax { log }, Activation::Identity),
             Op::Attention(ref attention) => (Self::Attention(attention.clone()), Activation::Identity),
             _ => return None,
@@ -161,23 +166,28 @@ impl NodeKernel {
         self.operands.first() == Some(&self.result)
     }
 
-    /// If it is attention, runs it on texts of these `lengths`. Returns whether it is.
+    /// If it is attention, computes the `wanted` rows of the text that has these `rows` in the block.
     pub fn attend(
         &self,
         isa: Isa,
-        lengths: &[usize],
         input: &[f32],
+        rows: Range<usize>,
+        wanted: Range<usize>,
         arena: &mut [f32],
         scale: usize,
-    ) -> bool {
-        let Kernel::Attention(attention) = &self.kernel else { return false };
-        let (Place { width, stride: output_stride, .. }, mut first) = (self.result, 0);
-        for &rows in lengths.iter().filter(|&&rows| rows > 0) {
-            let (input, output, scratch) = self.buffers(input, arena, scale, first..first + rows);
-            isa.run(Attend { isa, attention, input, width, output, output_stride, scratch });
-            first += rows;
-        }
-        true
+    ) {
+        let Kernel::Attention(attention) = &self.kernel else { return };
+        let Place { width, stride: output_stride, .. } = self.result;
+        let (input, output, scratch) = self.buffers(input, arena, scale, rows);
+        isa.run(Attend { isa, attention, input, wanted, width, output, output_stride, scratch });
+    }
+
+    /// If it is a rotation, finishes what [`run`](Self::run) began. `positions` has one for each row of the block.
+    pub fn rotate(&self, isa: Isa, positions: &[u32], rows: Range<usize>, arena: &mut [f32], scale: usize) {
+        let Kernel::Rotate(rotation) = &self.kernel else { return };
+        let Place { offset, stride, .. } = self.result.scaled(scale);
+        let values = &mut arena[offset.unwrap_or(0)..][rows.start * stride..rows.end * stride];
+        isa.run(Rotate { rotation, positions: &positions[rows], values, stride });
     }
 
     /// The kernel of its matrix product, if it has one.
@@ -232,10 +242,12 @@ impl NodeKernel {
             Kernel::Fill(row) => {
                 values.chunks_exact_mut(stride).for_each(|to| to[..width].copy_from_slice(row))
             }
-            Kernel::Copy | Kernel::Linear(_) | Kernel::Attention(_) => {}
+            Kernel::Copy | Kernel::Linear(_) | Kernel::Attention(_) | Kernel::Rotate(_) => {}
             Kernel::Affine { scale, shift } => isa.run(ScaleAndShift { scale, shift, values, stride }),
             &Kernel::Binary(op) => isa.run(Combine { op, left: values, stride, right: operand(1), width }),
-            &Kernel::LayerNorm { epsilon } => isa.run(LayerNorm { epsilon, values, width, stride }),
+            &Kernel::LayerNorm { centres, epsilon } => {
+                isa.run(LayerNorm { centres, epsilon, values, width, stride })
+            }
             &Kernel::Softmax { log } => isa.run(Softmax { log, values, width, stride }),
         }
         self.activate(isa, values);

@@ -95,6 +95,7 @@ impl CpuSwitch {
             let own = run(model, &features, &mut results)
                 .map_err(|error| error.about(format_args!("'{}'", branch.key)))?;
             tally.unknown_categories += own.unknown_categories;
+            tally.truncated_texts += own.truncated_texts;
             for (&row, results) in group.iter().zip(results.chunks_exact(self.outputs)) {
                 match results {
                     &[only] => output[row as usize] = only,

@@ -55,7 +55,12 @@ impl Job {
             flight.gpu.0.pool.publish(&block, chunks);
         }
         let layout = std::mem::take(&mut flight.download.layout);
-        let output = Output { layout, landing: flight.landing.take(), traffic: flight.traffic };
+        let output = Output {
+            layout,
+            landing: flight.landing.take(),
+            traffic: flight.traffic,
+            truncated_texts: flight.truncated_texts,
+        };
         if output.failed_rows() > 0 {
             bail!(Input, "a model cannot score {} of the rows", output.failed_rows());
         }
@@ -85,11 +90,22 @@ struct Flight {
     results: Results,
     download: Download,
     traffic: Traffic,
+    truncated_texts: usize,
 }
 
 impl Flight {
     fn start(gpu: &Gpu, stream: &Arc<Stream>, plan: JobPlan<'_>, query_start: Instant) -> Result<Self> {
-        let JobPlan { upload, chunks, kept, scratch_bytes, residents, tables, launches, results } = plan;
+        let JobPlan {
+            upload,
+            chunks,
+            kept,
+            scratch_bytes,
+            residents,
+            tables,
+            launches,
+            results,
+            truncated_texts,
+        } = plan;
         let Chunks { offered, places, blocks: cached } = chunks;
         let mut flight = Self {
             gpu: gpu.clone(),
@@ -108,6 +124,7 @@ impl Flight {
             download: results.download(results.expected_rows),
             results,
             traffic: Traffic::default(),
+            truncated_texts,
         };
         let download_bytes = flight.download.bytes;
         if download_bytes == 0 {

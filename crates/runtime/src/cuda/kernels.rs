@@ -202,7 +202,7 @@ kernels! {
             count: Count, left: Ptr<f32>, right: Ptr<f32>, op: BinaryOp, output: Ptr<f32>, width: usize,
         }
         LayerNorm = "layer_norm" {
-            count: Count, lanes: usize, input: Ptr<f32>, epsilon: f32, output: Ptr<f32>, width: usize,
+            count: Count, lanes: usize, input: Ptr<f32>, centres: bool, epsilon: f32, output: Ptr<f32>, width: usize,
         }
         Softmax = "softmax" {
             count: Count, lanes: usize, input: Ptr<f32>, log: bool, output: Ptr<f32>, width: usize,
@@ -316,9 +316,13 @@ kernels! {
         EmbedTokens = "embed_tokens" {
             rows: usize, tokens: Ptr<u8>, words: Ptr<f32>, places: Ptr<f32>, output: Ptr<f32>, width: usize,
         }
+        Rotate = "rotate" {
+            rows: usize, lanes: usize, tokens: Ptr<u8>, input: Ptr<f32>, heads: usize, key_heads: usize,
+            head_width: usize, frequencies: Ptr<f32>, scales: Ptr<f32>, epsilon: f32, output: Ptr<f32>, width: usize,
+        }
         Attend = "attend" {
-            rows: usize, lanes: usize, tokens: Ptr<u8>, input: Ptr<f32>, heads: usize, bias: Ptr<f32>, reach: usize,
-            output: Ptr<f32>, width: usize,
+            rows: usize, lanes: usize, tokens: Ptr<u8>, input: Ptr<f32>, heads: usize, key_heads: usize, before: usize,
+            after: usize, bias: Ptr<f32>, reach: usize, output: Ptr<f32>, width: usize,
         }
         Pool = "pool" {
             texts: usize, starts: Ptr<u8>, states: Ptr<f32>, width: usize, mode: PoolingMode, skipped: usize,

@@ -23,6 +23,8 @@ pub struct Output {
     pub(super) landing: Option<PinnedLease>,
     /// What the job cost.
     pub traffic: Traffic,
+    /// The number of texts that were too long for their encoder.
+    pub truncated_texts: usize,
 }
 
 impl Output {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::address::ALIGNMENT;
 use super::driver::{Context, DeviceMemory, Stream};
 use crate::base::Result;
-use crate::ir::{Attention, Graph, Linear, Op};
+use crate::ir::{AnyLinear, Attention, Graph, Linear, Op};
 use crate::lowered::pipeline::{Encoder, Script};
 
 /// Something of which a device keeps a copy, for as long as it lives and there is room.
@@ -84,20 +84,21 @@ impl BlockShape {
     }
 }
 
-/// The lengths of a node's arrays: the matrix and the bias, the scale and the shift, or a constant or an
-/// attention's bias alone.
+/// The lengths of a node's arrays: the matrix and the bias, the scale and the shift, the frequencies and the scales of a
+/// rotation, or a constant or an attention's bias alone.
 fn lengths(op: &Op) -> [usize; 2] {
+    if let Some(linear) = op.linear() {
+        let Some(tile) = BlockShape::for_outputs(linear.outputs()) else {
+            return [linear.inputs() * linear.outputs(), linear.outputs()];
+        };
+        let columns = linear.outputs().next_multiple_of(tile.columns);
+        return [linear.inputs().next_multiple_of(BlockShape::DEPTH) * columns, columns];
+    }
     match op {
         Op::Constant(values) => [values.slice().len(), 0],
         Op::Attention(Attention { bias: Some(bias), .. }) => [bias.terms.len(), 0],
         Op::Affine(affine) => [affine.scale.len(); 2],
-        Op::Linear(linear) => match BlockShape::for_outputs(linear.outputs()) {
-            Some(tile) => {
-                let columns = linear.outputs().next_multiple_of(tile.columns);
-                [linear.inputs().next_multiple_of(BlockShape::DEPTH) * columns, columns]
-            }
-            None => [linear.weights.len(), linear.bias.len()],
-        },
+        Op::Rotate(own) => [own.frequencies.len(), own.norm.as_ref().map_or(0, |norm| norm.scales.len())],
         _ => [0, 0],
     }
 }
@@ -136,11 +137,19 @@ fn pack(graph: &Graph) -> Vec<f32> {
                 narrow(&affine.scale, first);
                 narrow(&affine.shift, second);
             }
-            Op::Linear(linear) => {
-                pack_matrix(linear, first);
-                second[..linear.outputs()].copy_from_slice(&linear.bias);
+            Op::Rotate(rotation) => {
+                first[..rotation.frequencies.len()].copy_from_slice(&rotation.frequencies);
+                rotation
+                    .norm
+                    .iter()
+                    .for_each(|norm| second[..norm.scales.len()].copy_from_slice(&norm.scales));
             }
-            _ => {}
+            op => {
+                if let Some(linear) = op.linear().map(AnyLinear::plain) {
+                    pack_matrix(&linear, first);
+                    second[..linear.outputs()].copy_from_slice(&linear.bias);
+                }
+            }
         }
     }
     block

@@ -34,8 +34,8 @@ pub(super) fn combine(
             )
         };
         let gives = |signature: &Signature, fact: &Fact| {
-            let Signature { outputs, meaning, labels, gives_class, .. } = signature.clone();
-            (outputs, meaning, labels, gives_class, fact.element)
+            let Signature { outputs, meaning, labels, gives_class, unsupported_head, .. } = signature.clone();
+            (outputs, meaning, labels, gives_class, unsupported_head.is_some(), fact.element)
         };
         if gives(&signature, &graph.nodes[graph.output].fact) != gives(&outputs, &fact) {
             return Err(misfit("differ in the number, the type or the classes of their outputs".to_owned()));
@@ -75,8 +75,9 @@ pub(super) fn combine(
     let (op, fact) = (Op::Switch(Switch { key, branches }.into()), Fact::rows(fact.element, fact.width()));
     graph.nodes.push(Node { op, inputs: (0..inputs.len()).collect(), fact });
     let margins = Err(error!(Options, "it chooses a model for each row; explain each model on its own rows"));
-    let signature = Signature { inputs, feature_names: Vec::new(), assumptions, ..outputs };
-    Ok(Imported { format, graph, margins, signature, parameters })
+    let signature =
+        Signature { inputs, feature_names: Vec::new(), assumptions, tasks: Vec::new(), ..outputs };
+    Ok(Imported { format, graph, margins, signature, parameters, text_model: None })
 }
 
 /// An input for each of the template's columns, and the parts of a key.

@@ -4,7 +4,7 @@ use super::mlflow::Manifest;
 use super::{Imported, SideFiles, encoder, family};
 use crate::base::source::Template;
 use crate::base::{Options, Result};
-use crate::ir::Evaluator;
+use crate::ir::{Evaluator, Registers};
 
 pub(crate) enum Files {
     /// A model file, and those that hold its weights.
@@ -49,20 +49,21 @@ impl Files {
         }
     }
 
-    pub fn import(self, options: &Options, evaluate: Evaluator) -> Result<Imported> {
+    /// A text model's layers are packed for `registers`.
+    pub fn import(self, options: &Options, evaluate: Evaluator, registers: Registers) -> Result<Imported> {
         match self {
             Self::Single(bytes, sides) => super::import(&bytes, &sides, options, evaluate),
-            Self::Encoder(files) => encoder::import(files, options),
+            Self::Encoder(files) => encoder::import(files, options, registers),
             Self::Mlflow(manifest, files) => match *files {
                 Self::Single(bytes, sides) => {
                     manifest.import(options, |own| super::import(&bytes, &sides, own, evaluate))
                 }
-                other => other.import(options, evaluate),
+                other => other.import(options, evaluate, registers),
             },
             Self::Family(template, models) => {
                 let import = |(path, files): (String, Self)| {
                     files
-                        .import(options, evaluate)
+                        .import(options, evaluate, registers)
                         .map_err(|error| error.about(&path))
                         .map(|model| (path, model))
                 };

@@ -18,7 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub(crate) use self::encoder::gather as gather_encoder;
 pub(crate) use self::files::Files;
 use crate::base::{Options, Result};
-use crate::ir::{Evaluator, Graph, Signature};
+use crate::ir::{Evaluator, Graph, Signature, TextModel};
 
 /// The number of leading bytes that [`check_start`] wants.
 pub(crate) const START_BYTES: u64 = 512;
@@ -37,6 +37,8 @@ pub(crate) struct Imported {
     pub margins: Result<Graph>,
     pub signature: Signature,
     pub parameters: usize,
+    /// For a transformer, the parts that give the graphs for its other tasks and prompts.
+    pub text_model: Option<TextModel>,
 }
 
 impl Imported {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::{BinaryOp, ElementType, Fact, Op, Operand, Slice, Switch, Vocabulary};
 use crate::base::{Result, bail};
+use crate::text::Tokenizer;
 
 /// A node's position in its graph, which also names the value that it defines.
 pub type ValueId = usize;
@@ -89,6 +90,17 @@ impl Graph {
         self.push(op, &[self.output])
     }
 
+    /// Applies a graph of one input, which has no constants and no reshapes, to the current output.
+    pub(crate) fn then_graph(&mut self, other: &Self) -> Result<ValueId> {
+        let mut values = vec![self.output];
+        for node in &other.nodes[1..] {
+            let inputs = Vec::from_iter(node.inputs.iter().map(|&input| values[input]));
+            values.push(self.push(node.op.clone(), &inputs)?);
+        }
+        self.output = values[other.output];
+        Ok(self.output)
+    }
+
     /// Combines the current output with a constant row.
     pub fn then_with(&mut self, op: BinaryOp, constant: Vec<f64>) -> Result<ValueId> {
         let left = self.output;
@@ -125,6 +137,20 @@ impl Graph {
         })
     }
 
+    /// Whether it reads texts as tokens, of which it may take only the first.
+    pub fn tokenizes(&self) -> bool {
+        self.tokenizer().is_some()
+            || self.switch().is_some_and(|own| own.branches.iter().any(|own| own.graph.tokenizes()))
+    }
+
+    pub(crate) fn tokenizer(&self) -> Option<&Arc<Tokenizer>> {
+        if let Op::Tokenize(tokenizer) = &self.nodes.get(self.inputs().len())?.op {
+            Some(tokenizer)
+        } else {
+            None
+        }
+    }
+
     /// Its models, if it chooses one for each row.
     pub fn switch(&self) -> Option<&Arc<Switch>> {
         if let Op::Switch(switch) = &self.nodes[self.output].op { Some(switch) } else { None }
@@ -152,8 +178,7 @@ impl Graph {
 
     /// The multiply-adds in its linear layers, for one row or token.
     pub fn multiply_adds(&self) -> usize {
-        let of =
-            |node: &Node| if let Op::Linear(linear) = &node.op { node.width() * linear.inputs() } else { 0 };
+        let of = |node: &Node| node.op.linear().map_or(0, |linear| node.width() * linear.inputs());
         self.nodes.iter().map(of).sum()
     }
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::forest::Forest;
 use super::{
-    Absent, Activation, Affine, Attention, Attribution, Axis, BinaryOp, Convolution, Counters, Data,
-    ElementType, Embeddings, Fact, Linear, LinearLeaves, Node, Pooling, Positions, Slice, Switch, UnaryOp,
-    Window, Words,
+    Absent, Activation, Affine, AnyLinear, Attention, Attribution, Axis, BinaryOp, Convolution, Counters,
+    Data, ElementType, Embeddings, Fact, Linear, LinearLeaves, Node, PackedLinear, Pooling, Positions,
+    Rotation, Slice, Switch, UnaryOp, Window, Words,
 };
 use crate::base::Result;
 use crate::text::Tokenizer;
@@ -55,11 +55,17 @@ pub enum Op {
     Binary(BinaryOp),
     /// The second operand where the first is true, else the third.
     Where,
-    /// Along the last axis, as are the next six.
+    /// Along the last axis, as are the next eight.
     Linear(Arc<Linear>),
+    /// A linear layer of a text model, which the passes leave as it is.
+    PackedLinear(Arc<PackedLinear>),
     Affine(Arc<Affine>),
     /// `(x - mean) / sqrt(variance + epsilon)`, with the biased variance.
     LayerNorm {
+        epsilon: f32,
+    },
+    /// `x / sqrt(mean(x^2) + epsilon)`
+    RmsNorm {
         epsilon: f32,
     },
     /// `exp(x) / sum(exp(x))`, or the logarithm of that.
@@ -128,10 +134,12 @@ pub enum Op {
     Contributions(Arc<Attribution>),
     /// The only operator of its graph, whose inputs are its operands.
     Switch(Arc<Switch>),
-    /// From a text to a row for each of its tokens.
+    /// From a text, or a pair of texts, to a row for each token.
     Tokenize(Arc<Tokenizer>),
     /// From a token's id to its first hidden state.
     Embed(Arc<Embeddings>),
+    /// Turns each token's queries and keys by its position in its text.
+    Rotate(Arc<Rotation>),
     /// A weighted mean over the tokens of the same text.
     Attention(Attention),
     /// From the tokens of a text back to one row.
@@ -157,6 +165,15 @@ impl Op {
     /// A constant that is stored as f64, so that folding it into weights adds no error of its own.
     pub fn constant(values: Vec<f64>) -> Self {
         Self::Constant(Data::F64(values).into())
+    }
+
+    /// Its weights, if it is a linear layer.
+    pub(crate) fn linear(&self) -> Option<AnyLinear<'_>> {
+        match self {
+            Self::Linear(layer) => Some(AnyLinear::Plain(layer)),
+            Self::PackedLinear(layer) => Some(AnyLinear::Packed(layer)),
+            _ => None,
+        }
     }
 
     /// The fact of the result, if the operands fit. Where the operator does not decide the type, it is the operand's.
@@ -186,6 +203,8 @@ impl Op {
             (Self::Linear(linear), &[x]) if linear.weights.len() == x.run() * linear.outputs() => {
                 x.with_run(linear.outputs())
             }
+            (Self::PackedLinear(linear), &[x]) if linear.inputs == x.run() => x.with_run(linear.outputs),
+            (Self::Rotate(rotation), &[x]) if rotation.fits(x.width()) => x.clone(),
             (Self::Affine(affine), &[x]) if [affine.scale.len(), affine.shift.len()] == [x.run(); 2] => {
                 x.clone()
             }
@@ -201,7 +220,9 @@ impl Op {
             {
                 vector(F32, own.features + 1)
             }
-            (Self::Tokenize(_), [_]) => Fact { axis: Some(Axis::Tokens), ..vector(Int, 1) },
+            (Self::Tokenize(tokenizer), texts) if texts.len() == tokenizer.texts() => {
+                Fact { axis: Some(Axis::Tokens), ..vector(Int, 1) }
+            }
             (Self::Embed(embeddings), [_]) => vector(F32, embeddings.width),
             (Self::Attention(attention), &[x]) => x.with_run(attention.output_width(x.width())?),
             (Self::Pool(pooling), &[x]) => Fact::rows(F32, pooling.modes.len() * x.width()),
@@ -214,6 +235,7 @@ impl Op {
                 | Self::Activation(_)
                 | Self::Unary(_)
                 | Self::LayerNorm { .. }
+                | Self::RmsNorm { .. }
                 | Self::Softmax { .. }
                 | Self::CumSum
                 | Self::Sort { .. }
@@ -231,6 +253,7 @@ impl Op {
             Self::Constant(data) => data.bytes(),
             Self::Select(columns) => size_of_val(&columns[..]),
             Self::Linear(linear) => size_of_val(&linear.weights[..]) + size_of_val(&linear.bias[..]),
+            Self::PackedLinear(linear) => linear.bytes(),
             Self::Conv(convolution) => {
                 convolution.groups.iter().map(|layer| size_of_val(&layer.weights[..])).sum()
             }
@@ -254,13 +277,13 @@ impl fmt::Display for Op {
         let fused = |activation| {
             if activation == Activation::Identity { String::new() } else { format!("+{activation}") }
         };
+        if let Some(layer) = self.linear() {
+            return write!(f, "linear({}x{}){}", layer.inputs(), layer.outputs(), fused(layer.activation()));
+        }
         match self {
             Self::Activation(activation) => activation.fmt(f),
             Self::Unary(function) => f.write_str(&lower(function)),
             Self::Binary(function) => f.write_str(&lower(function)),
-            Self::Linear(layer) => {
-                write!(f, "linear({}x{}){}", layer.inputs(), layer.outputs(), fused(layer.activation))
-            }
             Self::Affine(affine) => write!(f, "affine{}", fused(affine.activation)),
             Self::Conv(layers) => write!(f, "conv({}x{})", layers.windows[0].size, layers.windows[1].size),
             Self::Trees(forest) => write!(f, "trees({})", forest.trees.len()),

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use crate::base::{Result, Task, bail};
 use crate::ir::Assumption;
 
 /// Everything that planning a query needs to know of a model. It holds no weights.
@@ -22,6 +23,10 @@ pub struct Signature {
     pub gives_class: bool,
     /// What the file left open.
     pub assumptions: Vec<Assumption>,
+    /// For a text model, the signature of each task that it can do. The first is its own.
+    pub tasks: Vec<(Task, Self)>,
+    /// The name of a text model's head, if its own answer comes from one that cannot be run.
+    pub unsupported_head: Option<String>,
 }
 
 impl Signature {
@@ -32,7 +37,33 @@ impl Signature {
         labels: Option<Labels>,
     ) -> Self {
         let (feature_names, assumptions) = (Vec::new(), Vec::new());
-        Self { inputs, feature_names, outputs, meaning, labels, gives_class: false, assumptions }
+        let (gives_class, tasks, unsupported_head) = (false, Vec::new(), None);
+        Self {
+            inputs,
+            feature_names,
+            outputs,
+            meaning,
+            labels,
+            gives_class,
+            assumptions,
+            tasks,
+            unsupported_head,
+        }
+    }
+
+    /// The signature for `task`, if this is a text model that can do it.
+    pub fn of_task(&self, task: Task) -> Option<&Self> {
+        self.tasks.iter().find(|(own, _)| *own == task).map(|(_, signature)| signature)
+    }
+
+    /// Refuses to score with a text model whose `head` cannot be run.
+    pub fn check_head(head: Option<&str>) -> Result<()> {
+        let Some(head) = head else { return Ok(()) };
+        bail!(
+            Input,
+            "it has a head for a task that is not supported: {head}; only a model for sequence classification \
+             gives scores, and embed gives a text's vector from the layers before the head"
+        )
     }
 
     /// The signature of the same model without its link function, which gives this many `margins`.
@@ -134,8 +165,6 @@ pub enum Meaning {
     Probabilities,
     /// The coordinates of a text's vector.
     Embedding,
-    /// The same, from a model whose own answer comes from a head that is not run, such as a text classifier's.
-    HeadlessEmbedding,
     /// Each feature's contribution to another model's margin, and then the baseline.
     Contributions,
 }
@@ -158,10 +187,10 @@ impl Labels {
     }
 
     /// The labels that a user gives to a model's outputs. A single probability has two classes.
-    pub(crate) fn of_outputs(labels: &[String], outputs: usize) -> crate::Result<Self> {
+    pub(crate) fn of_outputs(labels: &[String], outputs: usize) -> Result<Self> {
         let classes = outputs.max(2);
         if labels.len() != classes {
-            crate::base::bail!(Options, "labels names {} classes, but the model has {classes}", labels.len());
+            bail!(Options, "labels names {} classes, but the model has {classes}", labels.len());
         }
         Ok(Self::new(labels.to_vec()))
     }

@@ -30,12 +30,18 @@ pub fn plan_arena(
                 continue;
             }
             Op::Reshape => (Storage::View(node.inputs[0]), false),
-            Op::Constant(_) | Op::Linear(_) | Op::Attention(_) | Op::Normalize | Op::Select(_) => {
-                (Storage::Computed(size), false)
-            }
-            Op::Affine(_) | Op::Activation(_) | Op::LayerNorm { .. } | Op::Softmax { .. } => {
-                (Storage::Computed(size), true)
-            }
+            Op::Constant(_)
+            | Op::Linear(_)
+            | Op::PackedLinear(_)
+            | Op::Attention(_)
+            | Op::Normalize
+            | Op::Select(_) => (Storage::Computed(size), false),
+            Op::Affine(_)
+            | Op::Activation(_)
+            | Op::LayerNorm { .. }
+            | Op::RmsNorm { .. }
+            | Op::Rotate(_)
+            | Op::Softmax { .. } => (Storage::Computed(size), true),
             Op::Binary(op) if op.is_arithmetic() => (Storage::Computed(size), true),
             _ => bail!(Internal, "{} is not an operator of a network", node.op),
         };

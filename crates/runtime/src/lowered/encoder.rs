@@ -6,14 +6,14 @@ use std::sync::Arc;
 use super::{Work, network_between};
 use crate::base::{Result, bail};
 use crate::ir::{Embeddings, Graph, Op, Pooling};
-use crate::text::Tokenizer;
+use crate::text::{Sequence, Tokenizer};
 
 /// The length of text that estimates of work are for.
 pub(crate) const TYPICAL_TOKENS: usize = 32;
 /// PyTorch's floor under the length that a vector is divided by.
 pub(crate) const SMALLEST_NORM: f64 = 1e-12;
 
-/// A model that turns texts into vectors.
+/// A model that turns texts, or pairs of them, into vectors or scores.
 #[derive(Debug)]
 pub struct Encoder {
     pub(crate) tokenizer: Arc<Tokenizer>,
@@ -32,13 +32,22 @@ pub struct Tokens {
     pub(crate) tokens: Vec<[u32; 4]>,
     /// Where each text starts, and where the last one ends.
     pub(crate) starts: Vec<u32>,
+    /// The number of rows whose text was too long for the model.
+    pub truncated: usize,
+}
+
+impl Default for Tokens {
+    fn default() -> Self {
+        Self { tokens: Vec::new(), starts: vec![0], truncated: 0 }
+    }
 }
 
 impl Encoder {
     /// The encoder that `graph` is, or `None` if it reads no text as tokens.
     pub(crate) fn of(graph: &Graph) -> Result<Option<Self>> {
         let ops = Vec::from_iter(graph.nodes.iter().map(|node| &node.op));
-        let [Op::Input, Op::Tokenize(tokenizer), Op::Embed(embeddings), ..] = ops[..] else {
+        let texts = graph.inputs().len();
+        let [Op::Tokenize(tokenizer), Op::Embed(embeddings), ..] = ops[texts..] else {
             return Ok(None);
         };
         let pooled = ops
@@ -49,24 +58,24 @@ impl Encoder {
         Ok(Some(Self {
             tokenizer: Arc::clone(tokenizer),
             embeddings: Arc::clone(embeddings),
-            network: network_between(graph, 3..pooled)?.into(),
+            network: network_between(graph, texts + 2..pooled)?.into(),
             pooling: pooling.clone(),
             tail: network_between(graph, pooled + 1..ops.len())?.into(),
         }))
     }
 
-    /// A missing text has no tokens.
-    pub fn tokenize<'a>(&self, texts: impl IntoIterator<Item = Option<&'a str>>) -> Result<Tokens> {
-        let (mut all, mut ids) = (Tokens { tokens: Vec::new(), starts: vec![0] }, Vec::new());
-        for text in texts {
-            ids.clear();
-            text.map_or(Ok(()), |text| self.tokenizer.encode(text, &mut ids))?;
-            let (start, length) = (all.tokens.len() as u32, ids.len() as u32);
-            self.embeddings
-                .for_each(&ids, |id, place| all.tokens.push([id as u32, place as u32, start, length]))?;
-            all.starts.push(start + length);
-        }
-        Ok(all)
+    /// Appends one row to `all`. `texts` is its text, or its pair. A row with a missing text has no tokens.
+    pub fn tokenize(&self, texts: &[Option<&str>], all: &mut Tokens) -> Result<()> {
+        let sequence = match texts.iter().copied().collect::<Option<Vec<_>>>() {
+            Some(texts) => self.tokenizer.encode(&texts)?,
+            None => Sequence::default(),
+        };
+        let (start, length) = (all.tokens.len() as u32, sequence.ids.len() as u32);
+        self.embeddings
+            .for_each(&sequence, |id, place| all.tokens.push([id as u32, place as u32, start, length]))?;
+        all.starts.push(start + length);
+        all.truncated += usize::from(sequence.is_truncated);
+        Ok(())
     }
 
     /// What it does to each token of a typical text.

@@ -103,13 +103,13 @@ pub enum Stage {
         /// Its features, in order.
         features: Vec<Features>,
     },
-    /// Appends the vector of each text, as F32, from the next [`Tokens`] of the batch. No earlier stage may have
+    /// Appends the vector or the scores of each row, as F32, from the next [`Tokens`] of the batch. No earlier stage may have
     /// changed which rows there are.
     Encode {
         /// Devices keep its weights as they do a network's.
         encoder: Arc<Encoder>,
-        /// A column, of any width, that has a value where there is a text.
-        texts: ColumnId,
+        /// For each text of a row, a column of any width that has a value where there is that text.
+        texts: Vec<ColumnId>,
     },
     /// Pairs each selected row with rows of the batch's next table, and makes a [`Window`] of those pairs the rows.
     /// They are in the order of the rows, and then in the table's.

@@ -51,16 +51,18 @@ impl Work {
             is_transcendental(activation).then_some(Self::Transcendental { width, fused })
         };
         let cheap = Some(Self::ElementWise { width });
+        if let Some(linear) = node.op.linear() {
+            let product = Self::MatrixProduct { inputs: linear.inputs(), outputs: width };
+            return [Some(product), expensive(linear.activation(), true)].into_iter().flatten();
+        }
         let works = match &node.op {
             Op::Input | Op::Reshape => [None, None],
-            Op::Linear(linear) => [
-                Some(Self::MatrixProduct { inputs: linear.inputs(), outputs: width }),
-                expensive(linear.activation, true),
-            ],
             Op::Affine(affine) => [cheap, expensive(affine.activation, true)],
             Op::Activation(activation) => [expensive(*activation, false).or(cheap), None],
             Op::Constant(_) | Op::Binary(_) => [cheap, None],
-            Op::LayerNorm { .. } | Op::Softmax { .. } => [Some(Self::RowWise { width }), None],
+            Op::LayerNorm { .. } | Op::RmsNorm { .. } | Op::Rotate(_) | Op::Softmax { .. } => {
+                [Some(Self::RowWise { width }), None]
+            }
             _ => [Some(Self::Unmeasured), None],
         };
         works.into_iter().flatten()

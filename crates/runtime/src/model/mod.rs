@@ -4,6 +4,7 @@ mod cache;
 mod explain;
 mod part;
 mod specialize;
+mod text;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -18,6 +19,7 @@ pub use self::part::ModelPart;
 use self::part::Parts;
 use self::specialize::Specializations;
 pub use self::specialize::{Specialized, Usage};
+use self::text::Variants;
 use crate::base::{ModelSpec, Precision, Result, bail, error};
 use crate::cpu::{self, Cpu, CpuNeeds, Executable};
 use crate::cuda::GpuModel;
@@ -44,6 +46,7 @@ pub struct Model {
     /// Itself in bf16 and in int8, once asked for.
     rounded: [OnceLock<Result<Arc<Self>>>; 2],
     explanations: Explanations,
+    variants: Variants,
     specialized_to: Option<String>,
     usages: Vec<Usage>,
 }
@@ -57,8 +60,8 @@ impl Model {
         files: Files,
         rows_scored: Arc<AtomicU64>,
     ) -> Result<Self> {
-        let Imported { format, graph, margins, signature, parameters } =
-            files.import(&spec.options, cpu::evaluate)?;
+        let Imported { format, graph, margins, signature, parameters, text_model } =
+            files.import(&spec.options, cpu::evaluate, Cpu::detect().registers())?;
         let explanations = Explanations::new(margins);
         let graph = Arc::new(passes::optimize(graph, cpu::evaluate));
         let executable = Cpu::detect().compile(&graph)?;
@@ -80,6 +83,7 @@ impl Model {
             specializations: Specializations::default(),
             rounded: Default::default(),
             explanations,
+            variants: Variants::of(text_model.map(Arc::new)),
             specialized_to: None,
             usages: Vec::new(),
         })
@@ -148,6 +152,7 @@ impl Model {
             specializations: Specializations::default(),
             rounded: Default::default(),
             explanations: Explanations::new(Err(error!(Internal, "it is not the file's own model"))),
+            variants: self.variants.for_other_kernels(),
             specialized_to: None,
             usages: Vec::new(),
             ..*self

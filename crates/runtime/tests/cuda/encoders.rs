@@ -15,10 +15,11 @@ fn every_case_gives_the_vectors_of_sentence_transformers() {
     for (name, tensor) in SafeTensors::deserialize(&file).unwrap().tensors() {
         let model = Folder::of_case(&listing["cases"][&name]).load().expect(&name).0;
         let Some(GpuModel::Encoder(encoder)) = model.on_gpu(model.whole()).cloned() else { panic!("{name}") };
-        let tokens = &[encoder.tokenize(texts.iter().copied().map(Some)).unwrap()];
+        let tokens = &mut [datafusion_predict_runtime::gpu::Tokens::default()];
+        texts.iter().for_each(|text| encoder.tokenize(&[Some(text)], &mut tokens[0]).unwrap());
         let column = HostColumn { element: Element::U8, width: 0, values: &[], present: None };
         let columns = &datafusion_predict_runtime::gpu::Chunk::of_columns(texts.len(), &[column]);
-        let pipeline = Pipeline { stages: vec![Stage::Encode { encoder, texts: 0 }], outputs: vec![1] };
+        let pipeline = Pipeline { stages: vec![Stage::Encode { encoder, texts: vec![0] }], outputs: vec![1] };
         let (before, batch) =
             (device.launches(), Batch { rows: texts.len(), columns, tokens, ..Batch::default() });
         let output = device.gpu.scope().unwrap().submit_batch(&pipeline, batch).unwrap().finish().unwrap();

@@ -26,7 +26,7 @@ fn what_is_unsupported_is_named_without_the_weights() {
     const POOLING: &str = "sentence_transformers.models.Pooling";
     let pooled = (POOLING, "1_Pooling");
     for (file, change, phrase) in [
-        ("config.json", json!({"model_type": "modernbert"}), "architecture 'modernbert' is not supported"),
+        ("config.json", json!({"model_type": "gemma3"}), "architecture 'gemma3' is not supported"),
         ("config.json", json!({"position_embedding_type": "alibi"}), "\"alibi\", which is not supported"),
         ("config.json", json!({"is_decoder": true}), "is_decoder is true"),
         ("config.json", json!({"auto_map": {"AutoModel": "own.Model"}}), "own.Model"),
@@ -78,7 +78,10 @@ fn weights_and_tokenizers_that_do_not_fit_are_refused() {
             "SentenceTransformer(name).save(folder)",
         ),
         (json!({"2_Dense/model.safetensors": null}), "there is no 2_Dense/model.safetensors"),
-        (json!({"model.safetensors": null, "model.safetensors.index.json": {}}), "split into shards"),
+        (
+            json!({"model.safetensors": null, "model.safetensors.index.json": {}}),
+            "its weight_map names 0 files",
+        ),
         (json!({"model.safetensors": "version https://git-lfs.github.com/spec/v1"}), "git lfs pull"),
         (json!({"model.safetensors": ""}), "model.safetensors: the file is empty"),
         (json!({"config.json": {"n_layers": 3}}), "no tensor 'transformer.layer.2.attention.q_lin.weight'"),

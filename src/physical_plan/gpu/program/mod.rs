@@ -32,7 +32,7 @@ pub(crate) struct Program {
     /// Of the run's input, and then of each join's table.
     pub uploads: Vec<Vec<Upload>>,
     /// What the host turns into tokens, for each encoder.
-    pub(super) texts: Vec<(ExprRef, Arc<Encoder>)>,
+    pub(super) texts: Vec<(Vec<ExprRef>, Arc<Encoder>)>,
     pub(super) pipeline: Pipeline,
     /// Each column that the run returns, with the pipeline's output that has it. For a column of the host's that is
     /// the number of its row, which only a join makes necessary.
@@ -123,7 +123,7 @@ struct Compiler {
     schema: SchemaRef,
     places: Vec<Place>,
     sources: Vec<Source>,
-    texts: Vec<(ExprRef, Arc<Encoder>)>,
+    texts: Vec<(Vec<ExprRef>, Arc<Encoder>)>,
     stages: Vec<Stage>,
     next_id: ColumnId,
     multiply_adds: usize,

@@ -47,7 +47,9 @@ impl Compiler {
                 let features = arguments.iter().zip(&types).map(|(expr, of)| self.network_feature(expr, of));
                 Stage::Network { graph: Arc::clone(graph), features: features.collect::<Result<_, _>>()? }
             }
-            (Some(GpuModel::Encoder(encoder)), [text]) => self.encode(Arc::clone(encoder), text)?,
+            (Some(GpuModel::Encoder(encoder)), texts) if !types.iter().any(DataType::is_nested) => {
+                self.encode(encoder, texts)?
+            }
             (Some(GpuModel::Script(script)), arguments) => self.script(script, arguments, &types)?,
             _ => return Err(Obstacle::Expression(format!("this {} model", model.format()))),
         };
@@ -79,7 +81,10 @@ impl Compiler {
                     (self.append(Stage::Pick { column: outputs, index }), Holds::Single)
                 }
                 Reading::Label => (self.append(Stage::Class(outputs)), Holds::Class(Arc::clone(model))),
-                Reading::Contributions | Reading::Baseline | Reading::ContributionsByFeature => {
+                Reading::Contributions
+                | Reading::Baseline
+                | Reading::ContributionsByFeature
+                | Reading::Chunks => {
                     return Err(Obstacle::Expression(reading.name().to_owned()));
                 }
             };
@@ -99,13 +104,13 @@ impl Compiler {
     }
 
     /// The host makes the tokens, and must know which rows need them.
-    fn encode(&mut self, encoder: Arc<Encoder>, text: &ExprRef) -> Result<Stage, Obstacle> {
-        if self.narrowed {
+    fn encode(&mut self, encoder: &Arc<Encoder>, arguments: &[ExprRef]) -> Result<Stage, Obstacle> {
+        if let (true, [.., text]) = (self.narrowed, arguments) {
             return Err(Obstacle::NeedsHost(format!("the tokens of {}", shown(text))));
         }
-        let texts = self.upload(text, Form::Tokens)?;
-        self.texts.push((Arc::clone(text), Arc::clone(&encoder)));
-        Ok(Stage::Encode { encoder, texts })
+        let texts = arguments.iter().map(|text| self.upload(text, Form::Tokens)).collect::<Result<_, _>>()?;
+        self.texts.push((arguments.to_vec(), Arc::clone(encoder)));
+        Ok(Stage::Encode { encoder: Arc::clone(encoder), texts })
     }
 
     fn script(

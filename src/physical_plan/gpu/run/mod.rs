@@ -105,8 +105,10 @@ pub(super) fn start(
         context: Arc::clone(context),
     };
     let baseline = BaselineMetrics::new(&exec.metrics, partition);
-    let (metrics, pace) =
-        (Metrics::new(&start.metrics, &exec.metrics, partition), Pace::new(baseline.elapsed_compute()));
+    let (metrics, pace) = (
+        Metrics::new(&start.metrics, &exec.metrics, partition, &planned.steps),
+        Pace::new(baseline.elapsed_compute()),
+    );
     let access = Access::new(&exec.engine, start.gpu, partition, context);
     let memory =
         MemoryConsumer::new(format!("DeviceToHostExec[{partition}]")).register(context.memory_pool());
@@ -215,7 +217,8 @@ impl Run {
         if let Failure::Device(error) = &failure {
             self.fallbacks.take(error)?;
         }
-        let (batch, totals) = self.work.on_cpu(piece, &mut self.pace).await?;
+        let counts = if piece.is_first() { self.metrics.counts.clone() } else { Default::default() };
+        let (batch, totals) = self.work.on_cpu(piece, &mut self.pace, &counts).await?;
         // Only now: if the rows are at fault, the CPU has just said how.
         if let Failure::Rows(reason) = &failure {
             self.fallbacks.take(reason)?;

@@ -10,9 +10,10 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::physical_plan::filter::batch_filter;
-use datafusion_predict_runtime::gpu::{Batch, DeviceTable, Encoder, Gpu, Job, Scope};
+use datafusion_predict_runtime::gpu::{Batch, DeviceTable, Encoder, Gpu, Job, Scope, Tokens};
 
 use super::piece::Piece;
+use crate::boundary::Counts;
 use crate::error::Problem;
 use crate::physical_plan::batch_of;
 use crate::physical_plan::gpu::failure::Failure;
@@ -134,12 +135,23 @@ impl BatchRunner {
         last_rows: usize,
     ) -> Result<Job, Failure> {
         let rows = piece.rows();
-        let tokenize = |(text, encoder): &(ExprRef, Arc<Encoder>)| -> Result<_, Problem> {
-            let evaluate = |batch: &RecordBatch| -> Result<_> {
-                Ok(cast(&text.evaluate(batch)?.into_array(batch.num_rows())?, &DataType::LargeUtf8)?)
-            };
-            let texts = piece.batches.iter().map(evaluate).collect::<Result<Vec<_>>>()?;
-            Ok(encoder.tokenize(texts.iter().flat_map(|texts| texts.as_string::<i64>()))?)
+        let tokenize = |(texts, encoder): &(Vec<ExprRef>, Arc<Encoder>)| -> Result<_, Problem> {
+            let mut tokens = Tokens::default();
+            for batch in &piece.batches {
+                let evaluate = |text: &ExprRef| -> Result<_> {
+                    Ok(cast(&text.evaluate(batch)?.into_array(batch.num_rows())?, &DataType::LargeUtf8)?)
+                };
+                let columns = texts.iter().map(evaluate).collect::<Result<Vec<_>>>()?;
+                let mut columns =
+                    Vec::from_iter(columns.iter().map(|column| column.as_string::<i64>().iter()));
+                for _ in 0..batch.num_rows() {
+                    encoder.tokenize(
+                        &Vec::from_iter(columns.iter_mut().map(|own| own.next().flatten())),
+                        &mut tokens,
+                    )?;
+                }
+            }
+            Ok(tokens)
         };
         let tokens: Result<Vec<_>, _> = self.program.texts.iter().map(tokenize).collect();
         let tokens = &tokens.map_err(|problem| Failure::Rows(problem.into_message()))?;
@@ -157,14 +169,19 @@ impl BatchRunner {
 
     /// The rows of a job of one batch without a device, except that a top-k leaves all of them to the sort above it. It also
     /// gives the number of each join's pairs.
-    pub async fn on_cpu(&self, piece: &Piece, pace: &mut Pace) -> Result<(RecordBatch, Vec<u64>)> {
+    pub async fn on_cpu(
+        &self,
+        piece: &Piece,
+        pace: &mut Pace,
+        counts: &Counts,
+    ) -> Result<(RecordBatch, Vec<u64>)> {
         let (mut batch, mut totals) = (piece.batches[0].clone(), Vec::new());
         for step in &self.planned.steps {
             batch = match step {
                 GpuStep::Call(call) => {
                     self.memory.try_resize(call.cpu_bytes(&batch, 1)?)?;
                     let schema = call.output_schema(batch.schema_ref());
-                    call.on_cpu(batch, schema, 1, pace, Default::default()).await?
+                    call.on_cpu(batch, schema, 1, pace, counts.clone()).await?
                 }
                 GpuStep::Filter(predicate) => pace.timed(|| batch_filter(&batch, predicate))?,
                 GpuStep::TopK { .. } => batch,

@@ -5,9 +5,9 @@ use half::f16;
 use pulp::Simd;
 
 use super::Distances;
+use crate::base::aligned::LINE;
 use crate::base::{SMALLEST_TRUSTED_SUM, TRUSTED_F64_SUMS};
 use crate::cpu::Cpu;
-use crate::cpu::aligned::LINE;
 use crate::cpu::narrow::sum_by_halves;
 use crate::cpu::tail::Tail;
 

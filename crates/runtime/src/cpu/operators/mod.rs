@@ -233,6 +233,9 @@ pub fn evaluate(node: &Node, operands: &[Operand], rows: usize, words: &Words) -
         | Op::Switch(_)
         | Op::Tokenize(_)
         | Op::Embed(_)
+        | Op::PackedLinear(_)
+        | Op::RmsNorm { .. }
+        | Op::Rotate(_)
         | Op::Attention(_)
         | Op::Pool(_) => {
             bail!(Internal, "{} does not run on its own", node.op)

@@ -16,8 +16,8 @@
 use pulp::{Simd, WithSimd};
 
 use crate::base::Metric;
+use crate::base::aligned::LINE;
 use crate::cpu::Float;
-use crate::cpu::aligned::LINE;
 use crate::cpu::narrow::sum_by_halves;
 
 /// More than all that a sum can lose to underflow.

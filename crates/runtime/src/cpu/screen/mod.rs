@@ -12,15 +12,16 @@ use std::sync::OnceLock;
 use pulp::{Simd, WithSimd};
 
 use self::form::{Forms, Outcome, WriteForms};
-use super::aligned::Aligned;
 use super::isa::Isa;
-use super::linear::{MatrixProduct, PackedLinear, ROW_MULTIPLE, Residence};
+use super::linear::{MatrixProduct, ROW_MULTIPLE, Residence};
 use super::lookahead::Lookahead;
 #[cfg(target_arch = "x86_64")]
 use super::x86::{RoundedQueries, RoundedRows};
 use super::{Cpu, Tile};
 use crate::base::Metric;
+use crate::base::aligned::Aligned;
 use crate::ir::Linear;
+use crate::ir::PackedLinear;
 
 /// The queries of one product in f32. Their weights stay in the level 2 cache, and so do the results.
 const PANEL: usize = 256;
@@ -175,8 +176,9 @@ impl Screen {
 
     fn screen_in_f32(&self, scratch: &mut ScreenScratch, pairs: &mut Vec<[u32; 2]>) {
         let (rows, queries, width) = (scratch.row_offsets.len(), self.outcomes.len(), self.forms.width());
-        let pack =
-            |forms: &[f32]| PackedLinear::new(self.isa, &Linear::new(forms.to_vec(), forms.len() / width));
+        let pack = |forms: &[f32]| {
+            PackedLinear::new(self.isa.registers(), &Linear::new(forms.to_vec(), forms.len() / width))
+        };
         let panels = self.panels.get_or_init(|| self.queries.chunks(PANEL * width).map(pack).collect());
         let products = scratch.products.get_or_insert_with(|| Aligned::zeroed(Self::MOST_ROWS * PANEL));
         for (first, layer) in (0..).step_by(PANEL).zip(panels) {

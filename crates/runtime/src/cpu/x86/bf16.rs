@@ -7,8 +7,8 @@ use half::bf16;
 
 use super::Avx512Bf16;
 use super::words::{Layout, ROWS, WIDE_PANEL, add_products, row_stride};
+use crate::base::aligned::{Aligned, LINE};
 use crate::cpu::Tile;
-use crate::cpu::aligned::{Aligned, LINE};
 use crate::cpu::linear::MatrixProduct;
 use crate::cpu::lookahead::Lookahead;
 use crate::ir::Linear;

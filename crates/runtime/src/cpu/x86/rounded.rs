@@ -1,13 +1,15 @@
 //! Chooses the kernel for a linear layer that may round.
 
+use std::sync::Arc;
+
 use super::bf16::Bf16Linear;
 use super::fixed_point::{FixedPointLinear, Integers};
 use super::{Avx512Bf16, Vnni};
 use crate::base::Precision;
 use crate::cpu::isa::Isa;
-use crate::cpu::linear::{MatrixProduct, PackedLinear};
+use crate::cpu::linear::MatrixProduct;
 use crate::cpu::{Cpu, Tile};
-use crate::ir::Linear;
+use crate::ir::{AnyLinear, PackedLinear};
 
 /// What a layer's inputs and weights are rounded to.
 #[derive(Clone, Copy)]
@@ -19,7 +21,7 @@ pub(in crate::cpu) enum Rounding {
 impl Rounding {
     /// The fastest that the precision allows, or `None` if that is f32. In a small layer, rounding the inputs would take
     /// longer than it saves.
-    pub fn choose(cpu: Cpu, linear: &Linear, follows_relu: bool) -> Option<Self> {
+    pub fn choose(cpu: Cpu, linear: AnyLinear, follows_relu: bool) -> Option<Self> {
         let (avx2, avx512) = (cpu.isa.avx2().filter(|_| cpu.precision != Precision::F32)?, cpu.isa.avx512());
         let has = |inputs, outputs| linear.inputs() >= inputs && linear.outputs() >= outputs;
         let fits_integers = |outputs| has(96, outputs) && linear.is_finite();
@@ -48,16 +50,16 @@ impl Rounding {
 pub(in crate::cpu) enum RoundedLinear {
     Bf16(Bf16Linear),
     /// With the weights in f32, for the rows that integers cannot hold.
-    FixedPoint(Box<FixedPointLinear>, PackedLinear),
+    FixedPoint(Box<FixedPointLinear>, Arc<PackedLinear>),
 }
 
 impl RoundedLinear {
-    pub fn new(isa: Isa, rounding: Rounding, linear: &Linear, reads_features: bool) -> Self {
+    pub fn new(isa: Isa, rounding: Rounding, linear: AnyLinear, reads_features: bool) -> Self {
         match rounding {
-            Rounding::Bf16(proof) => Self::Bf16(Bf16Linear::new(proof, linear)),
+            Rounding::Bf16(proof) => Self::Bf16(Bf16Linear::new(proof, &linear.plain())),
             Rounding::FixedPoint(integers) => Self::FixedPoint(
-                FixedPointLinear::new(integers, linear, reads_features).into(),
-                PackedLinear::new(isa, linear),
+                FixedPointLinear::new(integers, &linear.plain(), reads_features).into(),
+                linear.packed(isa.registers()),
             ),
         }
     }
@@ -74,10 +76,11 @@ impl RoundedLinear {
         }
     }
 
-    pub fn bytes(&self) -> usize {
+    /// The size of its rounded weights, and of those in f32.
+    pub fn bytes(&self) -> (usize, usize) {
         match self {
-            Self::Bf16(layer) => layer.bytes(),
-            Self::FixedPoint(layer, exact) => layer.bytes() + exact.bytes(),
+            Self::Bf16(layer) => (layer.bytes(), 0),
+            Self::FixedPoint(layer, exact) => (layer.bytes(), exact.bytes()),
         }
     }
 }
@@ -87,7 +90,7 @@ impl MatrixProduct<'_, '_, RoundedLinear> {
     pub fn run(mut self, isa: Isa, scratch: &mut [f32]) {
         let (rounded, exact) = match self.layer {
             RoundedLinear::Bf16(layer) => return self.with(layer).run(scratch),
-            RoundedLinear::FixedPoint(rounded, exact) => (&**rounded, exact),
+            RoundedLinear::FixedPoint(rounded, exact) => (&**rounded, &**exact),
         };
         self.with(rounded).run(scratch);
         let (input, mut first) = (self.input, 0);

@@ -8,7 +8,7 @@ use std::arch::x86_64::*;
 
 use super::words::{ROWS, WIDE_PANEL, add_products, row_stride};
 use super::{Avx2, Vnni};
-use crate::cpu::aligned::{Aligned, LINE};
+use crate::base::aligned::{Aligned, LINE};
 use crate::cpu::isa::Isa;
 use crate::cpu::narrow::sum_by_halves;
 

@@ -4,7 +4,7 @@
 use std::arch::x86_64::*;
 use std::ops::Range;
 
-use crate::cpu::aligned::LINE;
+use crate::base::aligned::LINE;
 use crate::cpu::isa::{LEVEL_1, prefetch};
 use crate::cpu::linear::MatrixProduct;
 use crate::cpu::lookahead::Lookahead;

@@ -48,6 +48,7 @@ pub struct JobPlan<'a> {
     pub tables: Vec<Arc<DeviceTable>>,
     pub launches: Vec<Launch>,
     pub results: Results,
+    pub truncated_texts: usize,
 }
 
 impl<'a> JobPlan<'a> {
@@ -96,7 +97,18 @@ impl<'a> JobPlan<'a> {
         let are_input_rows = planner.joins.is_empty() && !planner.has_groups;
         let results = Results { rows, expected_rows, columns, are_input_rows, scored, pair_totals, failures };
         let tables = batch.joins.iter().map(|(table, _)| Arc::clone(table)).collect();
-        Ok(Self { upload, chunks, kept, scratch_bytes, residents, tables, launches, results })
+        let truncated_texts = batch.tokens.iter().map(|tokens| tokens.truncated).sum();
+        Ok(Self {
+            upload,
+            chunks,
+            kept,
+            scratch_bytes,
+            residents,
+            tables,
+            launches,
+            results,
+            truncated_texts,
+        })
     }
 }
 
@@ -151,7 +163,7 @@ impl<'a> Planner<'a> {
         match *stage {
             Stage::Network { ref graph, ref features } => self.network(graph, features),
             Stage::Script { ref script, ref features } => self.script(script, features),
-            Stage::Encode { ref encoder, texts } => self.encode(encoder, texts),
+            Stage::Encode { ref encoder, ref texts } => self.encode(encoder, texts),
             Stage::Join { ref keys, kind } => self.join(keys, kind),
             Stage::Fetch { join, column } => self.fetch(join, column),
             Stage::Aggregate { ref keys, ref reductions } => self.aggregate(keys, reductions),

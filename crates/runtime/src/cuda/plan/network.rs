@@ -9,10 +9,10 @@ use crate::cuda::address::{ALIGNMENT, Ptr, Word};
 use crate::cuda::driver::Grid;
 use crate::cuda::kernels::{
     Affine, Attend, Binary, Count, CountPresent, JoinFeatures, Kernel, LayerNorm, LinearFew, LinearTiled,
-    Normalize, Pick, RepeatRow, Rows, Softmax, StoreResults, lanes_for,
+    Normalize, Pick, RepeatRow, Rotate, Rows, Softmax, StoreResults, lanes_for,
 };
 use crate::cuda::weights::{self, BlockShape};
-use crate::ir::{Attention, Graph, Linear, Op, ValueId};
+use crate::ir::{AnyLinear, Attention, Graph, Op, Rotation, Span, ValueId};
 use crate::lowered::arena::{self, Request};
 use crate::lowered::pipeline::{ColumnId, Element};
 use crate::lowered::{self, SMALLEST_NORM};
@@ -170,10 +170,13 @@ impl Planner<'_> {
         let operand = |index: usize| node.inputs.get(index).map_or(Ptr::NULL, |&value| values[value]);
         let input = operand(0);
         let (each_value, each_row) = (count.capacity * width, count.capacity * lanes);
+        if let Some(linear) = node.op.linear() {
+            self.linear(linear, count, input, arrays, output);
+            return Ok(());
+        }
         match node.op {
             Op::Input | Op::Reshape => {}
             Op::Constant(_) => self.launch(each_value, RepeatRow { count, row: arrays[0], output, width }),
-            Op::Linear(ref linear) => self.linear(linear, count, input, arrays, output),
             Op::Affine(ref affine) => {
                 let ([scale, shift], activation) = (arrays, affine.activation);
                 self.launch(each_value, Affine { count, input, scale, shift, activation, output, width });
@@ -185,8 +188,9 @@ impl Planner<'_> {
             Op::Binary(op) => {
                 self.launch(each_value, Binary { count, left: input, right: operand(1), op, output, width });
             }
-            Op::LayerNorm { epsilon } => {
-                self.launch(each_row, LayerNorm { count, lanes, input, epsilon, output, width });
+            Op::LayerNorm { epsilon } | Op::RmsNorm { epsilon } => {
+                let centres = matches!(node.op, Op::LayerNorm { .. });
+                self.launch(each_row, LayerNorm { count, lanes, input, centres, epsilon, output, width });
             }
             Op::Softmax { log } => self.launch(each_row, Softmax { count, lanes, input, log, output, width }),
             Op::Normalize => {
@@ -203,16 +207,53 @@ impl Planner<'_> {
                     Pick { rows, input: input.cast(), row_bytes, output: output.cast(), value_bytes },
                 );
             }
-            Op::Attention(_) if tokens.is_null() => {
+            Op::Attention(_) | Op::Rotate(_) if tokens.is_null() => {
                 bail!(Device, "attention runs only within a text encoder")
             }
-            Op::Attention(Attention { heads, ref bias }) => {
+            Op::Rotate(ref rotation) => {
+                let (&Rotation { heads, key_heads, ref norm, .. }, head_width) =
+                    (&**rotation, rotation.head_width());
+                let (rows, lanes, frequencies) = (count.capacity, lanes_for(head_width), arrays[0]);
+                let (scales, epsilon) =
+                    norm.as_ref().map_or((Ptr::NULL, 0.0), |norm| (arrays[1], norm.epsilon));
+                self.launch(
+                    rows * width.div_ceil(head_width) * lanes,
+                    Rotate {
+                        rows,
+                        lanes,
+                        tokens,
+                        input,
+                        heads,
+                        key_heads,
+                        head_width,
+                        frequencies,
+                        scales,
+                        epsilon,
+                        output,
+                        width,
+                    },
+                );
+            }
+            Op::Attention(Attention { heads, key_heads, span: Span { before, after }, ref bias }) => {
                 // A lane takes up to `SHARE` of text.cu.
                 let (rows, lanes) = (count.capacity, (width / heads).div_ceil(8).next_power_of_two());
                 let (bias, reach) = bias.as_ref().map_or((Ptr::NULL, 0), |bias| (arrays[0], bias.reach));
                 self.launch(
                     rows * heads * lanes,
-                    Attend { rows, lanes, tokens, input, heads, bias, reach, output, width },
+                    Attend {
+                        rows,
+                        lanes,
+                        tokens,
+                        input,
+                        heads,
+                        key_heads,
+                        before,
+                        after,
+                        bias,
+                        reach,
+                        output,
+                        width,
+                    },
                 );
             }
             _ => bail!(Internal, "{} is not an operator of a network", node.op),
@@ -222,13 +263,13 @@ impl Planner<'_> {
 
     fn linear(
         &mut self,
-        linear: &Linear,
+        linear: AnyLinear,
         count: Count,
         input: Ptr<f32>,
         [weights, bias]: [Ptr<f32>; 2],
         output: Ptr<f32>,
     ) {
-        let activation = linear.activation;
+        let activation = linear.activation();
         let (inputs, outputs) = (linear.inputs(), linear.outputs());
         if let Some(BlockShape { variant, rows, columns, threads }) = BlockShape::for_outputs(outputs) {
             let blocks = (count.capacity.div_ceil(rows) * outputs.div_ceil(columns)) as u32;

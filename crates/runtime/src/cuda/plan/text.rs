@@ -10,10 +10,11 @@ use crate::cuda::kernels::{EmbedTokens, Pool, Rows};
 use crate::lowered::pipeline::{ColumnId, Encoder};
 
 impl Planner<'_> {
-    pub(super) fn encode(&mut self, encoder: &Arc<Encoder>, texts: ColumnId) -> Result<()> {
+    pub(super) fn encode(&mut self, encoder: &Arc<Encoder>, texts: &[ColumnId]) -> Result<()> {
         let given =
             self.batch.tokens.split_off_first().ok_or_else(|| error!(Input, "the encoder has no tokens"))?;
-        let (present, rows, count) = (self.column(texts)?.present, self.rows, self.input_rows);
+        let masks = texts.iter().map(|&id| Ok(self.column(id)?.present)).collect::<Result<Vec<_>>>()?;
+        let (present, rows, count) = (self.all_present(masks), self.rows, self.input_rows);
         if !rows.selection.is_null() || given.starts.len() != count + 1 {
             bail!(Input, "an encoder takes the tokens of every row of the input");
         }

@@ -71,6 +71,6 @@ impl Booster {
         let (signature, parameters) =
             (Signature::new(inputs, outputs, meaning, labels), self.learners.parameters());
         let [graph, margins] = self.into_graphs()?;
-        Ok(Imported { format, signature, parameters, graph, margins: Ok(margins) })
+        Ok(Imported { format, signature, parameters, graph, margins: Ok(margins), text_model: None })
     }
 }

@@ -92,5 +92,5 @@ pub(super) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {
         gives_class: objective.threshold.is_some(),
         ..Signature::new(features.inputs, outputs, objective.meaning, objective.labels)
     };
-    Ok(Imported { format: "catboost", graph, margins: Ok(margins), signature, parameters })
+    Ok(Imported { format: "catboost", graph, margins: Ok(margins), signature, parameters, text_model: None })
 }

@@ -175,6 +175,7 @@ impl AddedTokens {
         let defaults = match class {
             Class::AsSaved => return,
             Class::Bert => ["", "", "[UNK]", "[SEP]", "[PAD]", "[CLS]", "[MASK]"],
+            Class::Qwen2 => ["", "<|endoftext|>", "<|endoftext|>", "", "<|endoftext|>", "", ""],
             Class::MpNet => ["<s>", "</s>", "[UNK]", "</s>", "<pad>", "<s>", "<mask>"],
             _ => ["<s>", "</s>", "<unk>", "</s>", "<pad>", "<s>", "<mask>"],
         };

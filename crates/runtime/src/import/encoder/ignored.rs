@@ -11,7 +11,7 @@ pub(super) const ARCHITECTURE: &[&str] = &[
     // How PyTorch does the same arithmetic, and what else it returns.
     "dtype torch_dtype use_bfloat16 torchscript attn_implementation chunk_size_feed_forward use_cache \
      return_dict output_attentions output_hidden_states output_past",
-    // A task's head, which a vector does not pass through.
+    // A task's head, which a vector does not pass through. A classifier's are read with its other settings.
     "id2label label2id num_labels problem_type pooler_* summary_* tie_word_embeddings tie_weights_ \
      sentence_transformers sbert_ce_default_activation_function",
     // The tokenizer's files say which tokens are special.
@@ -26,6 +26,16 @@ pub(super) const ARCHITECTURE: &[&str] = &[
 
 /// BERT's names in a DistilBERT model's `config.json`, which transformers does not read there.
 pub(super) const DISTILBERT: &[&str] = &["hidden_act intermediate_size layer_norm_eps"];
+
+/// Fields of a ModernBERT model's `config.json`.
+pub(super) const MODERN_BERT: &[&str] = &[
+    // BERT's names, which transformers does not read there.
+    "hidden_act layer_norm_eps position_embedding_type",
+    // Training, and how PyTorch does the same arithmetic.
+    "initializer_cutoff_factor sparse_pred* repad_logits_with_grad deterministic_flash_attn reference_compile",
+    // The heads.
+    "classifier_* decoder_bias",
+];
 
 /// `tokenizer_config.json`
 pub(super) const TOKENIZER: &[&str] = &[
@@ -51,8 +61,8 @@ pub(super) const TRANSFORMER: &[&str] =
 pub(super) const LOADING: &[&str] =
     &["dtype torch_dtype attn_implementation add_pooling_layer use_fast trust_remote_code"];
 
-/// `config_sentence_transformers.json`. Only the default prompt is added to a text.
-pub(super) const MODEL: &[&str] = &["prompts similarity_fn_name requirements"];
+/// `config_sentence_transformers.json`
+pub(super) const MODEL: &[&str] = &["similarity_fn_name requirements"];
 
 /// An entry of `modules.json`. Its `kwargs` name the arguments of `encode` that the module is given.
 pub(super) const LISTING: &[&str] = &["idx kwargs"];

@@ -125,6 +125,19 @@ pub(super) fn pooling(folder: &mut Folder, path: &str) -> Result<(Vec<PoolingMod
     Ok((modes, pools_prompt))
 }
 
+/// The activation that a class of PyTorch computes, given the class's full name.
+pub(super) fn torch_activation(class: &str) -> Option<Activation> {
+    Some(match class.strip_prefix("torch.")?.rsplit('.').next()? {
+        "Identity" => Activation::Identity,
+        "Tanh" => Activation::Tanh,
+        "ReLU" => Activation::Relu,
+        "GELU" => Activation::Gelu,
+        "SiLU" => Activation::Silu,
+        "Sigmoid" => Activation::Sigmoid,
+        _ => return None,
+    })
+}
+
 impl Module {
     pub fn read(folder: &mut Folder, class: &str, path: String) -> Result<Self> {
         let config = match class {
@@ -144,18 +157,9 @@ impl Module {
 
     fn dense(config: &Settings, path: String) -> Result<Self> {
         let function = config.text("activation_function")?.unwrap_or("torch.nn.Tanh");
-        let activation = match function.strip_prefix("torch.").and_then(|rest| rest.rsplit('.').next()) {
-            Some("Identity") => Activation::Identity,
-            Some("Tanh") => Activation::Tanh,
-            Some("ReLU") => Activation::Relu,
-            Some("GELU") => Activation::Gelu,
-            Some("SiLU") => Activation::Silu,
-            Some("Sigmoid") => Activation::Sigmoid,
-            _ => {
-                let known = "PyTorch's Identity, Tanh, ReLU, GELU, SiLU and Sigmoid are";
-                return Err(config.unsupported("activation_function", known));
-            }
-        };
+        let known = "PyTorch's Identity, Tanh, ReLU, GELU, SiLU and Sigmoid are";
+        let activation =
+            torch_activation(function).ok_or_else(|| config.unsupported("activation_function", known))?;
         Ok(Self::Dense {
             path,
             outputs: config.size("out_features", MAX_OUTPUTS)?,

@@ -1,8 +1,11 @@
 //! Everything that a model's small files say, put together as sentence-transformers does.
 
+use std::collections::BTreeMap;
+
 use serde_json::json;
 
-use super::architecture::Architecture;
+use super::architecture::{Architecture, Family};
+use super::classifier::{Classifier, CrossEncoder};
 use super::folder::{Folder, join};
 use super::ignored;
 use super::modules::{self, Listing, Module};
@@ -24,20 +27,43 @@ pub(super) struct Recipe {
     pub lowers_case: bool,
     /// The most tokens of a text, if a file says.
     pub longest: Option<usize>,
+    /// The default prompt for a vector.
     pub prompt: String,
+    /// The saved prompts, by name.
+    pub prompts: BTreeMap<String, String>,
     pub modes: Vec<PoolingMode>,
     pub pools_prompt: bool,
     /// The modules after pooling.
     pub later: Vec<Module>,
     /// The leading values of each vector that are kept, if not all.
     pub kept_dimension: Option<usize>,
-    /// Whether the settings show a head for a task, such as a classifier's. The weights may show one too.
-    pub has_task_head: bool,
+    /// The head for a task that the settings show, or the name of one that cannot be run. The weights may show one too.
+    pub classifier: Result<Option<Classifier>, String>,
+}
+
+/// The prompts in `config_sentence_transformers.json`.
+#[derive(Default)]
+pub(super) struct Prompts {
+    pub default: String,
+    saved: BTreeMap<String, String>,
+}
+
+/// What the files at the top of the folder make of the model.
+enum Kind {
+    /// transformers' own files, with none of sentence-transformers.
+    Plain,
+    SentenceTransformer(Listing, Settings),
+    /// sentence-transformers embeds with a cross-encoder as with a plain model.
+    CrossEncoder(Result<CrossEncoder>),
 }
 
 impl Recipe {
     pub fn read(folder: &mut Folder) -> Result<Self> {
-        let (listing, model) = top_level(folder)?;
+        let (listing, model, cross_encoder) = match Kind::read(folder)? {
+            Kind::Plain => (None, Settings::none(), None),
+            Kind::SentenceTransformer(listing, model) => (Some(listing), model, None),
+            Kind::CrossEncoder(saved) => (None, Settings::none(), Some(saved)),
+        };
         let path = listing.as_ref().map(|listing| listing.transformer.clone()).unwrap_or_default();
         let config_name = join(&path, "config.json");
         let Some(mut config) = folder.settings(&config_name)? else {
@@ -62,23 +88,27 @@ impl Recipe {
 
         let tokenizer_arguments = arguments(&module, "tokenizer_args", "processor_kwargs")?;
         let default_class = tokenizer_class.as_deref().unwrap_or(architecture.tokenizer_class);
-        let tokenizer = TokenizerSettings::read(folder, &path, default_class, &tokenizer_arguments)?;
+        let is_as_saved = architecture.family == Family::ModernBert;
+        let tokenizer =
+            TokenizerSettings::read(folder, &path, default_class, is_as_saved, &tokenizer_arguments)?;
         let module_length =
             module.count("max_seq_length")?.filter(|_| !tokenizer_arguments.has("model_max_length"));
         let longest = text_length(&module)?.or(module_length).or(tokenizer.longest);
         let lowers_case = module.switch("do_lower_case", false)?;
         module.refuse_unread(ignored::TRANSFORMER)?;
-        let (prompt, kept_dimension) = (default_prompt(&model)?, model.count("truncate_dim")?);
+        let (Prompts { default: prompt, saved: mut prompts }, kept_dimension) =
+            (Prompts::read(&model)?, model.count("truncate_dim")?);
         model.refuse_unread(ignored::MODEL)?;
 
         let mut later = Vec::new();
-        let ((modes, pools_prompt), has_task_head) = match listing {
+        let ((modes, pools_prompt), classifier) = match listing {
             Some(listing) => {
                 for (class, path) in listing.later {
                     later.push(Module::read(folder, &class, path)?);
                 }
                 // SetFit keeps its classifier in a pickle beside an ordinary model.
-                (modules::pooling(folder, &listing.pooling)?, folder.get("config_setfit.json")?.is_some())
+                let head = folder.get("config_setfit.json")?.map_or(Ok(None), |_| Err("SetFit's".to_owned()));
+                (modules::pooling(folder, &listing.pooling)?, head)
             }
             None => {
                 if tokenizer.has_chat_template || folder.get("chat_template.jinja")?.is_some() {
@@ -90,7 +120,10 @@ impl Recipe {
                 }
                 let mode =
                     if architecture.predicts_next_token { PoolingMode::Last } else { PoolingMode::Mean };
-                ((vec![mode], true), architecture.has_task_head)
+                if let Some(Ok(saved)) = &cross_encoder {
+                    prompts.clone_from(&saved.prompts.saved);
+                }
+                ((vec![mode], true), classifier(&config, &architecture, cross_encoder))
             }
         };
         Ok(Self {
@@ -100,26 +133,46 @@ impl Recipe {
             lowers_case,
             longest,
             prompt,
+            prompts,
             modes,
             pools_prompt,
             later,
             kept_dimension,
-            has_task_head,
+            classifier,
         })
     }
 }
 
-/// `modules.json` and `config_sentence_transformers.json`. sentence-transformers embeds with a cross-encoder as
-/// with a plain transformers folder, which has neither.
-fn top_level(folder: &mut Folder) -> Result<(Option<Listing>, Settings)> {
-    if let Some(entries) = folder.json("modules.json")? {
+impl Kind {
+    fn read(folder: &mut Folder) -> Result<Self> {
+        let Some(entries) = folder.json("modules.json")? else { return Ok(Self::Plain) };
         let model = folder.settings_or_none("config_sentence_transformers.json")?;
-        if model.text("model_type")? != Some("CrossEncoder") {
-            model.only("model_type", "SentenceTransformer")?;
-            return Ok((Some(modules::list(entries)?), model));
+        if model.text("model_type")? == Some("CrossEncoder") {
+            // A failed read must not pass for an unsupported head.
+            folder.get("sentence_bert_config.json")?;
+            return Ok(Self::CrossEncoder(CrossEncoder::read(folder, &entries, &model)));
         }
+        model.only("model_type", "SentenceTransformer")?;
+        Ok(Self::SentenceTransformer(modules::list(entries)?, model))
     }
-    Ok((None, Settings::none()))
+}
+
+/// The head of a plain model or of a cross-encoder. If that cannot be run, the error names it.
+fn classifier(
+    config: &Settings,
+    architecture: &Architecture,
+    cross_encoder: Option<Result<CrossEncoder>>,
+) -> Result<Option<Classifier>, String> {
+    let saved = cross_encoder.transpose().map_err(|cause| format!("a cross-encoder's, where {cause}"))?;
+    match &architecture.head_class {
+        Some(class) if class.ends_with("ForSequenceClassification") => {
+            let classifier = Classifier::read(config, architecture, saved.as_ref());
+            classifier.map(Some).map_err(|cause| format!("that of a {class}, where {cause}"))
+        }
+        Some(class) => Err(format!("that of a {class}")),
+        None => saved
+            .map_or(Ok(None), |_| Err("a cross-encoder's, whose class config.json does not name".to_owned())),
+    }
 }
 
 /// `sentence_bert_config.json`
@@ -152,7 +205,7 @@ fn arguments(module: &Settings, early: &str, current: &str) -> Result<Settings> 
 }
 
 /// The maximum length among the arguments that the tokenizer is called with. Any other would change the tokens.
-fn text_length(module: &Settings) -> Result<Option<usize>> {
+pub(super) fn text_length(module: &Settings) -> Result<Option<usize>> {
     let arguments = module.section("processing_kwargs")?;
     let text = arguments.section("text")?;
     let has_only = |settings: &Settings, key: &str| settings.keys().all(|other| other == key);
@@ -162,12 +215,19 @@ fn text_length(module: &Settings) -> Result<Option<usize>> {
     text.count("max_length")
 }
 
-fn default_prompt(model: &Settings) -> Result<String> {
-    let Some(name) = model.text("default_prompt_name")? else { return Ok(String::new()) };
-    let prompts = model.section("prompts")?;
-    // Every model has these two, if only as empty ones.
-    if !prompts.has(name) && !matches!(name, "query" | "document") {
-        return Err(model.lacks(&format!("prompt '{name}', which is its default_prompt_name")));
+impl Prompts {
+    pub fn read(model: &Settings) -> Result<Self> {
+        let prompts = model.section("prompts")?;
+        let prompt = |name: &String| Ok((name.clone(), prompts.text(name)?.unwrap_or_default().to_owned()));
+        let saved: BTreeMap<String, String> = prompts.keys().map(prompt).collect::<Result<_>>()?;
+        let default = match model.text("default_prompt_name")? {
+            Some(name) if saved.contains_key(name) => saved[name].clone(),
+            // Every model has these two, if only as empty ones.
+            None | Some("query" | "document") => String::new(),
+            Some(name) => {
+                return Err(model.lacks(&format!("prompt '{name}', which is its default_prompt_name")));
+            }
+        };
+        Ok(Self { default, saved })
     }
-    Ok(prompts.text(name)?.unwrap_or_default().to_owned())
 }

@@ -10,14 +10,17 @@ use crate::base::{ErrorKind, Result, error};
 fn asks(folder: &str, (old, new): (&str, &str)) -> (Vec<String>, Result<usize>) {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../models").join(folder);
     let mut asked = Vec::new();
-    let files = gather(&mut |name| {
-        asked.push(name.to_owned());
-        let bytes = std::fs::read(folder.join(name)).ok();
-        Ok(bytes.map(|bytes| match name {
-            "config.json" => String::from_utf8(bytes).unwrap().replace(old, new).into_bytes(),
-            _ => bytes,
-        }))
-    });
+    let files = gather(
+        &mut |name| {
+            asked.push(name.to_owned());
+            let bytes = std::fs::read(folder.join(name)).ok();
+            Ok(bytes.map(|bytes| match name {
+                "config.json" => String::from_utf8(bytes).unwrap().replace(old, new).into_bytes(),
+                _ => bytes,
+            }))
+        },
+        true,
+    );
     (asked, files.map(|files| files.len()))
 }
 
@@ -39,6 +42,6 @@ fn an_unsupported_architecture_costs_only_settings() {
 
 #[test]
 fn a_failed_read_is_not_taken_for_a_missing_file() {
-    let error = gather(&mut |_| Err(error!(Io, "refused"))).unwrap_err();
+    let error = gather(&mut |_| Err(error!(Io, "refused")), false).unwrap_err();
     assert_eq!((error.kind(), error.to_string().as_str()), (ErrorKind::Io, "refused"));
 }

@@ -4,19 +4,36 @@
 //! `tokenizer_config.json` say how a text is normalised and split, and which tokens surround it. The two files do
 //! disagree in real models.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokenizers::normalizers::Precompiled;
 use tokenizers::processors::bert::BertProcessing;
-use tokenizers::{NormalizerWrapper, PreTokenizerWrapper};
+use tokenizers::processors::roberta::RobertaProcessing;
+use tokenizers::{NormalizerWrapper, PostProcessorWrapper, PreTokenizerWrapper};
 
+use super::architecture::Layout;
 use super::folder::Folder;
 use super::recipe::Recipe;
 use super::tokenizer_settings::{Class, TokenizerSettings};
 use super::vocabulary::Source;
 use crate::base::{Result, bail, error};
 use crate::ir::Numbering;
-use crate::text::{Tokenizer, contained};
+use crate::text::{Lexicon, Template, Tokenizer, contained};
+
+/// What Qwen2's class takes for a word.
+const QWEN2_WORDS: &str = concat!(
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*",
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+);
+
+/// A model's tokenizers, without a prompt.
+pub(super) struct Tokenizers {
+    pub single: Tokenizer,
+    /// Or why it cannot take a pair.
+    pub pair: Result<Tokenizer>,
+}
 
 /// The small parts of `tokenizer.json`.
 #[derive(Deserialize, Default)]
@@ -38,8 +55,7 @@ struct ModelOutline {
     dropout: Option<f32>,
 }
 
-/// Returns the tokenizer, and the number of leading tokens that are the prompt's.
-pub(super) fn build(folder: &mut Folder, recipe: &mut Recipe, longest: usize) -> Result<(Tokenizer, usize)> {
+pub(super) fn build(folder: &mut Folder, recipe: &mut Recipe, longest: usize) -> Result<Tokenizers> {
     let source = Source::take(folder, recipe)?;
     let outline: Outline = source.parts()?.unwrap_or_default();
     let settings = &mut recipe.tokenizer;
@@ -47,7 +63,7 @@ pub(super) fn build(folder: &mut Folder, recipe: &mut Recipe, longest: usize) ->
     settings.tokens.include_saved(&outline.added_tokens, outline.padding["pad_token"].as_str())?;
     let keeps_end = settings.truncates_left.unwrap_or(outline.truncation["direction"] == "Left");
     if settings.pads_left.unwrap_or(outline.padding["direction"] == "Left")
-        && matches!(recipe.architecture.positions, Numbering::FromZero)
+        && matches!(recipe.architecture.layout, Layout::Bert { positions: Numbering::FromZero })
     {
         bail!(
             Format,
@@ -74,27 +90,42 @@ pub(super) fn build(folder: &mut Folder, recipe: &mut Recipe, longest: usize) ->
     })?;
     let special_ids = settings.tokens.add_to(&mut inner)?;
     inner.set_encode_special_tokens(settings.splits_special);
-    surround(&mut inner, settings)?;
-    let tokenizer = Tokenizer::new(inner, longest, recipe.prompt.clone(), keeps_end, is_local)?;
-    let prompt_tokens = tokenizer.prompt_tokens(&special_ids)?;
-    Ok((tokenizer, prompt_tokens))
+    let processor = post_processor(&inner, settings, &outline)?;
+    contained(|| inner.with_post_processor(processor).with_padding(None).with_truncation(None).map(drop))?;
+    let single = Template::of(&inner, 1, true)?;
+    let pair = outline
+        .check_template(settings.class, "pair")
+        .and_then(|()| Template::of(&inner, 2, settings.gives_types));
+    let lexicon = Arc::new(Lexicon::new(inner, special_ids, longest, keeps_end, is_local));
+    Ok(Tokenizers {
+        single: Tokenizer::new(&lexicon, single)?,
+        pair: pair.and_then(|own| Tokenizer::new(&lexicon, own)),
+    })
 }
 
-/// Sets the two tokens that the class puts around a text, whatever the post-processor in `tokenizer.json` is.
-fn surround(tokenizer: &mut tokenizers::Tokenizer, settings: &TokenizerSettings) -> Result<()> {
+/// What puts the special tokens around a text. Most classes have their own, whatever `tokenizer.json` says.
+fn post_processor(
+    tokenizer: &tokenizers::Tokenizer,
+    settings: &TokenizerSettings,
+    saved: &Outline,
+) -> Result<Option<PostProcessorWrapper>> {
     let (first, last) = match settings.class {
         Class::Bert | Class::MpNet | Class::Roberta => ("cls_token", "sep_token"),
         Class::XlmRoberta | Class::Camembert => ("bos_token", "eos_token"),
-        Class::AsSaved => return Ok(()),
+        Class::Qwen2 | Class::AsSaved => {
+            return contained(|| Ok(serde_json::from_str(&saved.post_processor.to_string())?));
+        }
     };
     let with_id = |role: &str| -> Result<(String, u32)> {
         let token = settings.tokens.required(role)?;
         let id = tokenizer.token_to_id(token).ok_or_else(|| error!(Internal, "the {role} was not added"))?;
         Ok((token.to_owned(), id))
     };
-    let processor = BertProcessing::new(with_id(last)?, with_id(first)?);
-    tokenizer.with_post_processor(Some(processor));
-    Ok(())
+    Ok(Some(match settings.class {
+        Class::Bert => BertProcessing::new(with_id(last)?, with_id(first)?).into(),
+        // These have two separators between the texts of a pair, and one token type.
+        _ => RobertaProcessing::new(with_id(last)?, with_id(first)?).trim_offsets(false).into(),
+    }))
 }
 
 impl Outline {
@@ -103,24 +134,27 @@ impl Outline {
         for step in flatten(&self.normalizer).iter().filter(|step| step["type"] == "Precompiled") {
             contained(|| Ok(serde_json::from_str::<Precompiled>(&step.to_string())?))?;
         }
-        if class != Class::AsSaved {
-            return Ok(());
+        self.check_template(class, "single")?;
+        if class == Class::AsSaved && self.model.dropout.is_some_and(|dropout| dropout > 0.0) {
+            bail!(Format, "tokenizer.json has a dropout, which makes its tokens random; set it to null");
         }
-        for template in flatten(&self.post_processor) {
-            for piece in template["single"].as_array().into_iter().flatten() {
+        Ok(())
+    }
+
+    /// `kind` is `single` or `pair`.
+    fn check_template(&self, class: Class, kind: &str) -> Result<()> {
+        for template in
+            flatten(&self.post_processor).iter().filter(|_| matches!(class, Class::AsSaved | Class::Qwen2))
+        {
+            for piece in template[kind].as_array().into_iter().flatten() {
                 let is_undefined = |id: &str| template["special_tokens"].get(id).is_none();
-                if piece["Sequence"]["id"] == "B"
+                if (kind == "single" && piece["Sequence"]["id"] == "B")
                     || piece["SpecialToken"]["id"].as_str().is_some_and(is_undefined)
                 {
-                    bail!(
-                        Format,
-                        "tokenizer.json: the template for a single text uses {piece}, which it lacks"
-                    );
+                    let texts = if kind == "single" { "a single text" } else { "a pair" };
+                    bail!(Format, "tokenizer.json: the template for {texts} uses {piece}, which it lacks");
                 }
             }
-        }
-        if self.model.dropout.is_some_and(|dropout| dropout > 0.0) {
-            bail!(Format, "tokenizer.json has a dropout, which makes its tokens random; set it to null");
         }
         Ok(())
     }
@@ -150,6 +184,11 @@ fn steps(settings: &TokenizerSettings, saved: &Outline) -> (Vec<Value>, Vec<Valu
             let marker = json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme});
             (Vec::from_iter(table), vec![json!({"type": "WhitespaceSplit"}), marker])
         }
+        Class::Qwen2 => {
+            let words = json!({"type": "Split", "pattern": {"Regex": QWEN2_WORDS}, "behavior": "Isolated", "invert": false});
+            let bytes = json!({"type": "ByteLevel", "add_prefix_space": adds_space, "trim_offsets": true, "use_regex": false});
+            (vec![json!({"type": "NFC"})], vec![words, bytes])
+        }
         Class::AsSaved => (flatten(&saved.normalizer), flatten(&saved.pre_tokenizer)),
     }
 }
@@ -171,6 +210,7 @@ fn is_local(step: &Value) -> bool {
         "BertPreTokenizer" | "ByteLevel" | "Digits" | "Metaspace" | "Punctuation" | "Whitespace"
         | "WhitespaceSplit" => true,
         "Replace" => step["pattern"]["Regex"] == " {2,}",
+        "Split" => step["pattern"]["Regex"] == QWEN2_WORDS,
         _ => false,
     }
 }

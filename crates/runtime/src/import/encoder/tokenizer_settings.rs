@@ -26,6 +26,7 @@ pub(super) enum Class {
     Roberta,
     XlmRoberta,
     Camembert,
+    Qwen2,
     /// The model and every step are as `tokenizer.json` has them.
     AsSaved,
 }
@@ -38,11 +39,12 @@ impl Class {
             "RobertaTokenizer" => Self::Roberta,
             "XLMRobertaTokenizer" => Self::XlmRoberta,
             "CamembertTokenizer" => Self::Camembert,
+            "Qwen2Tokenizer" => Self::Qwen2,
             "PreTrainedTokenizer" | "TokenizersBackend" => Self::AsSaved,
             _ => bail!(
                 Format,
                 "the tokenizer class '{name}' is not supported; those of BERT, CamemBERT, DistilBERT, MPNet, \
-                 RoBERTa and XLM-RoBERTa are, and PreTrainedTokenizerFast"
+                 Qwen2, RoBERTa and XLM-RoBERTa are, and PreTrainedTokenizerFast"
             ),
         })
     }
@@ -58,6 +60,8 @@ pub(super) struct TokenizerSettings {
     /// If absent, `tokenizer.json` says.
     pub pads_left: Option<bool>,
     pub has_chat_template: bool,
+    /// Whether the model is given the tokens' types. If not, they are all 0.
+    pub gives_types: bool,
     /// Whether a special token that is spelled out in a text is tokenized like any other word.
     pub splits_special: bool,
     /// Only the classes for BPE and Unigram apply this.
@@ -69,13 +73,21 @@ pub(super) struct TokenizerSettings {
 }
 
 impl TokenizerSettings {
-    /// `arguments` are those that `sentence_bert_config.json` loads the tokenizer with.
-    pub fn read(folder: &mut Folder, path: &str, default_class: &str, arguments: &Settings) -> Result<Self> {
+    /// `arguments` are those that `sentence_bert_config.json` loads the tokenizer with. With `is_as_saved`,
+    /// transformers ignores the class that the files name.
+    pub fn read(
+        folder: &mut Folder,
+        path: &str,
+        default_class: &str,
+        is_as_saved: bool,
+        arguments: &Settings,
+    ) -> Result<Self> {
         let mut config = folder.settings_or_none(&join(path, "tokenizer_config.json"))?;
         config.overlay(arguments.select(&REPLACEABLE));
         arguments.refuse_unread(ignored::LOADING)?;
 
-        let class = Class::named(config.text("tokenizer_class")?.unwrap_or(default_class))?;
+        let name = config.text("tokenizer_class")?.unwrap_or(default_class);
+        let class = if is_as_saved { Class::AsSaved } else { Class::named(name)? };
         config.only("fix_mistral_regex", false)?;
         config.only("trust_remote_code", false)?;
         config.only("init_inputs", Vec::<bool>::new())?;
@@ -83,7 +95,7 @@ impl TokenizerSettings {
             return Err(config.unsupported("_spm_precompiled_charsmap", "put it in tokenizer.json"));
         }
         let inputs = config.texts("model_input_names")?;
-        if inputs.is_some_and(|names| !names.contains(&"attention_mask")) {
+        if inputs.as_ref().is_some_and(|names| !names.contains(&"attention_mask")) {
             let advice = "without attention_mask, a text's vector depends on the other texts of its batch";
             return Err(config.unsupported("model_input_names", advice));
         }
@@ -101,8 +113,12 @@ impl TokenizerSettings {
             truncates_left: is_left("truncation_side")?,
             pads_left: is_left("padding_side")?,
             has_chat_template: config.get("chat_template").is_some(),
+            gives_types: inputs.map_or(class == Class::Bert && !name.starts_with("Distil"), |names| {
+                names.contains(&"token_type_ids")
+            }),
             splits_special: config.switch("split_special_tokens", false)?,
-            adds_prefix_space: config.switch("add_prefix_space", class != Class::Roberta)?,
+            adds_prefix_space: config
+                .switch("add_prefix_space", !matches!(class, Class::Roberta | Class::Qwen2))?,
             lowers_case: config.switch("do_lower_case", true)?,
             strips_accents: config.flag("strip_accents")?,
             splits_chinese: config.switch("tokenize_chinese_chars", true)?,

@@ -91,7 +91,7 @@ impl Source {
                 expect("WordPiece")?;
                 self.word_piece(settings.tokens.required("unk_token")?)
             }
-            Class::Roberta => expect("BPE").and_then(|()| self.byte_pairs()),
+            Class::Roberta | Class::Qwen2 => expect("BPE").and_then(|()| self.byte_pairs()),
             _ => expect("Unigram").and_then(|()| self.unigram(settings)),
         }
     }

@@ -95,7 +95,14 @@ pub(super) fn import(
         gives_class: chosen.class.is_some(),
         ..Signature::new(inputs, outputs, chosen.meaning, chosen.labels)
     };
-    Ok(Imported { format: "onnx", graph, margins, signature, parameters: builder.parameters })
+    Ok(Imported {
+        format: "onnx",
+        graph,
+        margins,
+        signature,
+        parameters: builder.parameters,
+        text_model: None,
+    })
 }
 
 /// Pairs each node with its operator, or names all the operators that there are none for.

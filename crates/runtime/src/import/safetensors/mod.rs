@@ -27,6 +27,7 @@ use self::sequence::{Item, Sequence};
 use self::tensors::Tensor;
 use super::Imported;
 use crate::base::limits::MAX_OUTPUTS;
+use crate::base::limits::MAX_PARAMETERS;
 use crate::base::{Options, Result, bail};
 use crate::ir::{Activation, Assumption, InputSpec, Labels, Meaning, Signature, ValueType};
 
@@ -43,6 +44,7 @@ pub(super) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {
         contents.layers.iter().flat_map(Layer::parameters).filter(|tensor| tensor.alias_of.is_none());
     let graph = lower::lower(&sequence, bytes)?;
     Ok(Imported {
+        text_model: None,
         format: "safetensors",
         margins: Ok(lower::without_last_function(graph.clone())),
         graph,
@@ -59,7 +61,7 @@ struct Contents {
 }
 
 fn read_contents(start: &[u8], file_bytes: u64, options: &Options) -> Result<Contents> {
-    let tensors::Header { mut tensors, metadata } = tensors::read_header(start, file_bytes)?;
+    let tensors::Header { mut tensors, metadata } = tensors::read_header(start, file_bytes, MAX_PARAMETERS)?;
     let declared = Declared::new(options, &metadata)?;
     tensors.extend(shared::aliases(&tensors, &metadata));
     let buffers = buffers::set_aside(&mut tensors);

@@ -8,7 +8,7 @@ use half::{bf16, f16};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
-use crate::base::limits::{MAX_HEADER_BYTES, MAX_PARAMETERS};
+use crate::base::limits::MAX_HEADER_BYTES;
 use crate::base::{Result, bail, error};
 
 const LENGTH_BYTES: usize = 8;
@@ -58,8 +58,8 @@ pub(in crate::import) fn header_end(start: &[u8], file_bytes: u64) -> Result<usi
     Ok(end)
 }
 
-/// `start` is the file as far as the end of its header, or further.
-pub(in crate::import) fn read_header(start: &[u8], file_bytes: u64) -> Result<Header> {
+/// `start` is the file as far as the end of its header, or further. It may have up to `limit` parameters.
+pub(in crate::import) fn read_header(start: &[u8], file_bytes: u64, limit: usize) -> Result<Header> {
     let Some(json) = start.get(LENGTH_BYTES..header_end(start, file_bytes)?) else {
         bail!(Format, "the file is cut short within its header; save or download it again");
     };
@@ -82,8 +82,8 @@ pub(in crate::import) fn read_header(start: &[u8], file_bytes: u64) -> Result<He
     let mut tensors: Vec<Tensor> = header.tensors().into_iter().map(tensor).collect();
     tensors.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     let parameters: usize = tensors.iter().map(Tensor::len).sum();
-    if parameters > MAX_PARAMETERS {
-        bail!(Limit, "the model has {parameters} parameters; the limit is {MAX_PARAMETERS}");
+    if parameters > limit {
+        bail!(Limit, "the model has {parameters} parameters; the limit is {limit}");
     }
     Ok(Header { tensors, metadata: header.metadata().clone().unwrap_or_default() })
 }

@@ -81,6 +81,7 @@ pub(super) fn import(bytes: &[u8], options: &Options) -> Result<Imported> {
     let (graph_of, inputs) = b.finish(!are_recorded);
     let no_margins = || error!(Format, "a calibrated classifier has no margin; save its estimator alone");
     Ok(Imported {
+        text_model: None,
         format: "scikit-learn",
         graph: graph_of(outputs),
         margins: margins.map(&graph_of).ok_or_else(no_margins),

@@ -16,7 +16,7 @@ use tracing::field::Empty;
 use self::read::Contents;
 use self::state::State;
 use crate::base::source::{LocalFiles, Locate, Source, Stamp, Template};
-use crate::base::{ModelSpec, Options, Result, error};
+use crate::base::{ErrorKind, ModelSpec, Options, Result, error};
 use crate::ir::Signature;
 use crate::model::Model;
 
@@ -252,7 +252,11 @@ impl ModelCache {
                 self.state.lock().land(&look.key, &flight);
                 loaded
             };
-            flight.get_or_init(load).clone()
+            match flight.get_or_init(load) {
+                // The load that this one joined was for a caller who needs the model's head.
+                Err(error) if error.kind() == ErrorKind::Input && !look.spec.needs_head => self.load(look),
+                outcome => outcome.clone(),
+            }
         })
     }
 
@@ -262,7 +266,7 @@ impl ModelCache {
         let began = Instant::now();
         let (mut spec, defaults) = (ModelSpec::clone(spec), source.options());
         spec.options = spec.options.or(&defaults);
-        let Contents { files, members, stamp } = read::read(&**source, template.as_ref(), &spec.options)?;
+        let Contents { files, members, stamp } = read::read(&**source, template.as_ref(), &spec)?;
         let version = files.version(&defaults);
         let (unchanged, rows_scored) = {
             let mut state = self.state.lock();

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 
 use crate::base::limits::{MAX_CHOSEN_MODELS, MAX_FILE_BYTES, MAX_HEADER_BYTES};
 use crate::base::source::{Member, Opened, Source, Stamp, Template};
-use crate::base::{Options, Result, bail, error};
+use crate::base::{ModelSpec, Options, Result, bail, error};
 use crate::import::mlflow::{MANIFEST, Manifest};
 use crate::import::{self, Files, SideFiles};
 
@@ -20,11 +20,11 @@ pub(super) struct Contents {
     pub stamp: Stamp,
 }
 
-pub(super) fn read(source: &dyn Source, template: Option<&Template>, options: &Options) -> Result<Contents> {
+pub(super) fn read(source: &dyn Source, template: Option<&Template>, spec: &ModelSpec) -> Result<Contents> {
     for _ in 0..ATTEMPTS {
         let mut reader = Reader {
             source,
-            options,
+            spec,
             path: None,
             members: Vec::new(),
             stamps: Vec::new(),
@@ -51,7 +51,7 @@ pub(super) fn read(source: &dyn Source, template: Option<&Template>, options: &O
 
 struct Reader<'a> {
     source: &'a dyn Source,
-    options: &'a Options,
+    spec: &'a ModelSpec,
     /// Where in the source's folder the model is that is being read, if it is one of several.
     path: Option<&'a str>,
     members: Vec<Member>,
@@ -65,7 +65,7 @@ impl<'a> Reader<'a> {
     fn family(&mut self, template: &Template, paths: &'a BTreeSet<String>) -> Result<Files> {
         match paths.len() {
             0 => bail!(NotFound, "model not found: no file or folder matches"),
-            ..=MAX_CHOSEN_MODELS => {}
+            1..=MAX_CHOSEN_MODELS => {}
             count => bail!(Limit, "{count} models match; the limit is {MAX_CHOSEN_MODELS}"),
         }
         let read = |path: &'a String| {
@@ -127,7 +127,7 @@ impl<'a> Reader<'a> {
 
     /// A model file, with the files that hold its weights.
     fn file(&mut self, member: Member, side: fn(String) -> Member) -> Result<Option<Files>> {
-        let options = self.options;
+        let options = &self.spec.options;
         let Some(bytes) = self.read(member, |file, bytes| check_start(file, bytes, options))? else {
             return Ok(None);
         };
@@ -148,6 +148,7 @@ impl<'a> Reader<'a> {
 
     /// `folder` is empty, or ends with a slash.
     fn encoder(&mut self, folder: &str) -> Result<Option<Files>> {
+        let needs_head = self.spec.needs_head;
         let mut within = |name: &str| {
             self.read(Member::Within(folder.to_owned() + &relative(name)?), |file, bytes| {
                 check_weights(name, file, bytes)
@@ -161,7 +162,10 @@ impl<'a> Reader<'a> {
             return Ok(None);
         }
         let mut known = HashMap::from([("modules.json", modules), ("config.json", config)]);
-        let files = import::gather_encoder(&mut |name| known.remove(name).map_or_else(|| within(name), Ok))?;
+        let files = import::gather_encoder(
+            &mut |name| known.remove(name).map_or_else(|| within(name), Ok),
+            needs_head,
+        )?;
         Ok(Some(Files::Encoder(files)))
     }
 

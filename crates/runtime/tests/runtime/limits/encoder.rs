@@ -56,11 +56,11 @@ fn bert(words: usize, positions: usize, inner: usize) -> Folder {
 
 #[test]
 fn an_encoder_with_too_many_weights_tokens_or_activations_is_refused_in_little_memory() {
-    load(&bert(200, 1 << 14, 8).path(""), "").unwrap();
+    load(&bert(200, 1 << 15, 8).path(""), "").unwrap();
     for (folder, phrase) in [
-        (bert(1 << 28, 8, 8), "parameters; the limit is 536870912"),
-        (bert(200, (1 << 14) + 1, 8), "reads 16385 tokens of a text; the limit is 16384"),
-        (bert(200, 1 << 14, 1 << 14), "bytes of working memory; the limit is 1073741824"),
+        (bert(1 << 29, 8, 8), "parameters; the limit is 1073741824"),
+        (bert(200, (1 << 15) + 1, 8), "reads 32769 tokens of a text; the limit is 32768"),
+        (bert(200, 1 << 15, 1 << 14), "bytes of working memory; the limit is 2147483648"),
     ] {
         assert_refused_early(&folder.path(""), "", Limit, phrase);
     }

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::rows::{quantize, round};
 use super::{FixedPointLinear, SLAB, TURN};
-use crate::cpu::aligned::LINE;
+use crate::base::aligned::LINE;
 use crate::cpu::linear::MatrixProduct;
 use crate::cpu::x86::words::ROWS;
 

@@ -18,7 +18,7 @@ mod weights;
 use self::weights::Panels;
 use super::words::row_stride;
 use super::{Avx2, Vnni};
-use crate::cpu::aligned::Aligned;
+use crate::base::aligned::Aligned;
 use crate::cpu::linear::MatrixProduct;
 use crate::ir::Linear;
 

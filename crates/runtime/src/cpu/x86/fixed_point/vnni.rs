@@ -4,7 +4,7 @@ use std::arch::x86_64::*;
 
 use super::rows::{quantize, round_wide};
 use super::{FixedPointLinear, SLAB};
-use crate::cpu::aligned::LINE;
+use crate::base::aligned::LINE;
 use crate::cpu::linear::MatrixProduct;
 use crate::cpu::lookahead::Lookahead;
 use crate::cpu::x86::words::{ROWS, add_products};

@@ -1,7 +1,7 @@
 //! Rounds a layer's weights to integers, and lays them out in the order in which the kernel reads them.
 
 use super::{Integers, SLAB, TURN, avx2};
-use crate::cpu::aligned::{Aligned, LINE};
+use crate::base::aligned::{Aligned, LINE};
 use crate::cpu::x86::words::{Layout, WIDE_PANEL};
 use crate::ir::Linear;
 

@@ -3,9 +3,9 @@
 use std::ops::{Deref, DerefMut};
 
 /// The number of f32 in a cache line, and in the widest vector.
-pub(super) const LINE: usize = 16;
+pub(crate) const LINE: usize = 16;
 
-pub(super) struct Aligned {
+pub(crate) struct Aligned {
     storage: Vec<f32>,
     start: usize,
     len: usize,

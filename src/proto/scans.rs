@@ -1,4 +1,4 @@
-//! Encodes a scan in a session's own CSV format, as DataFusion's scan of the same files and the options that it lacks.
+//! Encodes a session's own scans, of CSV and of text files, as DataFusion's CSV scan of the same files and what that lacks.
 
 use std::sync::Arc;
 
@@ -11,9 +11,10 @@ use datafusion_proto::protobuf::PhysicalPlanNode;
 use super::messages::{CsvScan, malformed, required};
 use crate::csv::{Options, Source};
 use crate::plans::Plan;
+use crate::text_files;
 
 /// `None` if `node` is not such a scan.
-pub(super) fn encode(
+pub(super) fn encode_csv(
     node: &Plan,
     encode_stock: impl FnOnce(Plan) -> Result<PhysicalPlanNode>,
 ) -> Result<Option<CsvScan>> {
@@ -34,7 +35,7 @@ pub(super) fn encode(
     }))
 }
 
-pub(super) fn decode(
+pub(super) fn decode_csv(
     message: &CsvScan,
     decode_stock: impl FnOnce(&PhysicalPlanNode) -> Result<Plan>,
 ) -> Result<Plan> {
@@ -63,6 +64,23 @@ pub(super) fn decode(
     let mut scan = scan.clone();
     scan.file_compression_type = options.stock.compression.into();
     with_source(scan, Arc::new(Source::new(stock.table_schema().clone(), Arc::new(options))))
+}
+
+/// `None` if `node` is not a scan of text files.
+pub(super) fn as_stock_text_scan(node: &Plan) -> Result<Option<Plan>> {
+    let scan = node
+        .downcast_ref::<DataSourceExec>()
+        .and_then(DataSourceExec::downcast_to_file_source::<text_files::Source>);
+    scan.map(|(scan, source)| {
+        with_source(scan.clone(), Arc::new(CsvSource::new(source.table_schema().clone())))
+    })
+    .transpose()
+}
+
+pub(super) fn from_stock_text_scan(plan: &Plan) -> Result<Plan> {
+    let scan = plan.downcast_ref::<DataSourceExec>();
+    let (scan, stock) = required(scan.and_then(DataSourceExec::downcast_to_file_source::<CsvSource>))?;
+    with_source(scan.clone(), Arc::new(text_files::Source::new(stock.table_schema().clone())))
 }
 
 /// The same scan, with the same projection, by another source.
