@@ -84,6 +84,20 @@ def test_results_can_be_written_to_the_store(s3):
     assert s3.value(f"{copy}; SELECT sum(value) FROM 's3://team/out/'") == "10"
 
 
+def test_text_files_are_read_under_a_prefix(s3):
+    for name in ["a.md", "deep/b é.md", "c.txt", ".hidden"]:
+        s3.client.put_object(Bucket="team", Key=f"notes/{name}", Body=name.encode())
+    listed = "SELECT string_agg(content, '|' ORDER BY path) FROM read_text('s3://team/notes{}')"
+    listed += " WHERE path = 's3://team/notes/' || content"
+    for rest, contents in [
+        ("", "a.md|c.txt|deep/b é.md"),
+        ("/*.md", "a.md"),
+        ("/**/*.md", "a.md|deep/b é.md"),
+        ("/c.txt", "c.txt"),
+    ]:
+        assert s3.value(listed.format(rest)) == contents
+
+
 def test_the_files_beside_a_model_come_along(s3):
     version = "SELECT version FROM model_info('{}')"
     model = s3.put("models/onnx/external.onnx", "m.onnx")

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-use datafusion_predict_runtime::{InputSpec, Signature, ValueType};
+use datafusion_predict_runtime::{InputSpec, Signature, Task, ValueType};
 use regex::Regex;
 
 use crate::error::{Problem, refuse};
@@ -19,6 +19,15 @@ pub(crate) fn bind(
     names: &[&str],
 ) -> Result<Vec<usize>, Problem> {
     let named = signature.named_inputs();
+    if let Some(pair) = signature.of_task(Task::Pair).filter(|pair| pair.inputs.len() > named.len())
+        && let Some(&second) = candidates(&pair.inputs, names)[1].first()
+    {
+        refuse!(
+            "{owner} has '{}', but {model} reads one text unless it has the option task=pair; \
+             add that, or leave the column out",
+            names[second]
+        );
+    }
     let candidates = candidates(&named, names);
     let inputs = || named.iter().map(|input| input.name.as_str()).zip(&candidates);
     let missing: Vec<&str> = inputs().filter(|(_, found)| found.is_empty()).map(|(name, _)| name).collect();

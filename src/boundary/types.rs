@@ -1,7 +1,7 @@
 //! The checks that can be made from types alone, when a query is planned.
 
 use datafusion::arrow::datatypes::{DataType, FieldRef, Fields};
-use datafusion_predict_runtime::{InputSpec, Signature, ValueType};
+use datafusion_predict_runtime::{InputSpec, Signature, Task, ValueType};
 
 use super::{advice, names};
 use crate::error::{Problem, refuse};
@@ -139,7 +139,12 @@ fn input_at(signature: &Signature, position: usize) -> Option<ValueType> {
 pub(super) fn wrong_count(model: &str, signature: &Signature, given: &str, detail: &str) -> Problem {
     let (count, verb) = (signature.features(), if given == "1" { "was" } else { "were" });
     let noun = if count == 1 { "feature" } else { "features" };
-    format!("{model} takes {count} {noun}, but {given} {verb} given{detail}").into()
+    let wanted = match (count, signature.of_task(Task::Pair)) {
+        (1, Some(_)) => "one text or two".to_owned(),
+        (_, Some(_)) => "two texts, such as a question and a passage".to_owned(),
+        _ => format!("{count} {noun}"),
+    };
+    format!("{model} takes {wanted}, but {given} {verb} given{detail}").into()
 }
 
 /// Fails unless these are two vectors that can have the same length.

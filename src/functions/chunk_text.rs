@@ -6,7 +6,7 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, ListBuilder, StringBuil
 use datafusion::arrow::compute::{CastOptions, cast, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, FieldRef, Int64Type};
 use datafusion::logical_expr::Documentation;
-use datafusion_predict_runtime::{Chunker, Error, ErrorKind, Model, Signature, ValueType};
+use datafusion_predict_runtime::{Chunker, Error, ErrorKind, Meaning, Model, Signature, ValueType};
 
 use super::MODEL_FUNCTIONS;
 use crate::boundary::{Argument, check_type, element_type};
@@ -30,7 +30,7 @@ pub(super) static DOCUMENTATION: LazyLock<Documentation> = LazyLock::new(|| {
 });
 
 pub(super) fn result_type(model: &str, signature: &Signature) -> Result<DataType, Problem> {
-    if signature.inputs.len() != 1 || signature.meaning != datafusion_predict_runtime::Meaning::Embedding {
+    if signature.tasks.is_empty() && signature.meaning != Meaning::Embedding {
         refuse!("{model} is not a text model, and so has no tokens to count");
     }
     Ok(DataType::new_list(DataType::Utf8, true))

@@ -24,6 +24,11 @@ pub(super) static DOCUMENTATION: LazyLock<Documentation> = LazyLock::new(|| {
 
 pub(super) fn result_type(model: &str, signature: &Signature) -> Result<DataType, Problem> {
     if signature.meaning != Meaning::Embedding {
+        if !signature.tasks.is_empty() {
+            refuse!(
+                "{model} has a chat template, which is not supported for vectors; remove it, or use predict"
+            );
+        }
         refuse!("{model} is not a sentence-transformers model; use predict");
     }
     Ok(predict::result_type(signature))

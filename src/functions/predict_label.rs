@@ -33,6 +33,9 @@ pub(super) static DOCUMENTATION: LazyLock<Documentation> = LazyLock::new(|| {
 
 pub(super) fn result_type(model: &str, signature: &Signature) -> Result<DataType, Problem> {
     match (signature.meaning, &signature.labels) {
+        (Meaning::Values, _) if !signature.tasks.is_empty() => {
+            refuse!("{model} gives one score and no class; use predict_value")
+        }
         (Meaning::Values, _) if !signature.gives_class => refuse!(
             "{model} is a regressor, or gives other values that do not rank classes; use predict or predict_value. \
              For a safetensors network that gives a logit, add the option output=sigmoid; \

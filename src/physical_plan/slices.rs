@@ -91,14 +91,17 @@ impl Slices {
             step = step.min((SLICE_VALUES / self.model.signature().features()).max(FEW_ROWS));
         }
         let score = if self.is_lenient { boundary::score_or_null } else { boundary::score };
+        // A very costly model's last slices get shorter, so that the threads end together.
+        let shortest = if threads > 1 && step < FEW_ROWS { step.div_ceil(FEWEST_SLICES) } else { step };
+        let length_at = |start: usize| ((self.rows - start) / (threads + 1)).clamp(shortest, step);
         let mut slices = Vec::new();
         loop {
-            let start = next.fetch_add(step, Ordering::Relaxed);
-            if start >= self.rows.max(1) {
+            let advance = |start: usize| (start < self.rows.max(1)).then(|| start + length_at(start));
+            let Ok(start) = next.fetch_update(Ordering::Relaxed, Ordering::Relaxed, advance) else {
                 return Ok(slices);
-            }
+            };
             pace.yield_if_due().await;
-            let rows = step.min(self.rows - start);
+            let rows = length_at(start).min(self.rows - start);
             let arguments = Vec::from_iter(self.arguments().iter().map(|whole| whole.slice(start, rows)));
             let outputs = pace.timed(|| score(&self.model, &self.part, &arguments, rows, &self.counts));
             slices.push((start, outputs.in_function(self.function)?));

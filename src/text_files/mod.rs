@@ -9,6 +9,7 @@ use datafusion::arrow::array::{AsArray, RecordBatch, StringArray};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableFunctionArgs, TableFunctionImpl, TableProvider};
 use datafusion::common::stats::Precision;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, ScalarValue, Statistics, plan_err};
 use datafusion::datasource::TableType;
 use datafusion::datasource::listing::PartitionedFile;
@@ -18,10 +19,11 @@ use datafusion::datasource::table_schema::TableSchema;
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown};
-use object_store::ObjectMeta;
 
+use self::list::TextFile;
 pub(crate) use self::source::Source;
 use crate::forward::forward_scan;
+use crate::functions::calls::is_our_call;
 use crate::plans::{Location, Plan};
 
 pub(crate) const NAME: &str = "read_text";
@@ -41,7 +43,7 @@ impl TableFunctionImpl for ReadText {
                 "{NAME}: it takes one string literal: a file, a folder or a pattern such as 'docs/**/*.md'"
             );
         };
-        let location = Location::parse(written).map_err(|cause| cause.context(NAME))?;
+        let location = list::locate(written)?;
         let schema =
             Schema::new([PATH, "content"].map(|name| Field::new(name, DataType::Utf8, false)).to_vec());
         Ok(Arc::new(TextFiles { written: written.to_owned(), location, schema: schema.into() }))
@@ -85,10 +87,9 @@ impl TableProvider for TextFiles {
 
 /// Whether `filter` needs more than a batch of paths to be evaluated.
 fn calls_or_queries(filter: &Expr) -> bool {
-    use datafusion::common::tree_node::TreeNode;
     let is_query =
         |part: &Expr| matches!(part, Expr::ScalarSubquery(_) | Expr::InSubquery(_) | Expr::Exists(_));
-    filter.exists(|part| Ok(is_query(part) || crate::functions::calls::is_our_call(part))).unwrap_or(true)
+    filter.exists(|part| Ok(is_query(part) || is_our_call(part))).unwrap_or(true)
 }
 
 impl TextFiles {
@@ -104,7 +105,7 @@ impl TextFiles {
             files = self.matching(files, condition, session)?;
         }
         let rows = Precision::Inexact(files.len());
-        let file = |(path, object): (String, ObjectMeta)| {
+        let file = |(path, object): TextFile| {
             PartitionedFile::new_from_meta(object).with_partition_values(vec![ScalarValue::from(path)])
         };
         let mut groups = FileGroup::from_iter(files.into_iter().map(file))
@@ -130,10 +131,10 @@ impl TextFiles {
 
     fn matching(
         &self,
-        files: Vec<(String, ObjectMeta)>,
+        files: Vec<TextFile>,
         condition: Expr,
         session: &dyn Session,
-    ) -> Result<Vec<(String, ObjectMeta)>> {
+    ) -> Result<Vec<TextFile>> {
         let schema = Arc::new(self.schema.project(&[0])?);
         let condition = session.create_physical_expr(condition, &DFSchema::try_from(Arc::clone(&schema))?)?;
         let paths = StringArray::from_iter_values(files.iter().map(|(path, _)| path));

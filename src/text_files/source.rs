@@ -10,7 +10,7 @@ use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileOpenFuture, FileOpener, FileScanConfig, FileSource};
 use datafusion::datasource::projection::{ProjectionOpener, SplitProjection};
 use datafusion::datasource::table_schema::TableSchema;
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::physical_expr::projection::ProjectionExprs;
 use datafusion::physical_plan::apply_expression_roots;
 use datafusion::physical_plan::metrics::ExecutionPlanMetricsSet;
@@ -117,7 +117,10 @@ impl FileOpener for Opener {
 
 async fn content(store: &dyn ObjectStore, file: &PartitionedFile) -> Result<ArrayRef> {
     let path = file.partition_values.first().map(ToString::to_string).unwrap_or_default();
-    let object = store.get(&file.object_meta.location).await?;
+    let object = store
+        .get(&file.object_meta.location)
+        .await
+        .map_err(|cause| DataFusionError::from(cause).context(format!("{NAME}: {path}")))?;
     if object.meta.size > MAX_FILE_BYTES {
         return exec_err!("{NAME}: {path} has {} bytes; the limit is {MAX_FILE_BYTES}", object.meta.size);
     }

@@ -178,7 +178,7 @@ def test_a_cross_encoder_has_its_own_activation_and_takes_only_pairs(shell, fiel
     table = "(SELECT 'the shop' AS text_pair, 'refund' AS text)"
     [[score]] = shell.rows(f"SELECT predicted_value FROM predict_table('m', {table})")
     assert_close(score, saved.predict([("refund", "the shop")]))
-    with pytest.raises(Refused, match="takes 2 features, but 1 was given"):
+    with pytest.raises(Refused, match="takes two texts, such as a question and a passage, but 1"):
         shell.rows("SELECT predict_value('m', 'refund')")
 
 
@@ -189,6 +189,21 @@ def test_options_choose_the_link_the_labels_and_the_task(shell):
     logits = CrossEncoder("m", device="cpu").predict([("a", "b")])[0]
     table = "predict_table('m#task=pair&labels=no,yes', (SELECT 'a' AS text, 'b' AS text_pair))"
     assert shell.rows(f"SELECT predicted_label FROM {table}") == [(["no", "yes"][logits.argmax()],)]
+    with pytest.raises(Refused, match="has 'text_pair', but m reads one text unless"):
+        shell.rows("SELECT predict('m', {text: 'a', text_pair: 'b'})")
+
+
+def test_a_classifier_with_a_chat_template_takes_single_texts(shell):
+    folder = save_transformer("m", "qwen3", CLASSIFIER)
+    (folder / "chat_template.jinja").write_text("{{ messages[0].content }}")
+    assert_classifies(shell, folder)
+    assert shell.rows("SELECT unnest(chunk_text('m', 'a'))") == [("a",)]
+    for call, message in [
+        ("embed('m', 'a')", "chat template"),
+        ("predict('m', 'a', 'b')", "takes 1"),
+    ]:
+        with pytest.raises(Refused, match=message):
+            shell.rows(f"SELECT {call}")
 
 
 def test_weights_in_several_files(shell):

@@ -93,6 +93,24 @@ def test_a_view_sees_new_files_and_no_file_is_an_error(local):
             local.rows(f"SELECT * FROM read_text({argument})")
 
 
+def test_odd_names_are_read_or_named(local):
+    for name in ["a [1]/n[1].md", "a [1]/n1.md", "odd/a.md", "odd/Icon\r", "tickets/issue#12"]:
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(name)
+    Path("odd/loop").symlink_to(".")
+    Path("odd/broken.md").symlink_to("nowhere")
+    for location, paths in [
+        ("a [1]/n[1].md", ["a [1]/n[1].md"]),
+        ("a [1]", ["a [1]/n1.md", "a [1]/n[1].md"]),
+        ("odd/**/*.md", ["odd/a.md"]),
+    ]:
+        rows = local.rows(f"SELECT * FROM read_text('{location}') ORDER BY path")
+        assert rows == [(path, path) for path in paths]
+    for folder, name in [("odd", "odd/Icon"), ("tickets", "tickets/issue#12")]:
+        with pytest.raises(Refused, match=name):
+            local.rows(f"SELECT content FROM read_text('{folder}')")
+
+
 def chunks(db, texts, sizes="", model="m"):
     pq.write_table(pa.table({"id": range(len(texts)), "text": texts}), "texts.parquet")
     query = f"SELECT chunk_text('{model}', text{sizes}) FROM 'texts.parquet' ORDER BY id"
@@ -104,7 +122,12 @@ def test_pieces_fit_and_lose_nothing(shell, kind, seed):
     tokenizer = transformers.AutoTokenizer.from_pretrained(save_transformer("m", kind))
     choose = random.Random(seed)
     texts = ["".join(choose.choices(PARTS, k=choose.randrange(300))) for _ in range(40)]
-    texts += ["退款" * 3000, " " * 5000 + "late", "z" * 5000, ""]
+    texts += [
+        "退款" * 3000,
+        "a." + " " * 200_000 * (kind == "bert") + " " * 5000 + STORY * 2,
+        "z" * 5000,
+        "",
+    ]
     for sizes, most in [("", POSITIONS - 2), (", 9", 9), (", 20, 6", 20)]:
         for text, pieces in zip(texts, chunks(shell, texts, sizes), strict=True):
             assert all(piece and len(tokenizer(piece)["input_ids"]) <= most for piece in pieces)
@@ -139,6 +162,16 @@ def test_an_overlap_repeats_whole_words(shell):
     pieces = [piece.split() for piece in pieces]
     assert all(earlier[-3:] == later[:3] for earlier, later in pairwise(pieces))
     assert pieces[0] + [word for piece in pieces[1:] for word in piece[3:]] == words
+    # A piece that is no longer than the overlap is not repeated.
+    [[title, following, *_]] = chunks(shell, ["the shop\n\n" + " ".join(words)], ", 12, 3")
+    assert (title, following.split()) == ("the shop\n\n", words[:10])
+
+
+def test_white_space_that_does_not_fit_goes_to_the_next_piece(shell):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(save_transformer("m", "roberta"))
+    expected = ["The parcel came late.", "\n\nThe shop"]
+    tokens = len(tokenizer(expected[0])["input_ids"])
+    assert chunks(shell, ["".join(expected)], f", {tokens}") == [expected]
 
 
 def test_a_piece_leaves_room_for_the_prompt(shell):

@@ -80,6 +80,17 @@ def test_embed(ctx, engine, pytestconfig):
     assert_allclose(np.stack(found.v), np.stack(found.expected), atol=1e-5)
 
 
+def test_chunk_text(ctx, engine, models):
+    frame = ctx.from_pydict({"text": ["The parcel came late. We asked.", None]})
+    for sizes, pieces in [
+        ((), ["The parcel came late. We asked."]),
+        ((7,), ["The parcel came late. ", "We asked."]),
+        ((7, 2), ["The parcel came late. ", "late. We asked."]),
+    ]:
+        call = engine.chunk_text(models / "tiny_encoder", "text", *sizes)
+        assert frame.select(call.alias("pieces")).to_pydict() == {"pieces": [pieces, None]}
+
+
 def test_settings(ctx, engine, risk):
     engine.preload("churn.json")
     engine.set("model_cache_size", 0)

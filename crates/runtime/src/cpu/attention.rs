@@ -17,15 +17,15 @@ use crate::ir::{Attention, Span};
 
 /// The vectors of queries in a panel.
 const VECTORS: usize = 2;
-/// The keys, or the columns of the values, that are worked on together.
-const GROUP: usize = 4;
+/// The keys, or the columns of the values, that are worked on together. With 16 registers, it is half as many.
+const LARGEST_GROUP: usize = 8;
 
 /// One number for each query of a panel.
 type Panel<S> = [<S as Simd>::f32s; VECTORS];
 
 /// The scratch values for each row of a sequence: its scores against one panel, and its value for one head.
 pub(super) fn scratch_per_row(head_width: usize) -> usize {
-    VECTORS * LINE + head_width.next_multiple_of(GROUP)
+    VECTORS * LINE + head_width.next_multiple_of(LARGEST_GROUP)
 }
 
 pub(super) struct Attend<'a> {
@@ -47,12 +47,23 @@ impl WithSimd for Attend<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
+        if S::REGISTER_COUNT >= 32 {
+            self.run::<S, LARGEST_GROUP>(simd)
+        } else {
+            self.run::<S, { LARGEST_GROUP / 2 }>(simd)
+        }
+    }
+}
+
+impl Attend<'_> {
+    #[inline(always)]
+    fn run<S: Simd, const GROUP: usize>(self, simd: S) {
         let Self { isa, attention, input, wanted, width, output, output_stride, scratch } = self;
         let (length, head_width, lanes) = (input.rows, width / attention.heads, VECTORS * S::F32_LANES);
         let scale = (head_width as f32).sqrt().recip();
         let (scores, values) = scratch.split_at_mut(length * VECTORS * LINE);
         let scores: &mut [Panel<S>] = &mut S::as_mut_simd_f32s(scores).0.as_chunks_mut().0[..length];
-        let values = &mut values.as_chunks_mut().0[..length * head_width.div_ceil(GROUP)];
+        let values = &mut values.as_chunks_mut::<GROUP>().0[..length * head_width.div_ceil(GROUP)];
         // A panel's queries, and later its results, with a column of the head in each entry.
         let mut columns: [Panel<S>; MAX_HEAD_WIDTH] = bytemuck::Zeroable::zeroed();
         let columns = &mut columns[..head_width];
@@ -80,7 +91,7 @@ impl WithSimd for Attend<'_> {
                 for query in columns.as_flattened_mut() {
                     *query = simd.mul_f32s(*query, simd.splat_f32s(scale));
                 }
-                score(simd, columns, keys, seen.start, scores);
+                score::<S, GROUP>(simd, columns, keys, seen.start, scores);
                 if let Some(bias) = &attention.bias {
                     for (key, scores) in seen.clone().zip(scores.iter_mut()) {
                         let scores: &mut [f32] = bytemuck::cast_slice_mut(scores);
@@ -125,7 +136,7 @@ impl<'a> Head<'a> {
 
 /// Lays the values out as one run down the rows for each group of columns.
 #[inline(always)]
-fn pack_values(values: Head, packed: &mut [[f32; GROUP]]) {
+fn pack_values<const GROUP: usize>(values: Head, packed: &mut [[f32; GROUP]]) {
     let length = values.rows.rows;
     for row in 0..length {
         let (groups, rest) = values.row(row).as_chunks();
@@ -141,7 +152,12 @@ fn pack_values(values: Head, packed: &mut [[f32; GROUP]]) {
 
 /// Adds the product of each of `factors` and `panel` to its sum.
 #[inline(always)]
-fn update<S: Simd>(simd: S, sums: &mut [Panel<S>; GROUP], factors: [f32; GROUP], panel: &Panel<S>) {
+fn update<S: Simd, const GROUP: usize>(
+    simd: S,
+    sums: &mut [Panel<S>; GROUP],
+    factors: [f32; GROUP],
+    panel: &Panel<S>,
+) {
     for (sums, factor) in sums.iter_mut().zip(factors) {
         for (sum, &vector) in sums.iter_mut().zip(panel) {
             *sum = simd.mul_add_e_f32s(simd.splat_f32s(factor), vector, *sum);
@@ -150,13 +166,27 @@ fn update<S: Simd>(simd: S, sums: &mut [Panel<S>; GROUP], factors: [f32; GROUP],
 }
 
 #[inline(always)]
-fn score<S: Simd>(simd: S, queries: &[Panel<S>], keys: Head, first_key: usize, scores: &mut [Panel<S>]) {
+fn score<S: Simd, const GROUP: usize>(
+    simd: S,
+    queries: &[Panel<S>],
+    keys: Head,
+    first_key: usize,
+    scores: &mut [Panel<S>],
+) {
     let last = scores.len().saturating_sub(1);
     for (group, scores) in scores.chunks_mut(GROUP).enumerate() {
-        let key = |index: usize| keys.row(first_key + last.min(group * GROUP + index));
+        let mut rows = [&[][..]; GROUP];
+        for (index, row) in rows.iter_mut().enumerate() {
+            *row = &keys.row(first_key + last.min(group * GROUP + index))[..queries.len()];
+        }
         let mut sums = [[simd.splat_f32s(0.0); VECTORS]; GROUP];
-        for ((((panel, &a), &b), &c), &d) in queries.iter().zip(key(0)).zip(key(1)).zip(key(2)).zip(key(3)) {
-            update(simd, &mut sums, [a, b, c, d], panel);
+        for (column, panel) in queries.iter().enumerate() {
+            let mut factors = [0.0; GROUP];
+            for (factor, row) in factors.iter_mut().zip(rows) {
+                // SAFETY: each row was cut to the length of `queries`.
+                *factor = unsafe { *row.get_unchecked(column) };
+            }
+            update(simd, &mut sums, factors, panel);
         }
         for (index, sum) in sums.into_iter().enumerate() {
             if let Some(score) = scores.get_mut(index) {
@@ -198,7 +228,7 @@ fn exponentiate<S: Simd>(simd: S, scores: &mut [Panel<S>]) -> Panel<S> {
 }
 
 #[inline(always)]
-fn weigh<S: Simd>(
+fn weigh<S: Simd, const GROUP: usize>(
     simd: S,
     weights: &[Panel<S>],
     totals: Panel<S>,

@@ -38,6 +38,8 @@ impl CpuEncoder {
             ([PoolingMode::Last], 0) => TokensRead::Last,
             _ => TokensRead::All,
         };
+        // Prepared now, so that it counts among the model's bytes.
+        network.one_query(read);
         // The tail runs once for a text, so rounding it would save no time.
         let tail = prepared.cpu.with_precision(Precision::F32).compile(&encoder.tail)?;
         Ok(Self { network, read, tail, encoder })

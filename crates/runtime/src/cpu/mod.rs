@@ -21,6 +21,7 @@ mod math;
 mod matmul;
 mod narrow;
 mod network;
+mod one_query;
 mod operators;
 mod panels;
 mod rotate;

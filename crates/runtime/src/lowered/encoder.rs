@@ -101,8 +101,8 @@ impl Encoder {
 
 impl fmt::Display for Encoder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (layers, (width, heads)) =
-            (self.attention().count(), self.attention().next().unwrap_or_default());
+        let (layers, width) = (self.attention().count(), self.embeddings.width);
+        let heads = self.attention().next().map_or(0, |(_, heads)| heads);
         write!(
             f,
             "{}, encoder({layers} layers of {width}, {heads} heads), {}",

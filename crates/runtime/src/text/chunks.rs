@@ -7,7 +7,7 @@
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
-use regex::Regex;
+use regex::{Match, Regex};
 use tokenizers::Encoding;
 use unicode_segmentation::UnicodeSegmentation;
 
@@ -109,7 +109,7 @@ impl Chunker {
         Ok(None)
     }
 
-    /// Where in `piece` the next one starts: at the first word among its last tokens, but never where it starts itself.
+    /// Where in `piece` the next one starts: at the first word among its last tokens, unless those are all its tokens.
     fn start_of_overlap(&self, piece: &str) -> Result<usize> {
         if self.overlap == 0 {
             return Ok(piece.len());
@@ -117,9 +117,11 @@ impl Chunker {
         let tokens = self.encode(piece, true)?;
         let earliest =
             self.start_of_token(&tokens, tokens.len().saturating_sub(self.overlap)).unwrap_or(piece.len());
-        let first = |breaks: fn(&str) -> Vec<usize>| {
-            breaks(piece).into_iter().find(|&at| at >= earliest.max(1) && at < piece.len())
-        };
+        if piece[..piece.floor_char_boundary(earliest)].trim().is_empty() {
+            return Ok(piece.len());
+        }
+        let places = earliest..piece.trim_end().len();
+        let first = |breaks: fn(&str) -> Vec<usize>| breaks(piece).into_iter().find(|at| places.contains(at));
         Ok(first(spaces).or_else(|| first(words)).unwrap_or(piece.len()))
     }
 
@@ -138,7 +140,14 @@ impl Chunker {
 fn last_break(text: &str, within: Range<usize>) -> Option<usize> {
     let blank = text.len() - text[within.start - 1..].trim_start().len();
     let within = if blank + 1 < within.end { blank + 1..within.end } else { within };
-    BREAKS.iter().find_map(|breaks| breaks(text).into_iter().rfind(|place| within.contains(place)))
+    // If only white space lies between the last place and a break, that white space goes to the next piece.
+    let last = text.floor_char_boundary(within.end - 1);
+    let next_word =
+        text[last..].find(|letter: char| !letter.is_whitespace()).map_or(last, |length| last + length);
+    let places = within.start..=next_word;
+    let found =
+        BREAKS.iter().find_map(|breaks| breaks(text).into_iter().rfind(|place| places.contains(place)));
+    found.map(|place| place.min(last)).filter(|place| within.contains(place))
 }
 
 fn ends_of(pattern: &Regex, text: &str) -> Vec<usize> {
@@ -155,10 +164,15 @@ fn paragraphs(text: &str) -> Vec<usize> {
     ends_of(&BLANK_LINES, text)
 }
 
-/// Unicode ends a sentence at each line break, but a line of wrapped text ends anywhere.
+/// A line break ends no sentence, because a line of wrapped text ends anywhere.
 fn sentences(text: &str) -> Vec<usize> {
-    let unwrapped = text.replace(['\r', '\n'], " ");
-    unwrapped.split_sentence_bound_indices().map(|(start, _)| start).collect()
+    // Scripts that have their own full stops may put no space after them.
+    const PATTERN: &str = r#"[.!?]+[\p{Pe}\p{Pf}"']*\s+|[\p{Sentence_Terminal}--.!?]+[\p{Pe}\p{Pf}]*\s*"#;
+    static ENDS: LazyLock<Regex> = LazyLock::new(|| Regex::new(PATTERN).expect("a valid pattern"));
+    let is_abbreviation = |found: &Match| {
+        found.as_str().starts_with('.') && text[found.end()..].starts_with(char::is_lowercase)
+    };
+    ENDS.find_iter(text).filter(|found| !is_abbreviation(found)).map(|found| found.end()).collect()
 }
 
 fn lines(text: &str) -> Vec<usize> {

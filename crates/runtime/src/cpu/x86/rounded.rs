@@ -6,6 +6,7 @@ use super::bf16::Bf16Linear;
 use super::fixed_point::{FixedPointLinear, Integers};
 use super::{Avx512Bf16, Vnni};
 use crate::base::Precision;
+use crate::base::aligned::Aligned;
 use crate::cpu::isa::Isa;
 use crate::cpu::linear::MatrixProduct;
 use crate::cpu::{Cpu, Tile};
@@ -93,16 +94,22 @@ impl MatrixProduct<'_, '_, RoundedLinear> {
             RoundedLinear::FixedPoint(rounded, exact) => (&**rounded, &**exact),
         };
         self.with(rounded).run(scratch);
-        let (input, mut first) = (self.input, 0);
-        while first < input.rows {
-            let rows = (first..input.rows).take_while(|&row| rounded.is_left_out(scratch, row)).count();
-            if rows > 0 {
-                let mut product = self.with(exact);
-                product.input = Tile { values: &input.values[first * input.stride..], rows, ..input };
-                product.output = &mut product.output[first * product.output_stride..];
-                product.run(isa);
+        let (input, stride) = (self.input, self.output_stride);
+        let left_out = Vec::from_iter((0..input.rows).filter(|&row| rounded.is_left_out(scratch, row)));
+        if left_out.len() == input.rows {
+            self.with(exact).run(isa);
+        } else if !left_out.is_empty() {
+            // They are copied together, so that the weights are read once for all of them.
+            let rows = Vec::from_iter(
+                left_out.iter().map(|row| &input.values[row * input.stride..][..exact.inputs]),
+            )
+            .concat();
+            let mut results = Aligned::zeroed(left_out.len() * stride);
+            let input = Tile { values: &rows, rows: left_out.len(), stride: exact.inputs };
+            MatrixProduct { input, output: &mut results, ..self.with(exact) }.run(isa);
+            for (row, results) in left_out.iter().zip(results.chunks_exact(stride)) {
+                self.output[row * stride..][..stride].copy_from_slice(results);
             }
-            first += rows + 1;
         }
     }
 }

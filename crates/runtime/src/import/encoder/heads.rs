@@ -157,7 +157,7 @@ pub(super) fn scores(
     if !classifier.takes_only_pairs {
         heads.push(head(Task::Text, &tokenizers.single, classifier.text_link)?);
     }
-    if classifier.takes_only_pairs || pair.is_ok() {
+    if classifier.takes_only_pairs || (pair.is_ok() && !recipe.has_chat_template) {
         heads.push(head(Task::Pair, &pair?, classifier.pair_link)?);
     }
     Ok(heads)

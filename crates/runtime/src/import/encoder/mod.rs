@@ -109,11 +109,15 @@ pub(crate) fn import(
         heads.clear();
         unsupported_head.get_or_insert(format!("the one with the tensor '{name}'"));
     }
-    heads.push(heads::vector(&recipe, &tokenizers.single, &mut folder, &mut parameters)?);
+    let format = if heads.is_empty() { "sentence-transformers" } else { "transformers" };
+    if !recipe.has_chat_template {
+        heads.push(heads::vector(&recipe, &tokenizers.single, &mut folder, &mut parameters)?);
+    } else if heads.is_empty() {
+        Signature::check_head(unsupported_head.as_deref())?;
+    }
 
     let tasks = Vec::from_iter(heads.iter().map(|Head { task, signature, .. }| (*task, signature.clone())));
     let task = heads[0].task;
-    let format = if heads.len() > 1 { "transformers" } else { "sentence-transformers" };
     let model = TextModel { embeddings: embeddings.into(), layers, heads, prompts: recipe.prompts };
     let (graph, signature) = model.variant(task, None)?;
     Ok(Imported {

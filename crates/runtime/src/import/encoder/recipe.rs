@@ -39,6 +39,9 @@ pub(super) struct Recipe {
     pub kept_dimension: Option<usize>,
     /// The head for a task that the settings show, or the name of one that cannot be run. The weights may show one too.
     pub classifier: Result<Option<Classifier>, String>,
+    /// Whether sentence-transformers would apply a chat template, which transformers' pipeline does not. Only a
+    /// classifier may have one, and it then takes only single texts.
+    pub has_chat_template: bool,
 }
 
 /// The prompts in `config_sentence_transformers.json`.
@@ -100,7 +103,7 @@ impl Recipe {
             (Prompts::read(&model)?, model.count("truncate_dim")?);
         model.refuse_unread(ignored::MODEL)?;
 
-        let mut later = Vec::new();
+        let (mut later, mut has_chat_template) = (Vec::new(), false);
         let ((modes, pools_prompt), classifier) = match listing {
             Some(listing) => {
                 for (class, path) in listing.later {
@@ -111,11 +114,14 @@ impl Recipe {
                 (modules::pooling(folder, &listing.pooling)?, head)
             }
             None => {
-                if tokenizer.has_chat_template || folder.get("chat_template.jinja")?.is_some() {
+                let classifier = classifier(&config, &architecture, cross_encoder.as_ref());
+                has_chat_template =
+                    tokenizer.has_chat_template || folder.get("chat_template.jinja")?.is_some();
+                if has_chat_template && !matches!(&classifier, Ok(Some(own)) if !own.takes_only_pairs) {
                     bail!(
                         Format,
                         "the tokenizer has a chat_template, which sentence-transformers would put around each \
-                         text; that is not supported, so remove it to embed the texts as they are"
+                         text; that is not supported, so remove it to give the model the texts as they are"
                     );
                 }
                 let mode =
@@ -123,7 +129,7 @@ impl Recipe {
                 if let Some(Ok(saved)) = &cross_encoder {
                     prompts.clone_from(&saved.prompts.saved);
                 }
-                ((vec![mode], true), classifier(&config, &architecture, cross_encoder))
+                ((vec![mode], true), classifier)
             }
         };
         Ok(Self {
@@ -139,6 +145,7 @@ impl Recipe {
             later,
             kept_dimension,
             classifier,
+            has_chat_template,
         })
     }
 }
@@ -161,12 +168,15 @@ impl Kind {
 fn classifier(
     config: &Settings,
     architecture: &Architecture,
-    cross_encoder: Option<Result<CrossEncoder>>,
+    cross_encoder: Option<&Result<CrossEncoder>>,
 ) -> Result<Option<Classifier>, String> {
-    let saved = cross_encoder.transpose().map_err(|cause| format!("a cross-encoder's, where {cause}"))?;
+    let saved = cross_encoder
+        .map(Result::as_ref)
+        .transpose()
+        .map_err(|cause| format!("a cross-encoder's, where {cause}"))?;
     match &architecture.head_class {
         Some(class) if class.ends_with("ForSequenceClassification") => {
-            let classifier = Classifier::read(config, architecture, saved.as_ref());
+            let classifier = Classifier::read(config, architecture, saved);
             classifier.map(Some).map_err(|cause| format!("that of a {class}, where {cause}"))
         }
         Some(class) => Err(format!("that of a {class}")),

@@ -1,19 +1,20 @@
 //! Runs a network in its arena.
 //!
-//! Separate rows go a tile at a time, so that the tile stays in cache through all the layers. Texts go as one block of
-//! tokens that lie end to end, with no padding between them.
+//! Separate rows go a tile at a time, so that the tile stays in cache through all the layers.
 
-use std::collections::BTreeSet;
-use std::ops::Range;
-use std::sync::Arc;
+mod texts;
+
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
+pub use self::texts::TokensRead;
 use super::elementwise::OneNan;
 use super::fused::{Features, FusedLayers};
 use super::isa::Isa;
 use super::linear::{ROW_MULTIPLE, Residence};
 use super::lookahead::Lookahead;
+use super::one_query::OneQuery;
 use super::step::{NodeKernel, Place, SCRATCH_ROWS, copy_rows, scratch_of, stride};
 use super::transpose::transpose_on;
 use super::{Cpu, CpuNeeds, FeatureSource};
@@ -36,8 +37,6 @@ const MAX_TILE_ROWS: usize = 8 * ROW_MULTIPLE;
 pub(super) const BLOCK_TOKENS: usize = 30 * ROW_MULTIPLE;
 /// An arena for texts is planned for this many tokens. Every value grows with them, so a block multiplies the plan's offsets.
 const PLANNED_TOKENS: usize = 16;
-/// A step other than attention takes a block in tiles of about this many tokens, so that its activation finds them in cache.
-const TILE_TOKENS: usize = 5 * ROW_MULTIPLE;
 
 /// A graph of dense operators that is ready to run, from any number of threads.
 pub struct Network {
@@ -46,32 +45,14 @@ pub struct Network {
     steps: Vec<NodeKernel>,
     /// The first steps as one kernel, and the place of its result.
     fused: Option<(FusedLayers, Place)>,
+    /// A quicker form of the last attention, once it has been asked for, if the graph allows one.
+    one_query: OnceLock<Option<OneQuery>>,
     output: Place,
     /// The rows of a tile that is not fused. `plan` is for as many, or with fused layers for [`MAX_TILE_ROWS`].
     tile_rows: usize,
     plan: ArenaPlan,
     /// Arenas of the usual size that no call is using. There are as many as there have been calls at one time.
     idle: Mutex<Vec<Aligned>>,
-}
-
-/// The tokens of each text whose results are read.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[allow(missing_docs)]
-pub enum TokensRead {
-    All,
-    First,
-    Last,
-}
-
-impl TokensRead {
-    /// Their positions in a text of this length.
-    pub fn of(self, length: usize) -> Range<usize> {
-        match self {
-            Self::All => 0..length,
-            Self::First => 0..length.min(1),
-            Self::Last => length.saturating_sub(1)..length,
-        }
-    }
 }
 
 fn plan(cpu: Cpu, graph: &Graph, rows: usize) -> Result<ArenaPlan> {
@@ -119,6 +100,7 @@ impl Network {
             graph: Arc::clone(graph),
             steps,
             fused: None,
+            one_query: OnceLock::new(),
             output,
             tile_rows,
             plan,
@@ -215,87 +197,6 @@ impl Network {
         self.isa.run(OneNan(results));
     }
 
-    /// Runs one block. `input` has a row for each token of texts of these `lengths`, and `output` gets one for each token
-    /// that is `read`. From the last attention on, no other token is computed. A text's results do not depend on the
-    /// other texts.
-    pub fn run_texts(&self, lengths: &[usize], input: &[f32], read: TokensRead, output: &mut [f32]) {
-        let (width, rows) = (self.output.width, lengths.iter().sum::<usize>());
-        let (scale, is_usual) = (scale_for(rows), rows <= BLOCK_TOKENS);
-        let mut arena = self.arena(scale, is_usual);
-        let texts = lengths.iter().scan(0, |end, length| Some(std::mem::replace(end, *end + length)..*end));
-        let texts = Vec::from_iter(texts.filter(|text| !text.is_empty()));
-        let mut positions = Vec::from_iter(texts.iter().flat_map(|text| 0..text.len() as u32));
-
-        let mut rest = &self.steps[..];
-        while let Some(at) = rest.iter().position(NodeKernel::is_attention) {
-            let (attention, later) = (&rest[at], &rest[at + 1..]);
-            self.run_tokens(&rest[..at], input, &positions, &mut arena, scale);
-            let read = if later.iter().any(NodeKernel::is_attention) { TokensRead::All } else { read };
-            for text in &texts {
-                attention.attend(self.isa, input, text.clone(), read.of(text.len()), &mut arena, scale);
-            }
-            rest = later;
-        }
-        let (mut input, gathered) = (input, &mut Vec::new());
-        if read != TokensRead::All {
-            let kept = Vec::from_iter(texts.iter().map(|text| text.start + read.of(text.len()).start));
-            self.move_to_front(&kept, input, gathered, &mut arena, scale);
-            (input, positions) = (gathered, kept.iter().map(|&row| positions[row]).collect());
-        }
-        self.run_tokens(rest, input, &positions, &mut arena, scale);
-        copy_rows(self.output.scaled(scale).tile(input, &arena, positions.len()), width, output, width);
-        self.idle.lock().extend(is_usual.then_some(arena));
-    }
-
-    /// Runs steps that treat each token alone. `positions` has that of each token in its text.
-    fn run_tokens(
-        &self,
-        steps: &[NodeKernel],
-        input: &[f32],
-        positions: &[u32],
-        arena: &mut [f32],
-        scale: usize,
-    ) {
-        let rows = positions.len();
-        // Equal tiles, because a short last one would read all the weights for a few rows.
-        let tile_rows =
-            rows.div_ceil(rows.div_ceil(TILE_TOKENS).max(1)).max(1).next_multiple_of(ROW_MULTIPLE);
-        // What follows a step in place takes each tile while that is still in cache.
-        for steps in steps.chunk_by(|_, next| next.is_in_place()) {
-            for first in (0..rows).step_by(tile_rows) {
-                let tile = first..rows.min(first + tile_rows);
-                for step in steps {
-                    step.run(self.isa, input, tile.clone(), arena, scale, &mut Lookahead::default());
-                    step.rotate(self.isa, positions, tile.clone(), arena, scale);
-                }
-            }
-        }
-    }
-
-    /// Makes the `kept` rows the first ones of each value that is still needed after the last attention. Those of
-    /// the input go to `gathered`.
-    fn move_to_front(
-        &self,
-        kept: &[usize],
-        input: &[f32],
-        gathered: &mut Vec<f32>,
-        arena: &mut [f32],
-        scale: usize,
-    ) {
-        let nodes = &self.graph.nodes;
-        let last = nodes.iter().rposition(|node| matches!(node.op, Op::Attention(_))).unwrap_or(Graph::INPUT);
-        let read = nodes[last + 1..].iter().flat_map(|node| &node.inputs).chain([&self.graph.output]);
-        for value in BTreeSet::from_iter(read.filter(|&&value| value <= last)) {
-            let Place { offset, width, stride } = Place::of(&self.graph, &self.plan, *value).scaled(scale);
-            for (to, from) in kept.iter().map(|row| row * stride..row * stride + width).enumerate() {
-                match offset {
-                    Some(offset) => arena[offset..].copy_within(from, to * stride),
-                    None => gathered.extend_from_slice(&input[from]),
-                }
-            }
-        }
-    }
-
     fn arena(&self, scale: usize, is_usual: bool) -> Aligned {
         let reused = is_usual.then(|| self.idle.lock().pop()).flatten();
         reused.unwrap_or_else(|| Aligned::zeroed(self.arena_bytes() / size_of::<f32>() * scale))
@@ -318,6 +219,7 @@ impl Network {
     pub(super) fn needs(&self) -> CpuNeeds {
         CpuNeeds {
             bytes: self.steps.iter().map(NodeKernel::weight_bytes).sum::<usize>()
+                + self.one_query.get().into_iter().flatten().map(OneQuery::bytes).sum::<usize>()
                 + self.fused.as_ref().map_or(0, |fused| fused.0.bytes()),
             arena_bytes: self.arena_bytes(),
             unshared_bytes: self.plan.naive_bytes + self.arena_bytes() - self.plan.peak_bytes,
