@@ -80,7 +80,8 @@ def test_embed(ctx, engine, pytestconfig):
     assert_allclose(np.stack(found.v), np.stack(found.expected), atol=1e-5)
 
 
-def test_chunk_text(ctx, engine, models):
+def test_chunk_text(ctx, engine, pytestconfig):
+    models = pytestconfig.rootpath.parent.parent / "models"
     frame = ctx.from_pydict({"text": ["The parcel came late. We asked.", None]})
     for sizes, pieces in [
         ((), ["The parcel came late. We asked."]),
