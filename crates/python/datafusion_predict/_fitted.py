@@ -7,6 +7,7 @@ import os
 import tempfile
 import weakref
 from collections.abc import Iterable
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -131,17 +132,24 @@ class Unnamed:
 
     def __init__(self, engine: _native.Engine) -> None:
         self._engine = engine
-        self._latest: weakref.WeakKeyDictionary[Any, tuple[bytes, Registration]]
-        self._latest = weakref.WeakKeyDictionary()
+        # By `id`, because a CatBoost model cannot be hashed.
+        self._latest: dict[int, tuple[bytes, Registration, weakref.ref[object]]] = {}
 
     def hold(self, model: object, frame: object = None) -> Registration:
         content, options = saved(model, frame)
         digest = hashlib.sha256(options.encode() + content).digest()
-        known = self._latest.get(model)
+        known = self._latest.get(id(model))
         if known is None or known[0] != digest:
             name = f"{type(model).__name__.strip('_')}-{os.urandom(6).hex()}"
-            known = self._latest[model] = digest, Registration(self._engine, name, content, options)
+            registration = Registration(self._engine, name, content, options)
+            forget = partial(self._forget, weakref.ref(self), id(model))
+            known = self._latest[id(model)] = digest, registration, weakref.ref(model, forget)
         return known[1]
+
+    @staticmethod
+    def _forget(owner: weakref.ref[Unnamed], key: int, _model: object) -> None:
+        if (unnamed := owner()) is not None:
+            unnamed._latest.pop(key, None)
 
     def location(self, model: Any, frame: object = None) -> str:
         """How SQL names a model that is given as a path or as an object."""
