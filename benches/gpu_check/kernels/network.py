@@ -80,9 +80,11 @@ def check_binary(m: Module) -> str:
 def check_layer_norm(m: Module) -> str:
     x, lanes = m.floats(m.rows, WIDTH), lanes_for(WIDTH)
     output = m.zeros(np.float32, m.rows, WIDTH)
-    m.launch("layer_norm", m.rows * lanes, NULL, m.rows, lanes, m.upload(x), 1e-5, output, WIDTH)
-    centred = x - x.mean(1, np.float64, keepdims=True)
-    assert_close(output.get(), centred / np.sqrt(centred.var(1, keepdims=True) + 1e-5))
+    operands = NULL, m.rows, lanes, m.upload(x)
+    for centres in (False, True):
+        m.launch("layer_norm", m.rows * lanes, *operands, centres, 1e-5, output, WIDTH)
+        centred = x - centres * x.mean(1, np.float64, keepdims=True)
+        assert_close(output.get(), centred / np.sqrt((centred**2).mean(1, keepdims=True) + 1e-5))
     return f"{m.rows:,} x {WIDTH}"
 
 

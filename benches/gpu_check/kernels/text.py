@@ -27,19 +27,41 @@ def check_embed_tokens(m: Module) -> str:
     return f"{rows:,} tokens x {WIDTH}"
 
 
+def check_rotate(m: Module) -> str:
+    (_, tokens), head_width, key_heads, lanes = texts(m), WIDTH // HEADS, HEADS // 2, 4
+    rows, heads, turned = len(tokens), HEADS + 2 * key_heads, HEADS + key_heads
+    x, scales = m.floats(rows, heads, head_width), m.floats(2, head_width)
+    frequencies = 1e4 ** -np.linspace(0, 1, head_width // 2, dtype=np.float32)
+    output, width = m.upload(np.zeros_like(x)), heads * head_width
+    operands = m.upload(tokens), m.upload(x), HEADS, key_heads, head_width
+    tables = m.upload(frequencies, np.float32), m.upload(scales)
+    m.launch("rotate", rows * heads * lanes, rows, lanes, *operands, *tables, 1e-6, output, width)
+    normal = x[:, :turned] / np.sqrt((x[:, :turned] ** 2).mean(2, np.float64, keepdims=True) + 1e-6)
+    real, imaginary = np.split(normal * np.repeat(scales, [HEADS, key_heads], 0), 2, axis=2)
+    pairs = (real + 1j * imaginary) * np.exp(1j * tokens[:, 1, None, None] * frequencies)
+    assert_close(output.get()[:, :turned], np.concatenate([pairs.real, pairs.imag], 2), 1e-4)
+    assert_equal(output.get()[:, turned:], x[:, turned:])
+    return f"{rows:,} tokens x {width}"
+
+
 def check_attend(m: Module) -> str:
     (starts, tokens), head_width, lanes = texts(m), WIDTH // HEADS, 4
     rows, bias = len(tokens), m.floats(HEADS, 2 * LONGEST + 1)
-    x, output = m.floats(rows, 3, HEADS, head_width), m.zeros(np.float32, rows, HEADS, head_width)
-    operands = m.upload(tokens), m.upload(x), HEADS, m.upload(bias), LONGEST
-    m.launch("attend", rows * HEADS * lanes, rows, lanes, *operands, output, WIDTH)
-    found = output.get()
-    for start, end in pairwise(starts):
-        queries, keys, values = x[start:end].astype(np.float64).transpose(1, 2, 0, 3)
-        offsets = np.subtract.outer(np.arange(end - start), np.arange(end - start))
-        scores = queries @ keys.transpose(0, 2, 1) / head_width**0.5 + bias[:, LONGEST + offsets]
-        weights = np.exp(scores) / np.exp(scores).sum(2, keepdims=True)
-        assert_close(found[start:end], (weights @ values).transpose(1, 0, 2), 1e-4)
+    output = m.zeros(np.float32, rows, HEADS, head_width)
+    for key_heads, before, after in [(HEADS // 2, 5, 0), (HEADS, LONGEST, LONGEST)]:
+        x = m.floats(rows, HEADS + 2 * key_heads, head_width)
+        operands = m.upload(tokens), m.upload(x), HEADS, key_heads, before, after, m.upload(bias)
+        m.launch("attend", rows * HEADS * lanes, rows, lanes, *operands, LONGEST, output, WIDTH)
+        found = output.get()
+        for start, end in pairwise(starts):
+            heads = x[start:end].astype(np.float64).transpose(1, 0, 2)
+            keys, values = np.split(heads[HEADS:].repeat(HEADS // key_heads, 0), 2)
+            offsets = np.subtract.outer(np.arange(end - start), np.arange(end - start))
+            scores = heads[:HEADS] @ keys.transpose(0, 2, 1) / head_width**0.5
+            weights = np.exp(scores + bias[:, LONGEST + offsets])
+            weights *= (-after <= offsets) & (offsets <= before)
+            expected = weights / weights.sum(2, keepdims=True) @ values
+            assert_close(found[start:end], expected.transpose(1, 0, 2), 1e-4)
     return f"{rows:,} tokens x {WIDTH}"
 
 
