@@ -11,11 +11,12 @@ use datafusion_predict_runtime::{ErrorKind, ModelCache, ModelSpec};
 
 use crate::devices::Devices;
 use crate::error::{InFunction, Problem, refuse};
+use crate::index_cache::IndexCache;
 use crate::remote::{Locator, REGISTERED_SCHEME, Reader};
 use crate::settings::{FixedSizes, PredictOptions};
 use crate::threads::off_thread;
 
-/// Owns the loaded models and the memory held on GPUs.
+/// Owns the loaded models and indexes, and the memory held on GPUs.
 ///
 /// Clones share one state, so contexts that are registered with the same engine load each model once. A context is
 /// served only the models that it could read itself. The state is freed when the last clone, and the last context and
@@ -26,6 +27,7 @@ pub struct Engine {
     cache: ModelCache,
     locator: Arc<Locator>,
     devices: Arc<Devices>,
+    indexes: Arc<IndexCache>,
     sizes: FixedSizes,
 }
 
@@ -37,7 +39,13 @@ impl Engine {
         sizes: FixedSizes,
     ) -> Self {
         let (locator, devices) = (Arc::new(locator), Arc::new(Devices::new(profiles)));
-        Self { cache: cache.through(Arc::clone(&locator) as _), locator, devices, sizes }
+        Self {
+            cache: cache.through(Arc::clone(&locator) as _),
+            locator,
+            devices,
+            indexes: Arc::default(),
+            sizes,
+        }
     }
 
     /// The same engine, which reads only those of its models that are under these folders and URL prefixes.
@@ -169,6 +177,10 @@ impl Engine {
 
     pub(crate) fn cache(&self) -> &ModelCache {
         &self.cache
+    }
+
+    pub(crate) fn indexes(&self) -> &Arc<IndexCache> {
+        &self.indexes
     }
 
     pub(crate) fn devices(&self) -> &Devices {

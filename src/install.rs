@@ -13,6 +13,7 @@ use crate::error::{InFunction, Problem};
 use crate::functions::{
     self, CosineSimilarity, ModelFactory, ModelUdf, Reading, ScoredTable, ScoredTablePlanner, ToVector,
 };
+use crate::index::{LIST_FUNCTION, ListIndexes};
 use crate::upstream::function_aliases::builder_from;
 use crate::upstream::{self, Scope};
 use crate::{Engine, ErrorKind, PredictOptions, optimizer};
@@ -44,6 +45,7 @@ impl Engine {
             Reading::Contributions.name(),
             Reading::Chunks.name(),
             ScoredTable::Explain.name(),
+            LIST_FUNCTION,
         ];
         let aggregates = functions::aggregates();
         taken.retain(|name| {
@@ -77,7 +79,7 @@ impl Engine {
         scalars.extend(ours.into_iter().filter(|own| !is_taken(own.name())).chain(hosts));
         let aggregates = functions::aggregates().into_iter().filter(|own| !is_taken(own.name()));
         builder.aggregate_functions().get_or_insert_default().extend(aggregates);
-        for (name, function) in functions::table_functions(&engine) {
+        for (name, function) in table_functions(&engine) {
             if !is_taken(name) {
                 let function = Arc::new(TableFunction::new(name.to_owned(), function));
                 builder.table_functions().get_or_insert_default().insert(name.to_owned(), function);
@@ -149,7 +151,7 @@ impl Engine {
         builder.window_functions().iter().flatten().for_each(|own| add(own.name(), own.aliases()));
         builder.higher_order_functions().iter().flatten().for_each(|own| add(own.name(), own.aliases()));
 
-        let tables = functions::table_functions(self);
+        let tables = table_functions(self);
         for (name, function) in builder.table_functions().iter().flatten() {
             let is_other = |(own_name, own): &(&str, Arc<dyn TableFunctionImpl>)| {
                 own_name == name
@@ -163,6 +165,12 @@ impl Engine {
         taken.dedup();
         taken
     }
+}
+
+fn table_functions(engine: &Engine) -> Vec<(&'static str, Arc<dyn TableFunctionImpl>)> {
+    let mut all = functions::table_functions(engine);
+    all.push((LIST_FUNCTION, Arc::new(ListIndexes(engine.clone()))));
+    all
 }
 
 fn names(function: &ScalarUDF) -> impl Iterator<Item = &str> {

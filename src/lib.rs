@@ -35,6 +35,8 @@ mod devices;
 
 mod remote;
 
+mod index_cache;
+
 mod engine;
 
 mod builder;
@@ -46,6 +48,8 @@ mod csv;
 mod text_files;
 
 mod parquet;
+
+mod index;
 
 mod physical_plan;
 

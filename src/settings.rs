@@ -34,6 +34,7 @@ pub struct PredictOptions {
     pub(crate) optimize: bool,
     pub(crate) assume_relu: bool,
     pub(crate) precision: Precision,
+    pub(crate) recall: f64,
     fixed: FixedSizes,
 }
 
@@ -54,6 +55,7 @@ impl Default for PredictOptions {
             optimize: true,
             assume_relu: false,
             precision: Precision::F32,
+            recall: 1.0,
             fixed: FixedSizes::default(),
         }
     }
@@ -119,6 +121,13 @@ impl ExtensionOptions for PredictOptions {
             "optimize" => self.optimize = flag()?,
             "assume_relu" => self.assume_relu = flag()?,
             "precision" => self.precision = parse(key, value, "f32, bf16 or int8")?,
+            "recall" => {
+                let expected = "a number above 0 and at most 1";
+                self.recall = match parse(key, value, expected)? {
+                    recall if recall > 0.0 && recall <= 1.0 => recall,
+                    _ => return config_err!("predict.{key} must be {expected}, not '{value}'"),
+                }
+            }
             _ => {
                 let known: Vec<String> = self.entries().into_iter().map(|entry| entry.key).collect();
                 return config_err!("unknown setting predict.{key}; the settings are {}", known.join(", "));
@@ -170,6 +179,11 @@ impl ExtensionOptions for PredictOptions {
                 "precision",
                 &self.precision,
                 "The most that the matrix products of networks and encoders may round: `f32`, `bf16` or `int8`.",
+            ),
+            entry(
+                "recall",
+                &self.recall,
+                "Below 1, a search may use an index, and aims to find this share of the true neighbours.",
             ),
         ]
     }

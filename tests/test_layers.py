@@ -8,7 +8,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 RUNTIME, LIBRARY = ROOT / "crates/runtime/src", ROOT / "src"
 # The modules of the runtime that the library may name.
-FRONT = {"gpu", "limits", "placement", "search", "source"}
+FRONT = {"gpu", "index", "limits", "placement", "search", "source"}
 
 
 def code(path):

@@ -56,7 +56,7 @@ impl LiveTable {
     }
 }
 
-fn batch(columns: Columns) -> Result<RecordBatch> {
+pub(crate) fn batch(columns: Columns) -> Result<RecordBatch> {
     Ok(RecordBatch::try_from_iter_with_nullable(
         columns.into_iter().map(|(name, values)| (name, values, true)),
     )?)
@@ -80,12 +80,12 @@ impl fmt::Debug for LiveTable {
     }
 }
 
-pub(super) fn text(values: impl IntoIterator<Item = impl AsRef<str>>) -> ArrayRef {
+pub(crate) fn text(values: impl IntoIterator<Item = impl AsRef<str>>) -> ArrayRef {
     Arc::new(StringArray::from_iter_values(values))
 }
 
 /// Signed, so that SQL arithmetic on them needs no casts.
-pub(super) fn counts(values: impl IntoIterator<Item = impl TryInto<i64>>) -> ArrayRef {
+pub(crate) fn counts(values: impl IntoIterator<Item = impl TryInto<i64>>) -> ArrayRef {
     Arc::new(Int64Array::from_iter_values(
         values.into_iter().map(|value| value.try_into().unwrap_or(i64::MAX)),
     ))

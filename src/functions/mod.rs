@@ -8,7 +8,7 @@ mod distance;
 mod embed;
 mod evaluation;
 mod float_extreme;
-mod live_table;
+pub(crate) mod live_table;
 mod model_info;
 mod model_udf;
 mod named_model;
@@ -101,7 +101,7 @@ pub(crate) fn engine_of(predict: Option<Arc<ScalarUDF>>) -> Result<Engine, Probl
     }
 }
 
-fn no_arguments(function: &str, call: &TableFunctionArgs) -> Result<()> {
+pub(crate) fn no_arguments(function: &str, call: &TableFunctionArgs) -> Result<()> {
     if call.exprs().is_empty() { Ok(()) } else { plan_err!("{function}: it takes no arguments") }
 }
 

@@ -6,6 +6,7 @@ mod decode_vectors;
 mod feature_order;
 mod fold_vectors;
 mod guards;
+mod indexes;
 mod lift_calls;
 mod place;
 mod planner;
@@ -28,6 +29,7 @@ pub use self::bind_models::bind_remote_models;
 use self::decode_vectors::DecodeVectors;
 use self::fold_vectors::FoldVectors;
 use self::guards::KeepCaseBranches;
+use self::indexes::PlanIndexScans;
 use self::lift_calls::LiftCalls;
 use self::place::PlaceOperators;
 use self::planner::{Planner, RequirePlanner};
@@ -61,8 +63,9 @@ pub(crate) fn install(builder: &mut SessionStateBuilder, engine: &Engine) {
     rules.retain(|rule| ![DecorrelateSearches.name(), KeepCaseBranches.name()].contains(&rule.name()));
     rules.splice(0..0, [Arc::new(DecorrelateSearches) as _, Arc::new(KeepCaseBranches) as _]);
 
-    let first: [PhysicalRule; 3] = [
+    let first: [PhysicalRule; 4] = [
         Arc::new(RequirePlanner { engine: engine.clone() }),
+        Arc::new(PlanIndexScans),
         Arc::new(PlanKnnJoins { is_distributed: false }),
         Arc::new(LiftCalls),
     ];

@@ -52,7 +52,7 @@ impl QueryPlanner for Planner {
 }
 
 /// Writes the notes below the plan that `EXPLAIN` shows last, unless that is in a format for programs.
-fn with_notes(physical: Plan, plan: &LogicalPlan, Notes(notes): &Notes) -> Plan {
+fn with_notes(physical: Plan, plan: &LogicalPlan, Notes { lines: notes, .. }: &Notes) -> Plan {
     let (Some(shown), LogicalPlan::Explain(explain)) = (physical.downcast_ref::<ExplainExec>(), plan) else {
         return physical;
     };
@@ -89,7 +89,7 @@ impl Planner {
         if let Some(PlaceOperators(engine)) = placer {
             ready_pinned_gpus(engine, &calls, &options).await;
         }
-        let mut notes = Notes::default();
+        let mut notes = Notes { lines: Vec::new(), are_shown: matches!(plan, LogicalPlan::Explain(_)) };
         let rewritten = match calls.is_empty() {
             true => None,
             false => Some(rewrite(plan, session, &mut notes).await?),

@@ -16,7 +16,7 @@ mod window;
 
 use datafusion::parquet::errors::ParquetError;
 
-pub(crate) use self::source::VectorSource;
+pub(crate) use self::source::{VectorSource, is_encrypted};
 
 /// The error for a file that contradicts itself.
 fn corrupt(problem: &str) -> ParquetError {

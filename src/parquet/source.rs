@@ -32,12 +32,16 @@ pub(crate) struct VectorSource {
     readers: Option<Arc<dyn ParquetFileReaderFactory>>,
 }
 
+pub(crate) fn is_encrypted(parquet: &ParquetSource) -> bool {
+    let crypto = &parquet.table_parquet_options().crypto;
+    crypto.file_decryption.is_some() || crypto.factory_id.is_some()
+}
+
 impl VectorSource {
     /// `None` unless the scan reads vectors from Parquet, as they are stored and unencrypted.
     pub fn replacing(config: &FileScanConfig, parquet: &ParquetSource) -> Result<Option<Self>> {
         let options = parquet.table_parquet_options();
-        let is_encrypted = options.crypto.file_decryption.is_some() || options.crypto.factory_id.is_some();
-        if is_encrypted || config.expr_adapter_factory.is_some() {
+        if is_encrypted(parquet) || config.expr_adapter_factory.is_some() {
             return Ok(None);
         }
         Ok(Split::of(parquet)?.map(|(split, rest)| Self {

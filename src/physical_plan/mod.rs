@@ -4,6 +4,7 @@ mod call;
 mod gather;
 pub(crate) mod gpu;
 mod hold;
+mod index_scan;
 mod knn;
 mod pace;
 mod predict;
@@ -22,6 +23,7 @@ use datafusion::physical_plan::{DisplayFormatType, ExecutionPlan};
 
 pub(crate) use self::call::{Call, Function};
 pub(crate) use self::gpu::{GPU_TILE_ROWS, OnGpu};
+pub(crate) use self::index_scan::IndexScanExec;
 pub(crate) use self::knn::{BLOCK_QUERIES, Exclusion, Knn, KnnJoinExec, Ranking, position};
 pub(crate) use self::predict::PredictExec;
 pub(crate) use self::remarks::{Estimates, Remarks};

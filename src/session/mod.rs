@@ -3,6 +3,7 @@
 mod builder;
 mod external;
 mod files;
+mod indexes;
 mod models;
 mod parameters;
 mod replace;
@@ -35,6 +36,7 @@ use crate::upstream::{counted_sets, row_changes};
 ///
 /// - A quoted path or URL is a table, whose files are listed afresh for each query.
 /// - `read_text(location)` is a table of text files.
+/// - `CREATE INDEX` and `DROP INDEX` keep a vector index beside a table of Parquet files.
 /// - Models are loaded without blocking the runtime.
 /// - `COPY`, `INSERT` into files and `CREATE OR REPLACE` change nothing unless they succeed.
 /// - DataFusion's known wrong answers are prevented in every query, and not only in those that call a model.
@@ -122,6 +124,11 @@ impl Session {
         parameters: &Parameters,
         mut state: SessionState,
     ) -> Result<DataFrame> {
+        if let Statement::Statement(statement) = &statement
+            && indexes::is_about_index(statement)
+        {
+            return indexes::run(statement, state).await.and_then(|()| self.no_result());
+        }
         syntax::change(&mut statement, &mut EveryColumn);
         let to_prepare = syntax::prepared_by(&statement);
         if to_prepare.is_none() {

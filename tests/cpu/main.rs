@@ -10,6 +10,7 @@ mod embedding;
 mod freshness;
 mod hosts;
 mod hub;
+mod indexes;
 mod knn;
 mod names;
 mod operator;

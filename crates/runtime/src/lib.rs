@@ -4,7 +4,7 @@
 //! The folders are layers, in the order in which they are declared here: each may use only those before it.
 //!
 //! This crate is internal: its API may change in any release. `datafusion-predict` uses the names at the root, and
-//! [`gpu`], [`search`], [`placement`] and [`source`]. The other modules are public for tests and benchmarks.
+//! [`gpu`], [`search`], [`index`], [`placement`] and [`source`]. The other modules are public for tests and benchmarks.
 
 // The blank lines keep rustfmt from sorting the layers.
 mod base;
@@ -20,6 +20,8 @@ pub mod passes;
 pub mod lowered;
 
 pub mod cpu;
+
+pub mod index;
 
 pub mod cuda;
 

@@ -23,6 +23,7 @@ use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::{Optimizer, OptimizerContext};
 
 use super::guards::guard_conditions;
+use super::indexes::use_indexes;
 use super::search::{self, Notes};
 use crate::PredictOptions;
 use crate::functions::calls::{is_distance, plan_contains};
@@ -87,6 +88,9 @@ async fn query(original: &LogicalPlan, session: &dyn Session, notes: &mut Notes)
         search::note_refusal(original, "predict.optimize is false", notes)?;
     } else if plan_contains(&plan, is_distance)? {
         plan = search::plan_searches(plan, notes)?;
+    }
+    if plan_contains(&plan, is_distance)? {
+        plan = use_indexes(plan, session, notes).await?;
     }
     if plan == *original {
         return Ok(plan);

@@ -22,7 +22,7 @@ const MOST_NODES: usize = 2000;
 
 /// The rows that a node needs of its input: the first `k` of each group.
 #[derive(Default)]
-pub(super) struct Need {
+pub(in crate::optimizer) struct Need {
     pub k: usize,
     pub with_ties: bool,
     pub groups: Vec<Expr>,
@@ -178,7 +178,7 @@ impl Need {
 }
 
 /// `expr` over a projection or an alias, in the columns of its input.
-pub(super) fn below(expr: Expr, node: &LogicalPlan) -> Option<Expr> {
+pub(in crate::optimizer) fn below(expr: Expr, node: &LogicalPlan) -> Option<Expr> {
     through(expr, node).ok().filter(|expr| size([expr]) <= MOST_NODES && !expr.is_volatile())
 }
 

@@ -72,7 +72,7 @@ impl Mover<'_> {
                 )));
             }
             LogicalPlan::Join(join) if compares_inputs(distance, join) => {
-                if Search::distance_of(join).is_none() && self.notes.0.is_empty() {
+                if Search::distance_of(join).is_none() && self.notes.lines.is_empty() {
                     self.notes.add(
                         distance,
                         "the query needs every pair: it has no threshold, and no ranking with a limit",

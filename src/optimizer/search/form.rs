@@ -17,7 +17,7 @@ use datafusion::logical_expr::{
 /// Its arguments are the distance and its bound, which is `true` if there is none. With a ranking, the groups and then the
 /// sort keys follow.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct Search {
+pub(in crate::optimizer) struct Search {
     pub descending: bool,
     pub ranking: Option<RankingShape>,
     /// Whether the right input has the queries, if only one can.
@@ -27,7 +27,7 @@ pub(super) struct Search {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct RankingShape {
+pub(in crate::optimizer) struct RankingShape {
     pub k: usize,
     pub with_ties: bool,
     /// Of each sort key.
@@ -43,16 +43,16 @@ impl Search {
         self.queries_are_right.map(|is_right| if is_right { JoinSide::Right } else { JoinSide::Left })
     }
 
-    pub fn is_call(expr: &Expr) -> bool {
-        matches!(expr, Expr::ScalarFunction(call) if call.func.inner().is::<Self>())
-    }
-
-    /// The distance of a join in this form.
-    pub fn distance_of(join: &Join) -> Option<&Expr> {
+    /// The search and its arguments, for a join in this form.
+    pub fn of(join: &Join) -> Option<(&Self, &[Expr])> {
         join.filter.iter().flat_map(split_conjunction).find_map(|condition| match condition {
-            Expr::ScalarFunction(call) if Self::is_call(condition) => call.args.first(),
+            Expr::ScalarFunction(call) => Some((call.func.inner().downcast_ref()?, &call.args[..])),
             _ => None,
         })
+    }
+
+    pub fn distance_of(join: &Join) -> Option<&Expr> {
+        Self::of(join)?.1.first()
     }
 }
 

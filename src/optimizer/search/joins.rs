@@ -265,7 +265,10 @@ fn conditions(join: &Join) -> impl Iterator<Item = &Expr> {
 
 /// If `condition` compares a monotonic function of `distance` with something: the function, whether it rises, the operator
 /// with the function on its left, and the other operand.
-fn comparison<'a>(condition: &'a Expr, distance: &Expr) -> Option<(&'a Expr, bool, Operator, &'a Expr)> {
+pub(in crate::optimizer) fn comparison<'a>(
+    condition: &'a Expr,
+    distance: &Expr,
+) -> Option<(&'a Expr, bool, Operator, &'a Expr)> {
     use Operator::{Eq, Gt, GtEq, Lt, LtEq};
     let Expr::BinaryExpr(BinaryExpr { left, op: op @ (Lt | LtEq | Gt | GtEq | Eq), right }) = condition
     else {

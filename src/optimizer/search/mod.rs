@@ -23,17 +23,24 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
+pub(super) use self::consumers::{Need, below};
+pub(super) use self::form::Search;
+pub(super) use self::joins::comparison;
 pub(super) use self::lateral::{DecorrelateSearches, refuse_correlated};
+pub(super) use self::monotonic::rises_with;
 pub(crate) use self::physical::PlanKnnJoins;
 use crate::functions::calls::is_distance;
 
-/// Why a join on a distance keeps its plain plan, for `EXPLAIN`.
-#[derive(Default)]
-pub(super) struct Notes(pub Vec<String>);
+/// Why a search keeps its plain plan, for `EXPLAIN`.
+pub(super) struct Notes {
+    pub lines: Vec<String>,
+    /// If not, no note is worth a request to a store.
+    pub are_shown: bool,
+}
 
 impl Notes {
     fn add(&mut self, distance: &Expr, reason: &str) {
-        self.0.push(format!("KnnJoinExec is not used for {}: {reason}", distance.schema_name()));
+        self.lines.push(format!("KnnJoinExec is not used for {}: {reason}", distance.schema_name()));
     }
 }
 
@@ -65,7 +72,7 @@ pub(super) fn note_refusal(plan: &LogicalPlan, reason: &str, notes: &mut Notes) 
 }
 
 /// `node` with `new` in the place of `old`, which is below it along the first inputs and has the same columns.
-fn replaced(node: &LogicalPlan, old: &LogicalPlan, new: LogicalPlan) -> Result<LogicalPlan> {
+pub(super) fn replaced(node: &LogicalPlan, old: &LogicalPlan, new: LogicalPlan) -> Result<LogicalPlan> {
     if std::ptr::eq(node, old) {
         return Ok(new);
     }
@@ -73,13 +80,13 @@ fn replaced(node: &LogicalPlan, old: &LogicalPlan, new: LogicalPlan) -> Result<L
 }
 
 /// `node` with another input at `position`, and its schema as it was.
-fn with_input(node: &LogicalPlan, position: usize, input: LogicalPlan) -> Result<LogicalPlan> {
+pub(super) fn with_input(node: &LogicalPlan, position: usize, input: LogicalPlan) -> Result<LogicalPlan> {
     let mut inputs = (0..).map(|index| (index == position).then(|| input.clone()));
     Ok(node.clone().map_children(|old| Ok(Transformed::yes(inputs.next().flatten().unwrap_or(old))))?.data)
 }
 
 /// The outermost calls of a distance in `expr`.
-fn distances_in(expr: &Expr) -> Vec<&Expr> {
+pub(super) fn distances_in(expr: &Expr) -> Vec<&Expr> {
     let mut found = Vec::new();
     let _ = expr.apply(|part| {
         found.extend(is_distance(part).then_some(part));

@@ -18,7 +18,7 @@ struct Trend {
 }
 
 /// Whether `expr` rises with `distance`, or falls. `None` if it does neither, or that is not known.
-pub(super) fn rises_with(expr: &Expr, distance: &Expr) -> Option<bool> {
+pub(in crate::optimizer) fn rises_with(expr: &Expr, distance: &Expr) -> Option<bool> {
     trend(expr, distance).map(|trend| trend.rises)
 }
 

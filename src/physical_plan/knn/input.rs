@@ -82,13 +82,13 @@ impl Input {
         Ok(Some(batch))
     }
 
-    /// The next rows as one batch of about `most_bytes`, or all that are left.
-    pub async fn next_block(&mut self, most_bytes: usize) -> Result<Option<RecordBatch>> {
+    /// The next rows as one batch of at most `most_rows` and about `most_bytes`, or all that are left.
+    pub async fn next_block(&mut self, most_rows: usize, most_bytes: usize) -> Result<Option<RecordBatch>> {
         let (mut batches, mut bytes, mut rows) = (Vec::new(), 0, 0);
-        while let Some(batch) = self.next(usize::MAX, most_bytes - bytes).await? {
+        while let Some(batch) = self.next(most_rows - rows, most_bytes - bytes).await? {
             (bytes, rows) = (bytes + self.size(&batch), rows + batch.num_rows());
             batches.push(batch);
-            if bytes >= most_bytes {
+            if bytes >= most_bytes || rows == most_rows {
                 break;
             }
         }

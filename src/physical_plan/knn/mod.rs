@@ -6,6 +6,7 @@
 mod best;
 mod candidates;
 mod exclusions;
+mod indexed;
 mod input;
 mod kept;
 mod keys;
@@ -26,7 +27,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{JoinType, internal_err};
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::EquivalenceProperties;
@@ -41,8 +42,10 @@ use datafusion::physical_plan::{
 };
 use datafusion_predict_runtime::Device;
 use datafusion_predict_runtime::gpu::Scope;
+use futures::future::Either;
 
 use self::exclusions::Excluded;
+use self::indexed::IndexedRows;
 use self::input::Input;
 use self::output::Output;
 use self::run::Run;
@@ -54,7 +57,7 @@ use super::gather::Gather;
 use super::gpu::{DeviceScreen, OnGpu, TableArrays};
 use super::pace::Pace;
 use super::remarks::{Fallbacks, FirstFallback};
-use super::{Remarks, listed, write_operator};
+use super::{IndexScanExec, Remarks, listed, write_operator};
 use crate::functions::metric_name;
 use crate::plans::{ExprRef, Plan};
 
@@ -95,6 +98,16 @@ impl KnnJoinExec {
 
     pub fn knn(&self) -> &Arc<Knn> {
         &self.knn
+    }
+
+    fn indexed_rows(&self) -> Option<IndexedRows> {
+        self.inputs[..2].iter().enumerate().find_map(|(position, plan)| {
+            Some(IndexedRows {
+                scan: IndexScanExec::for_join(plan)?.clone(),
+                plan: Arc::clone(plan),
+                position,
+            })
+        })
     }
 
     fn is_split(&self, input: usize) -> bool {
@@ -201,14 +214,20 @@ impl ExecutionPlan for KnnJoinExec {
             false if is_later => execute_stream(reset_plan_states(Arc::clone(plan))?, Arc::clone(&context)),
             false => execute_stream(Arc::clone(plan), Arc::clone(&context)),
         };
-        let mut streams = self.inputs.iter().enumerate().map(start).collect::<Result<Vec<_>>>()?.into_iter();
         let memory = MemoryConsumer::new(format!("KnnJoinExec[{partition}]")).register(context.memory_pool());
-        let [Some(left), Some(right)] = [streams.next(), streams.next()] else {
-            return internal_err!("expected two inputs");
+        let input = |position: usize| {
+            let batches = start((position, &self.inputs[position]))?;
+            Ok::<_, DataFusionError>(Input::new(
+                batches.schema(),
+                Gather::of_stream(batches, &context, ENOUGH_ROWS),
+                memory.new_empty(),
+            ))
         };
-        let inputs = [left, right].map(|own| {
-            Input::new(own.schema(), Gather::of_stream(own, &context, ENOUGH_ROWS), memory.new_empty())
-        });
+        let inputs = match self.indexed_rows() {
+            Some(rows) => Either::Left((input(1 - rows.position)?, rows)),
+            None => Either::Right([input(0)?, input(1)?]),
+        };
+        let streams = self.inputs.iter().enumerate().skip(2).map(start).collect::<Result<Vec<_>>>()?;
 
         let partitions = self.properties.partitioning.partition_count();
         let threads = context.session_config().target_partitions().div_ceil(partitions).max(1);
@@ -251,7 +270,10 @@ impl ExecutionPlan for KnnJoinExec {
             for (exclusion, input) in run.knn.exclusions.iter().zip(streams) {
                 excluded.push(Arc::new(Excluded::read(exclusion, input, run.memory.new_empty()).await?));
             }
-            run.run(inputs, excluded).await
+            match inputs {
+                Either::Left((queries, rows)) => run.run_indexed(rows, queries, excluded).await,
+                Either::Right(inputs) => run.run(inputs, excluded).await,
+            }
         });
         Ok(builder.build())
     }

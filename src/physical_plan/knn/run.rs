@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
@@ -53,22 +54,33 @@ impl Run {
             .iter_mut()
             .for_each(|input| input.extra_row_bytes = if self.knn.keys.is_empty() { 48 } else { 256 });
         let (queries, held) = self.choose(&mut inputs).await?;
-        let roles = Roles::new(&self.knn, [&inputs[0].schema, &inputs[1].schema], queries, &excluded)?;
+        let preparer =
+            self.preparer(inputs.each_ref().map(|input| Arc::clone(&input.schema)), queries, &excluded)?;
         inputs.rotate_left(1 - queries);
-        let preparer = Arc::new(Preparer::new(roles, [&inputs[ROWS].schema, &inputs[QUERIES].schema])?);
         let [mut rows, mut queries] = inputs;
         match held {
-            Some(QUERIES) => match queries.next_block(usize::MAX).await? {
+            Some(QUERIES) => match queries.next_block(usize::MAX, usize::MAX).await? {
                 Some(block) => self.hold_queries(&preparer, block, rows).await,
                 None => Ok(()),
             },
             Some(_) => {
-                let all = rows.next_block(usize::MAX).await?;
+                let all = rows.next_block(usize::MAX, usize::MAX).await?;
                 self.hold_rows(&preparer, all.unwrap_or_else(|| RecordBatch::new_empty(rows.schema)), queries)
                     .await
             }
             None => self.in_blocks(&preparer, rows, queries).await,
         }
+    }
+
+    /// The input at position `queries` has the queries.
+    pub fn preparer(
+        &self,
+        inputs: [SchemaRef; 2],
+        queries: usize,
+        excluded: &[Arc<Excluded>],
+    ) -> Result<Arc<Preparer>> {
+        let roles = Roles::new(&self.knn, inputs.each_ref(), queries, excluded)?;
+        Ok(Arc::new(Preparer::new(roles, [&inputs[1 - queries], &inputs[queries]])?))
     }
 
     /// The memory pool's size, divided by `parts`.
@@ -80,11 +92,11 @@ impl Run {
     }
 
     /// Held queries take about four times their own size, and the operators around this one need memory too.
-    fn most_held_bytes(&self) -> usize {
+    pub fn most_held_bytes(&self) -> usize {
         self.share(12).min(MOST_HELD_BYTES)
     }
 
-    fn count(&self, name: &'static str, amount: usize) {
+    pub fn count(&self, name: &'static str, amount: usize) {
         MetricBuilder::new(&self.metrics).counter(name, self.partition).add(amount);
     }
 
@@ -114,10 +126,20 @@ impl Run {
         rows: Input,
     ) -> Result<()> {
         self.count("held_queries", queries.num_rows());
-        let (room, for_gpu) = (self.share(4).min(MOST_FOUND_BYTES), self.workers[0].device.is_some());
-        let search =
-            || Search::new(preparer, preparer.prepare(QUERIES, queries)?, for_gpu, self.memory.new_empty());
-        let (mut search, rows) = (self.workers[0].pace.timed(search)?, Arc::new(Mutex::new(rows)));
+        let search = self.search(preparer, queries)?;
+        self.feed(search, rows).await?.finish(&mut self.workers[0].output).await
+    }
+
+    pub fn search(&mut self, preparer: &Arc<Preparer>, queries: RecordBatch) -> Result<Search> {
+        let (for_gpu, memory) = (self.workers[0].device.is_some(), self.memory.new_empty());
+        self.workers[0]
+            .pace
+            .timed(|| Search::new(preparer, preparer.prepare(QUERIES, queries)?, for_gpu, memory))
+    }
+
+    /// Shows `search` all of the `rows`, on every worker.
+    pub async fn feed(&mut self, mut search: Search, rows: Input) -> Result<Search> {
+        let (room, rows) = (self.share(4).min(MOST_FOUND_BYTES), Arc::new(Mutex::new(rows)));
         let piece_rows = self.piece_rows(&search, room);
         loop {
             let shared = Arc::new(search);
@@ -137,7 +159,7 @@ impl Run {
             let has_ended = have_ended.await?.contains(&true);
             search = Arc::into_inner(shared).expect("the workers have stopped");
             if has_ended {
-                return search.finish(&mut self.workers[0].output).await;
+                return Ok(search);
             }
             search.tidy(room, &mut self.workers[0].output).await?;
         }
@@ -207,7 +229,7 @@ impl Run {
             file.append_batch(&batch)?;
         }
         let file = file.finish()?;
-        while let Some(block) = queries.next_block(most_bytes).await? {
+        while let Some(block) = queries.next_block(usize::MAX, most_bytes).await? {
             self.count("blocks", 1);
             let read =
                 file.as_ref().map(|file| spills.read_spill_as_stream(Arc::clone(file), None)).transpose()?;

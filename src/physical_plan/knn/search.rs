@@ -148,6 +148,29 @@ impl Search {
             .in_function(metric_name(knn.metric))
     }
 
+    /// The queries that could still take a row at their limit, which is a distance or NaN for NULL.
+    pub fn wanting_beyond(&self, limits: &[Option<f64>]) -> Result<Vec<usize>> {
+        let (roles, kept, mut wanting) = (self.roles(), self.kept.read(), Vec::new());
+        let ranks = roles.ranks(&Vec::from_iter(limits.iter().map(|limit| limit.unwrap_or(f64::NAN))))?;
+        for (index, block) in self.blocks.iter().enumerate() {
+            let standings = block.standings.lock().values().next().cloned();
+            for (position, query) in self.queries_of(index).iter().map(|&query| query as usize).enumerate() {
+                let Some(limit) = limits[query] else { continue };
+                let is_within_bound = match limit.is_nan() {
+                    true => roles.null_rank.is_some(),
+                    false => roles.cutoff.is_none_or(|cutoff| roles.badness(limit) <= roles.badness(cutoff)),
+                };
+                let wants = |standings: &Arc<Standings>| {
+                    let mut best = standings.best(position).lock();
+                    best.select(roles, &kept);
+                    best.wants(ranks[query], roles)
+                };
+                wanting.extend((is_within_bound && standings.as_ref().is_none_or(wants)).then_some(query));
+            }
+        }
+        Ok(wanting)
+    }
+
     /// The memory of what has been found.
     fn found_bytes(&self) -> usize {
         self.standings_bytes.load(Relaxed) + self.kept.read().bytes()

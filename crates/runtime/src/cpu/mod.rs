@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod attention;
+mod codes;
 mod convolution;
 mod distance;
 mod elementwise;
@@ -24,6 +25,7 @@ mod network;
 mod one_query;
 mod operators;
 mod panels;
+mod products;
 mod rotate;
 mod rowwise;
 mod screen;
@@ -40,11 +42,13 @@ mod trees;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+pub(crate) use codes::{CODE_GROUP, CODE_QUERIES, CodeWords};
 pub use distance::{AsDouble, Float, Stored, Vectors};
 pub use executable::{CpuNeeds, Executable, Tally};
 use isa::Isa;
 pub use network::{Network, TokensRead};
 pub use operators::evaluate;
+pub(crate) use products::Matrix;
 pub use screen::{Rows, Screen, ScreenScratch, Thresholds};
 pub use source::FeatureSource;
 pub use transpose::transpose;

@@ -3,6 +3,7 @@
 
 mod bf16;
 mod bytes;
+mod codes;
 mod fixed_point;
 mod halves;
 mod masks;
@@ -14,6 +15,7 @@ mod words;
 use pulp::x86::{V3, V4};
 
 pub(super) use self::bytes::sum_bytes;
+pub(super) use self::codes::group_products;
 pub(super) use self::halves::{load_halves, run_with_halves};
 pub(super) use self::rounded::{RoundedLinear, Rounding};
 pub(super) use self::screen::{RoundedQueries, RoundedRows};

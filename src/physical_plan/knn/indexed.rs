@@ -1,0 +1,114 @@
+//! A join whose rows have an index: each block of queries meets only the candidates that the index finds for it.
+//!
+//! The index knows nothing of the join's keys and conditions. A query for which they reject too many candidates asks for
+//! more, and in the end for every row.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::error::Result;
+use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::execution_plan::reset_plan_states;
+use datafusion_predict_runtime::index::{Reach, Target};
+
+use super::ENOUGH_ROWS;
+use super::exclusions::Excluded;
+use super::input::Input;
+use super::run::Run;
+use super::search::Search;
+use crate::index::{Lookup, Selection, WideVectors};
+use crate::physical_plan::IndexScanExec;
+use crate::physical_plan::gather::Gather;
+use crate::plans::Plan;
+
+/// Every query of a block is measured against all of the block's candidates, and the table is read once for each block.
+const INDEXED_BLOCK_QUERIES: usize = 2048;
+/// How many times as many candidates each further round asks for, and how many rounds there are before the exact one.
+const DEEPENING: usize = 6;
+const ROUNDS: usize = 4;
+
+/// The input that has the rows.
+pub(super) struct IndexedRows {
+    pub plan: Plan,
+    pub position: usize,
+    /// It is the leaf of `plan`.
+    pub scan: IndexScanExec,
+}
+
+impl Run {
+    pub async fn run_indexed(
+        mut self,
+        rows: IndexedRows,
+        mut queries: Input,
+        excluded: Vec<Arc<Excluded>>,
+    ) -> Result<()> {
+        let mut schemas = [rows.plan.schema(), Arc::clone(&queries.schema)];
+        schemas.rotate_left(rows.position);
+        let preparer = self.preparer(schemas, 1 - rows.position, &excluded)?;
+        let lookup = rows.scan.lookup(Arc::clone(&self.context)).await?;
+        while let Some(block) = queries.next_block(INDEXED_BLOCK_QUERIES, self.most_held_bytes()).await? {
+            self.count("held_queries", block.num_rows());
+            let search = self.search(&preparer, block)?;
+            self.feed_candidates(search, &rows, &lookup).await?.finish(&mut self.workers[0].output).await?;
+        }
+        Ok(())
+    }
+
+    async fn feed_candidates(
+        &mut self,
+        mut search: Search,
+        rows: &IndexedRows,
+        lookup: &Arc<Lookup>,
+    ) -> Result<Search> {
+        let takes_any_row = search.roles().nearest_needed().is_some() && self.knn.keys.is_empty();
+        let (mut target, queries) = (rows.scan.target, Arc::new(WideVectors::new(&search.queries.lists)?));
+        if !takes_any_row {
+            target.k = target.k.saturating_add(target.k / 2 + 2);
+        }
+        let (mut open, mut fed) =
+            (Vec::from_iter(search.queries.members.rows.iter().map(|&own| own as usize)), None);
+        for round in 0..=ROUNDS {
+            let found = match round < ROUNDS && !search.queries.has_failures() {
+                true => lookup.candidates(target, rows.scan.with_nulls, &queries, &open).await?,
+                false => None,
+            };
+            let (candidates, reaches) = found.unzip();
+            let selection = match &fed {
+                None => Selection::first(lookup, candidates),
+                Some(earlier) => Selection::next(earlier, candidates),
+            };
+            search = self.feed(search, self.input_of(rows, selection.clone())?).await?;
+            let Some(reaches) = reaches else { break };
+            if !lookup.has_failed() {
+                let mut limits = vec![None; search.queries.batch.num_rows()];
+                for (&query, reach) in open.iter().zip(reaches) {
+                    limits[query] = match reach {
+                        Reach::To(distance) => Some(distance).filter(|_| !takes_any_row),
+                        _ => Some(f64::NAN),
+                    };
+                }
+                open = search.wanting_beyond(&limits)?;
+                if open.is_empty() {
+                    break;
+                }
+            }
+            (fed, target) = (Some(selection), Target { k: target.k.saturating_mul(DEEPENING), ..target });
+        }
+        Ok(search)
+    }
+
+    fn input_of(&self, rows: &IndexedRows, selection: Selection) -> Result<Input> {
+        let plan = Arc::clone(&rows.plan).transform_up(|node| {
+            Ok(match node.is::<IndexScanExec>() {
+                true => Transformed::yes(rows.scan.giving(selection.clone())),
+                false => Transformed::no(node),
+            })
+        })?;
+        let batches = execute_stream(reset_plan_states(plan.data)?, Arc::clone(&self.context))?;
+        Ok(Input::new(
+            batches.schema(),
+            Gather::of_stream(batches, &self.context, ENOUGH_ROWS),
+            self.memory.new_empty(),
+        ))
+    }
+}
