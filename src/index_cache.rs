@@ -1,11 +1,13 @@
-//! The footers and lists of vector indexes that an engine has read. The least recently used ones go first.
+//! What an engine has read for searches through vector indexes. The least recently used ones go first.
 
 use std::any::Any;
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::TableReference;
 use datafusion::execution::cache::default_cache::DefaultCache;
 use datafusion::execution::cache::{Cache, CacheKey, CacheValue};
+use object_store::path::Path;
 
 const CAPACITY: usize = 1 << 30;
 
@@ -13,11 +15,21 @@ pub(crate) struct IndexCache(DefaultCache<IndexPart, Cached>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum IndexPart {
-    /// By the URL and the version of its file.
-    Footer(String),
+    /// By the address of its store.
+    Footer {
+        store: usize,
+        path: Path,
+        version: String,
+    },
     List {
         segment: u64,
         list: usize,
+    },
+    /// Some columns of the table's file whose rows start at `first_row` of a segment.
+    Columns {
+        segment: u64,
+        first_row: usize,
+        schema: SchemaRef,
     },
 }
 

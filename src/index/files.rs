@@ -45,6 +45,11 @@ impl Files {
         self.0.file_source.downcast_ref().is_some_and(crate::parquet::is_encrypted)
     }
 
+    /// Whether its columns depend on nothing but the files and their names and types.
+    pub(super) fn is_plain(&self) -> bool {
+        self.0.expr_adapter_factory.is_none()
+    }
+
     /// The same scan, which gives only these of its columns.
     pub(super) fn of_columns(&self, columns: &[usize]) -> Result<Self> {
         let all = columns_of(&*self.schema()?);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::future::ready;
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 use std::sync::Arc;
@@ -67,11 +68,7 @@ impl Folder {
 
     /// The same for two tables that share their indexes.
     pub fn location(&self) -> String {
-        self.url_of(&self.path)
-    }
-
-    pub(super) fn url_of(&self, path: &Path) -> String {
-        format!("{}{path}", self.url.object_store().as_str())
+        format!("{}{}", self.url.object_store().as_str(), self.path)
     }
 
     pub(super) fn path_within<'a>(&self, file: &'a Path) -> &'a str {
@@ -116,6 +113,9 @@ impl Folder {
             let opened = stream::iter(objects)
                 .map(|object| SegmentFile::open(self, object))
                 .buffered(REQUESTS_AT_ONCE);
+            // Another process may have deleted one since the listing.
+            let opened =
+                opened.filter(|own| ready(!matches!(own, Err(object_store::Error::NotFound { .. }))));
             indexes.push(Index { name, folder: self.clone(), segments: opened.try_collect().await? });
         }
         Ok(indexes)

@@ -24,11 +24,9 @@ use crate::plans::ExprRef;
 use crate::threads::spawn;
 
 /// The lists that a task holds at a time.
-const LISTS_AT_ONCE: usize = 64;
-/// The most memory for the queries of one task, which also keep to an eighth of the pool together.
+const LISTS_AT_ONCE: usize = 128;
+/// The most memory for the queries that are searched together, which also keep to an eighth of the pool on all threads.
 const MOST_QUERIES_BYTES: usize = 64 << 20;
-/// Fewer queries do not repay a task of their own.
-const FEWEST_TASK_QUERIES: usize = 16;
 
 /// A scan of a table, with its files sorted into those that an index covers and the others.
 ///
@@ -185,10 +183,10 @@ impl Lookup {
 
     /// The candidates of some of the `queries`, and each one's reach. `None` if an exact search is as quick, or is needed.
     pub async fn candidates(
-        self: &Arc<Self>,
+        &self,
         target: Target,
         with_nulls: bool,
-        queries: &Arc<WideVectors>,
+        queries: &WideVectors,
         chosen: &[usize],
     ) -> Result<Option<(BooleanBuffer, Vec<Reach>)>> {
         let (allowed, wanted) = (self.allowed.count_set_bits(), target.k.saturating_mul(chosen.len()));
@@ -202,39 +200,23 @@ impl Lookup {
             MemoryLimit::Finite(bytes) => MOST_QUERIES_BYTES.min(bytes / 8 / self.threads),
             _ => MOST_QUERIES_BYTES,
         };
-        let share =
-            chosen.len().div_ceil(self.threads).max(FEWEST_TASK_QUERIES).min(room / query_bytes).max(1);
-        let tasks = Vec::from_iter(chosen.chunks(share).map(|some| {
-            Arc::clone(self).search(segments.clone(), target, Arc::clone(queries), some.to_vec())
-        }));
-        let memory = self.memory.new_empty();
-        memory.try_resize(chosen.len().min(share * self.threads) * query_bytes)?;
-        let unranked = self.table.rows_of(|segment| segment.unranked_rows(target.metric, with_nulls));
-        let (mut rows, mut reaches) = (&unranked & &self.allowed, Vec::new());
-        let mut results = match tasks.len() {
-            1 => stream::iter(tasks).buffered(1).boxed(),
-            _ => stream::iter(tasks).map(spawn).buffered(self.threads).boxed(),
-        };
-        while let Some(result) = results.next().await {
-            let Ok((found, reach)) = result.inspect_err(|problem| self.fail(problem)) else {
-                return Ok(None);
-            };
-            rows = &rows | &found;
-            reaches.extend(reach);
+        let (at_once, memory) = ((room / query_bytes).clamp(1, chosen.len().max(1)), self.memory.new_empty());
+        memory.try_resize(at_once * query_bytes)?;
+        let (all, mut rows, mut reaches) = (queries.rows(), self.table.no_rows(), Vec::new());
+        for chosen in chosen.chunks(at_once) {
+            let search =
+                IndexSearch::new(&segments, target, &Vec::from_iter(chosen.iter().map(|&query| all[query])));
+            match self.search(search, &mut rows).await.inspect_err(|problem| self.fail(problem)) {
+                Ok(own) if !own.contains(&Reach::Unknown) => reaches.extend(own),
+                _ => return Ok(None),
+            }
         }
-        Ok(Some((rows, reaches)).filter(|(_, reaches)| !reaches.contains(&Reach::Unknown)))
+        let unranked = self.table.rows_of(|segment| segment.unranked_rows(target.metric, with_nulls));
+        Ok(Some((&(&unranked & &self.allowed) | &rows.finish(), reaches)))
     }
 
-    async fn search(
-        self: Arc<Self>,
-        segments: Vec<Arc<Segment>>,
-        target: Target,
-        queries: Arc<WideVectors>,
-        chosen: Vec<usize>,
-    ) -> Result<(BooleanBuffer, Vec<Reach>)> {
-        let (all, mut rows) = (queries.rows(), self.table.no_rows());
-        let mut search =
-            IndexSearch::new(&segments, target, &Vec::from_iter(chosen.iter().map(|&query| all[query])));
+    /// Sets the bits of the candidates among `rows`.
+    async fn search(&self, mut search: IndexSearch, rows: &mut BooleanBufferBuilder) -> Result<Vec<Reach>> {
         let mut found = |row: u32| rows.set_bit(row as usize, true);
         while let Some(wave) = Some(search.next_wave()).filter(|wave| !wave.is_empty()) {
             for probes in wave.chunks(LISTS_AT_ONCE) {
@@ -244,13 +226,13 @@ impl Lookup {
                     search.scan(probe, &list, |row| self.allowed.value(row as usize), &mut found);
                 }
                 self.lists_scanned.add(probes.iter().map(Probe::queries).sum());
-                if chosen.len() > 1 {
+                // So that a cancelled query stops.
+                if wave.len() > LISTS_AT_ONCE {
                     tokio::task::yield_now().await;
                 }
             }
         }
-        let reaches = search.finish(&mut found);
-        Ok((rows.finish(), reaches))
+        Ok(search.finish(&mut found))
     }
 
     /// The lists of `probes`, which are in one segment.

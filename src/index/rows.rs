@@ -5,8 +5,9 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::array::{RecordBatch, UInt32Array};
 use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::arrow::compute::{TakeOptions, concat_batches, take};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::SendableRecordBatchStream;
@@ -20,6 +21,14 @@ use super::files::{Files, row_numbers, with_rows};
 use super::lookup::{CoveredFile, Lookup, UsedSegment};
 use super::vectors::from_stored;
 use crate::plans::{Subset, rows_per_batch};
+
+/// The most that is cached of one file's other columns.
+const MOST_CACHED_BYTES: usize = 64 << 20;
+/// With more rows in a batch, measuring would wait longer for the first vectors.
+const BATCH_ROWS: usize = 1024;
+
+/// Holds the place of a file's columns in the cache.
+struct WantedOnce;
 
 type Batches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -53,14 +62,14 @@ impl Selection {
         let (lookup, table) = (&self.lookup, &self.lookup.table);
         let others = Vec::from_iter(columns.iter().copied().filter(|&column| column != table.column));
         let widest = table.segments.iter().map(|own| own.segment.description().vector_bytes as usize).max();
-        let batch_rows =
-            rows_per_batch(widest.unwrap_or(0)).min(lookup.context.session_config().batch_size());
+        let batch_rows = rows_per_batch(widest.unwrap_or(0)).min(BATCH_ROWS);
         let reader = Arc::new(Reader {
             lookup: Arc::clone(lookup),
             whole: table.scan.of_columns(columns)?,
             others: table.scan.of_columns(&others)?.numbered()?.in_batches_of(batch_rows),
             vectors_at: columns.iter().position(|&column| column == table.column),
             schema: Arc::clone(schema),
+            batch_rows,
             threads: lookup.threads.div_ceil(table.covered.len().max(1)),
         });
         let unlisted = &table.rows_of(|segment| segment.unlisted_rows()) & &self.rows;
@@ -126,6 +135,7 @@ struct Reader {
     others: Files,
     vectors_at: Option<usize>,
     schema: SchemaRef,
+    batch_rows: usize,
     /// For each file.
     threads: usize,
 }
@@ -134,16 +144,52 @@ impl Reader {
     /// These `rows` of a covered file, of which the index has the vectors if they `are_listed`.
     fn of_file(self: Arc<Self>, file: usize, rows: BooleanBuffer, are_listed: bool) -> Batches {
         let open = async move {
-            let chosen = with_rows(&self.lookup.table.covered[file].file, &rows);
             let Some(position) = self.vectors_at.filter(|_| are_listed && !self.lookup.has_failed()) else {
+                let chosen = with_rows(&self.lookup.table.covered[file].file, &rows);
                 return Ok(self.whole.read(chosen, self.threads, &self.lookup.context)?.boxed());
             };
-            let (others, threads) =
-                (self.others.read(chosen, self.threads, &self.lookup.context)?, self.threads);
+            let (others, threads) = (self.other_columns(file, &rows).await?, self.threads);
             let completed = others.map_ok(move |batch| Arc::clone(&self).with_vectors(file, batch, position));
             Ok::<_, DataFusionError>(completed.try_buffered(threads).try_flatten().boxed())
         };
         stream::once(open).try_flatten().boxed()
+    }
+
+    /// These `rows` of a covered file, without their vectors.
+    ///
+    /// Even one value costs a page and its dictionary, which take longer than the search. So narrow columns, such as ids,
+    /// are read whole and cached when a second search wants them.
+    async fn other_columns(&self, file: usize, rows: &BooleanBuffer) -> Result<Batches> {
+        let (Lookup { table, context, .. }, schema) = (&*self.lookup, self.others.schema()?);
+        let (covered, cache) = (&table.covered[file], &table.index.folder.cache);
+        let segment = &table.segments[covered.segment];
+        let key = segment.file.columns_key(covered.rows.start - segment.first_row, Arc::clone(&schema));
+        let row_bytes: Option<usize> =
+            schema.fields().iter().map(|own| own.data_type().primitive_width()).sum();
+        let bytes = row_bytes
+            .map(|own| own * rows.len())
+            .filter(|&own| own <= MOST_CACHED_BYTES && self.others.is_plain());
+        let all: Arc<RecordBatch> = match (cache.get(&key), bytes) {
+            (Some(all), Some(_)) => all,
+            (_, Some(bytes)) if cache.get::<WantedOnce>(&key).is_some() => {
+                let batches: Vec<_> =
+                    self.others.read(covered.file.clone(), 1, context)?.try_collect().await?;
+                cache.put(&key, bytes, concat_batches(&schema, &batches)?)
+            }
+            _ => {
+                bytes.inspect(|_| drop(cache.put(&key, 1, WantedOnce)));
+                return Ok(self.others.read(with_rows(&covered.file, rows), self.threads, context)?.boxed());
+            }
+        };
+        let numbers = Vec::from_iter(rows.set_indices_u32());
+        let pieces =
+            Vec::from_iter(numbers.chunks(self.batch_rows).map(|own| UInt32Array::from(own.to_vec())));
+        let checked = Some(TakeOptions { check_bounds: true });
+        let taken = move |rows: UInt32Array| {
+            let columns = all.columns().iter().map(|column| take(column, &rows, checked.clone()));
+            Ok(RecordBatch::try_new(all.schema(), columns.collect::<Result<_, _>>()?)?)
+        };
+        Ok(stream::iter(pieces).map(taken).boxed())
     }
 
     /// A batch of the other columns, with its vectors at `position`. If the index fails, the table gives those rows again.

@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use datafusion::arrow::buffer::MutableBuffer;
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::error::{DataFusionError, Result};
 use datafusion_predict_runtime::index::{List, Segment};
 use datafusion_predict_runtime::search::Cpu;
-use object_store::{ObjectMeta, ObjectStoreExt};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt};
 
 use super::folder::Folder;
 use crate::index_cache::IndexPart;
@@ -28,6 +29,8 @@ pub(super) struct Footer {
     /// What is wrong with it, once that has been found.
     damage: OnceLock<String>,
     has_warned: AtomicBool,
+    /// Keeps another store from getting the address that is in its key.
+    _store: Weak<dyn ObjectStore>,
 }
 
 #[derive(Clone)]
@@ -47,9 +50,15 @@ pub(super) fn version_of(file: &ObjectMeta) -> String {
 
 impl SegmentFile {
     /// Fails only if the store does.
-    pub async fn open(folder: &Folder, object: ObjectMeta) -> Result<Self> {
+    pub async fn open(folder: &Folder, object: ObjectMeta) -> object_store::Result<Self> {
         static OPENED: AtomicU64 = AtomicU64::new(0);
-        let key = IndexPart::Footer(format!("{} {}", folder.url_of(&object.location), version_of(&object)));
+        // Contexts may have different stores at one URL, and each is served only what its own has given.
+        let store = Arc::downgrade(&folder.store);
+        let key = IndexPart::Footer {
+            store: store.as_ptr().addr(),
+            path: object.location.clone(),
+            version: version_of(&object),
+        };
         if let Some(footer) = folder.cache.get(&key) {
             return Ok(Self { object, footer });
         }
@@ -81,6 +90,7 @@ impl SegmentFile {
             files,
             damage,
             has_warned: false.into(),
+            _store: store,
         };
         Ok(Self { object, footer: folder.cache.put(&key, bytes, footer) })
     }
@@ -104,6 +114,11 @@ impl SegmentFile {
         let &(position, first) = self.footer.files.get(folder.path_within(&file.location))?;
         let indexed = &self.segment()?.description().files[position];
         (indexed.version == version_of(file)).then(|| first..first + indexed.rows)
+    }
+
+    /// The key of some columns of the table's file whose rows start at `first_row`.
+    pub fn columns_key(&self, first_row: usize, schema: SchemaRef) -> IndexPart {
+        IndexPart::Columns { segment: self.footer.id, first_row, schema }
     }
 
     fn damaged(&self, damage: datafusion_predict_runtime::Error) -> DataFusionError {

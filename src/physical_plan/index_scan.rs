@@ -114,7 +114,7 @@ impl IndexScanExec {
         let lookup = self.lookup(context).await?;
         // If it is no vector, the distance above says so in its own words.
         let found = match WideVectors::new(&query) {
-            Ok(query) => lookup.candidates(self.target, self.with_nulls, &Arc::new(query), &[0]).await?,
+            Ok(query) => lookup.candidates(self.target, self.with_nulls, &query, &[0]).await?,
             Err(_) => None,
         };
         let rows = Selection::first(

@@ -26,7 +26,8 @@ async fn assert_searches_by_index(session: &Session) {
     for step in 0..20 {
         let query = format!("[{:?}, 0.5, -0.25, {:?}]", f64::from(step) / 10.0 - 1.0, f64::from(step % 3));
         let nearest = |distance| format!("SELECT id FROM docs ORDER BY {distance}(v, {query}) LIMIT 5");
-        let (outcome, expected) = (session.run(&nearest("l2_distance")).await, session.rows(&nearest("array_distance")).await);
+        let (outcome, expected) =
+            (session.run(&nearest("l2_distance")).await, session.rows(&nearest("array_distance")).await);
         assert!((5..50).contains(&outcome.metric("vectors_read")), "{}", outcome.explained());
         assert!((1..30).contains(&outcome.metric("lists_scanned")));
         found += outcome.rows().iter().filter(|id| expected.contains(id)).count();
@@ -40,7 +41,10 @@ async fn a_host_makes_and_drops_an_index() {
     for _ in 0..2 {
         session.engine.create_index(&session.ctx, "by_v", "docs", "v").await.unwrap();
     }
-    assert_eq!(session.rows("SELECT name, files, stale_files, rows FROM predict_indexes()").await, ["by_v 1 0 2000"]);
+    assert_eq!(
+        session.rows("SELECT name, files, stale_files, rows FROM predict_indexes()").await,
+        ["by_v 1 0 2000"]
+    );
     assert_searches_by_index(&session).await;
 
     assert!(session.engine.drop_index(&session.ctx, "by_v", "docs").await.unwrap());

@@ -266,3 +266,15 @@ def test_a_new_file_must_have_the_width_of_the_others(shell):
     write("docs/c.parquet", id=[100], v=vectors([[1, 2]]), title=["new"])
     with pytest.raises(Refused, match="one width, but have 24 and 2"):
         shell.rows(UPDATE)
+
+
+def test_cached_columns_go_with_their_file(shell):
+    """From the third search on, the ids come from the cache."""
+    index(shell, rows := clustered(4000), recall=0.999)
+    for first in [0, 10_000]:
+        write_rows("docs/a.parquet", rows[:2000], first)
+        shell.rows(UPDATE)
+        expected = [(id + first * (id < 2000),) for (id,) in nearest(rows[0], rows)]
+        for _ in range(3):
+            assert shell.rows(top(rows[0])) == expected
+            assert shell.rows(top(rows[0], select="-id")) == [(-id,) for (id,) in expected]

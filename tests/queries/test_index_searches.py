@@ -43,8 +43,9 @@ def one_by_one(db, queries, **options):
         (clustered(ROWS), noise(200, 1)),
         (noise(ROWS, 0), noise(200, 1)),
         (clustered(ROWS // 4).repeat(4, 0), clustered(200, 1)),
+        (np.abs(noise(ROWS, 0)[:, :3]), noise(200, 1)[:, :3].copy()),
     ],
-    ids=["clusters", "queries unlike the rows", "no clusters", "copies"],
+    ids=["clusters", "queries unlike the rows", "no clusters", "copies", "queries outside"],
 )
 def test_the_recall_is_what_was_asked_for(shell, rows, queries):
     index(shell, rows)
@@ -56,7 +57,7 @@ def test_the_recall_is_what_was_asked_for(shell, rows, queries):
             found = recall_of(shell.rows(join(10, measure)), distances(queries, rows, measure), 10)
             assert found >= recall - 0.01, (measure, recall)
             scanned.append(counted(shell, join(10, measure), "lists_scanned"))
-        assert 0 < scanned[0] < scanned[1] < scanned[2]
+        assert 0 < scanned[0] <= scanned[1] <= scanned[2] > scanned[0]
 
 
 @pytest.mark.parametrize("measure", ORDERS)

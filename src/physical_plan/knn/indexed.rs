@@ -3,6 +3,7 @@
 //! The index knows nothing of the join's keys and conditions. A query for which they reject too many candidates asks for
 //! more, and in the end for every row.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -10,6 +11,7 @@ use datafusion::error::Result;
 use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::execution_plan::reset_plan_states;
 use datafusion_predict_runtime::index::{Reach, Target};
+use futures::future::try_join_all;
 
 use super::ENOUGH_ROWS;
 use super::exclusions::Excluded;
@@ -20,14 +22,17 @@ use crate::index::{Lookup, Selection, WideVectors};
 use crate::physical_plan::IndexScanExec;
 use crate::physical_plan::gather::Gather;
 use crate::plans::Plan;
+use crate::threads::spawn;
 
-/// Every query of a block is measured against all of the block's candidates, and the table is read once for each block.
-const INDEXED_BLOCK_QUERIES: usize = 2048;
+/// Every query of a block is measured against all of the block's candidates, which favours small blocks. The lists and the
+/// table are read once for each block, which favours large ones.
+const BLOCK_QUERIES: RangeInclusive<usize> = 250..=1024;
 /// How many times as many candidates each further round asks for, and how many rounds there are before the exact one.
 const DEEPENING: usize = 6;
 const ROUNDS: usize = 4;
 
 /// The input that has the rows.
+#[derive(Clone)]
 pub(super) struct IndexedRows {
     pub plan: Plan,
     pub position: usize,
@@ -46,12 +51,43 @@ impl Run {
         schemas.rotate_left(rows.position);
         let preparer = self.preparer(schemas, 1 - rows.position, &excluded)?;
         let lookup = rows.scan.lookup(Arc::clone(&self.context)).await?;
-        while let Some(block) = queries.next_block(INDEXED_BLOCK_QUERIES, self.most_held_bytes()).await? {
-            self.count("held_queries", block.num_rows());
-            let search = self.search(&preparer, block)?;
-            self.feed_candidates(search, &rows, &lookup).await?.finish(&mut self.workers[0].output).await?;
+        let most_queries = BLOCK_QUERIES.end() * self.workers.len();
+        while let Some(some) = queries.next_block(most_queries, self.most_held_bytes()).await? {
+            let (count, workers) = (some.num_rows(), self.workers.len());
+            self.count("held_queries", count);
+            let blocks = (count / BLOCK_QUERIES.start()).clamp(1, workers);
+            let tasks = Vec::from_iter((0..blocks).map(|block| {
+                let share = |all: usize| block * all / blocks..(block + 1) * all / blocks;
+                let (queries, mut team) = (
+                    some.slice(share(count).start, share(count).len()),
+                    self.team(share(workers).len(), blocks),
+                );
+                let (preparer, rows, lookup) = (Arc::clone(&preparer), rows.clone(), Arc::clone(&lookup));
+                spawn(async move {
+                    let search = team.search(&preparer, queries)?;
+                    team.feed_candidates(search, &rows, &lookup)
+                        .await?
+                        .finish(&mut team.workers[0].output)
+                        .await?;
+                    Ok(team.workers)
+                })
+            }));
+            self.workers = try_join_all(tasks).await?.into_iter().flatten().collect();
         }
         Ok(())
+    }
+
+    /// Lends some of the workers to one of several `teams`, which share the memory.
+    fn team(&mut self, workers: usize, teams: usize) -> Self {
+        Self {
+            knn: Arc::clone(&self.knn),
+            workers: self.workers.drain(..workers).collect(),
+            partition: self.partition,
+            context: Arc::clone(&self.context),
+            metrics: self.metrics.clone(),
+            memory: self.memory.new_empty(),
+            teams,
+        }
     }
 
     async fn feed_candidates(
@@ -61,7 +97,7 @@ impl Run {
         lookup: &Arc<Lookup>,
     ) -> Result<Search> {
         let takes_any_row = search.roles().nearest_needed().is_some() && self.knn.keys.is_empty();
-        let (mut target, queries) = (rows.scan.target, Arc::new(WideVectors::new(&search.queries.lists)?));
+        let (mut target, queries) = (rows.scan.target, WideVectors::new(&search.queries.lists)?);
         if !takes_any_row {
             target.k = target.k.saturating_add(target.k / 2 + 2);
         }

@@ -264,6 +264,7 @@ impl ExecutionPlan for KnnJoinExec {
             context,
             metrics: self.metrics.clone(),
             memory,
+            teams: 1,
         };
         builder.spawn(async move {
             let mut excluded = Vec::new();

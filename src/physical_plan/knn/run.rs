@@ -45,6 +45,8 @@ pub(super) struct Run {
     pub metrics: ExecutionPlanMetricsSet,
     /// Others are made from it.
     pub memory: MemoryReservation,
+    /// How many like it share the memory pool.
+    pub teams: usize,
 }
 
 impl Run {
@@ -86,7 +88,7 @@ impl Run {
     /// The memory pool's size, divided by `parts`.
     fn share(&self, parts: usize) -> usize {
         match self.context.memory_pool().memory_limit() {
-            MemoryLimit::Finite(bytes) => (bytes / parts).max(1),
+            MemoryLimit::Finite(bytes) => (bytes / parts / self.teams).max(1),
             _ => usize::MAX,
         }
     }

@@ -46,6 +46,7 @@ pub(crate) use codes::{CODE_GROUP, CODE_QUERIES, CodeWords};
 pub use distance::{AsDouble, Float, Stored, Vectors};
 pub use executable::{CpuNeeds, Executable, Tally};
 use isa::Isa;
+pub(crate) use narrow::sum_by_halves;
 pub use network::{Network, TokensRead};
 pub use operators::evaluate;
 pub(crate) use products::Matrix;

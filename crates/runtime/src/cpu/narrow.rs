@@ -92,7 +92,7 @@ impl DotProducts<'_, '_> {
 
 /// Adds the second half of `terms` to the first, until one is left. There are up to 16, and a power of two.
 #[inline(always)]
-pub(super) fn sum_by_halves<T: Copy>(terms: &mut [T], add: impl Fn(T, T) -> T) -> T {
+pub(crate) fn sum_by_halves<T: Copy>(terms: &mut [T], add: impl Fn(T, T) -> T) -> T {
     macro_rules! fold {
         ($($half:literal)*) => {$(
             if terms.len() > $half {

@@ -1,14 +1,14 @@
 //! Measures how much effort a search needs for a recall.
 //!
-//! A search scans a list if the list's [prospect](super::geometry::Prospect), at that effort, beats the query's `k`-th best score.
+//! A search scans a list if the list's [prospect](super::geometry::Prospects), at that effort, beats the query's `k`-th best score.
 //! So a query that is far from the rows, or whose filter rejects most of them, scans more lists by itself. Here, trial
 //! queries scan every list, which shows the effort that each of their neighbours would have needed.
 
 use super::encoder::Encoder;
 use super::geometry::{Geometry, Spreads};
 use super::list::List;
-use super::scan::{Scan, Shortlist};
-use super::{has_usual_length, in_parallel, length_of};
+use super::scan::{Candidate, Scan, Shortlist};
+use super::{has_usual_length, in_parallel, length_of, random};
 use crate::base::Metric;
 
 /// The values of `k` that are measured.
@@ -31,21 +31,36 @@ pub(super) fn effort(efforts: &[f32], metric: Metric, k: usize, recall: f64) -> 
     needed.map(|own| own[below] * (1.0 - share as f32) + own[above] * share as f32).fold(0.0, f32::max)
 }
 
+/// What a trial query is. The effort must be enough for each kind.
+#[derive(Clone, Copy)]
+enum Kind {
+    /// A row that took no part in training.
+    Row,
+    /// These two stand for queries unlike any row: a point midway between two rows, and a row with random signs.
+    Between,
+    Scrambled,
+}
+
 pub(super) struct Calibration {
-    /// The rows that each query was made from, which are not its neighbours: one twice, or the two that it lies between.
-    sources: Vec<[u32; 2]>,
+    /// Each query's kind, and the rows that it was made from, which do not count as its neighbours.
+    sources: Vec<(Kind, [u32; 2])>,
     /// For each measure: the queries, and what each has found.
     trials: [(Vec<f32>, Vec<Shortlist>); 3],
 }
 
 impl Calibration {
-    /// The queries are the held-out rows and, to stand for queries unlike any row, the points midway between two.
     pub fn new(Encoder { geometry, held_out }: &Encoder) -> Self {
-        let between = held_out.iter().zip(held_out.iter().cycle().skip(1)).map(|((a, from), (b, to))| {
-            ([*a, *b], Vec::from_iter(from.iter().zip(to).map(|(from, to)| from.midpoint(*to))))
-        });
-        let rows = held_out.iter().map(|(row, vector)| ([*row; 2], vector.clone()));
-        let all = Vec::from_iter(rows.chain(between).filter(|own| has_usual_length(length_of(&own.1))));
+        let mut all =
+            Vec::from_iter(held_out.iter().map(|(row, vector)| ((Kind::Row, [*row; 2]), vector.clone())));
+        for [(a, from), (b, to)] in held_out.as_chunks().0 {
+            let between = from.iter().zip(to).map(|(from, to)| from.midpoint(*to));
+            let signed = |(at, &value): (u64, &f64)| {
+                if random(u64::from(*a) << 32 | at) & 1 == 0 { value } else { -value }
+            };
+            all.push(((Kind::Between, [*a, *b]), between.collect()));
+            all.push(((Kind::Scrambled, [*a; 2]), (0..).zip(from).map(signed).collect()));
+        }
+        all.retain(|own| has_usual_length(length_of(&own.1)));
         let vectors = Vec::from_iter(all.iter().map(|own| &own.1[..]));
         let shortlists = || all.iter().map(|_| Shortlist::new(COUNTS[COUNTS.len() - 1] + 2, 0)).collect();
         let trials = Metric::ALL.map(|metric| (geometry.queries(metric, &vectors), shortlists()));
@@ -87,24 +102,34 @@ impl Calibration {
         let mut efforts = Vec::with_capacity(EFFORTS);
         for (metric, (queries, mut shortlists)) in Metric::ALL.into_iter().zip(self.trials) {
             // For each count and each kind of query, the effort that each neighbour needs.
-            let mut needs: [[Vec<f32>; 2]; COUNTS.len()] = Default::default();
+            let mut needs: [[Vec<f32>; 3]; COUNTS.len()] = Default::default();
             geometry.for_each_prospects(metric, &queries, spreads, |query, prospects| {
-                let (sources, nearest) = (self.sources[query], &mut shortlists[query].candidates);
+                let ((kind, sources), nearest) = (self.sources[query], &mut shortlists[query].candidates);
                 nearest.retain(|own| !sources.contains(&own.row));
                 nearest.sort_unstable_by(|a, b| a.high.total_cmp(&b.high));
-                for (needs, neighbours) in
-                    needs.iter_mut().zip(COUNTS.iter().map_while(|&k| nearest.get(..k)))
-                {
-                    let threshold = neighbours[neighbours.len() - 1].high;
-                    let lists = neighbours.iter().map(|own| prospects[own.list as usize]);
-                    let of_kind = &mut needs[usize::from(sources[0] != sources[1])];
-                    of_kind.extend(lists.map(|own| ((own.mean - threshold) / own.gain).clamp(0.0, f32::MAX)));
+                let need = |neighbour: &Candidate| {
+                    let (mean, gain) =
+                        (prospects.means[neighbour.list as usize], prospects.gains[neighbour.list as usize]);
+                    (
+                        mean,
+                        gain * geometry.discounts
+                            [prospects.means.iter().filter(|&&other| other < mean).count()],
+                    )
+                };
+                let lists = Vec::from_iter(nearest.iter().take(COUNTS[COUNTS.len() - 1]).map(need));
+                for (needs, lists) in needs.iter_mut().zip(COUNTS.iter().map_while(|&k| lists.get(..k))) {
+                    let (threshold, of_kind) = (nearest[lists.len() - 1].high, &mut needs[kind as usize]);
+                    of_kind.extend(
+                        lists.iter().map(|(mean, gain)| ((mean - threshold) / gain).clamp(0.0, f32::MAX)),
+                    );
                 }
             });
             for (k, mut kinds) in COUNTS.into_iter().zip(needs) {
                 kinds.iter_mut().for_each(|needs| needs.sort_unstable_by(f32::total_cmp));
                 efforts.extend(
-                    RECALLS.map(|recall| quantile(&kinds[0], k, recall).max(quantile(&kinds[1], k, recall))),
+                    RECALLS.map(|recall| {
+                        kinds.iter().map(|needs| quantile(needs, k, recall)).fold(0.0, f32::max)
+                    }),
                 );
             }
         }

@@ -72,7 +72,7 @@ impl Encoder {
                     let (centroid, own_length) =
                         (geometry.centroid(list as usize), geometry.lengths[list as usize]);
                     residual.iter_mut().zip(centroid).for_each(|(value, centroid)| *value -= centroid);
-                    let along = dot(residual, centroid) + dot(residual, &geometry.rotated_centre);
+                    let along = dot(residual, geometry.absolute_centroid(list as usize));
                     append_entry(row, residual, along, length, &mut encoded.entries);
                     let cosine = if length > 0.0 { (own_length + along / own_length) / length } else { 0.0 };
                     let square = dot(residual, residual);

@@ -234,7 +234,7 @@ impl Segment {
     pub fn bytes(&self) -> usize {
         let parts: usize = self.lists.iter().map(|parts| size_of_val(&parts[..])).sum();
         let files: usize = self.description.files.iter().map(|file| 2 * file.encoded_len()).sum();
-        2 * size_of_val(&self.geometry.centroids[..])
+        3 * size_of_val(&self.geometry.centroids[..])
             + parts
             + files
             + 4 * self.unranked_rows(Metric::Cosine, true).count()

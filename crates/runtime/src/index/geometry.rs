@@ -17,14 +17,19 @@ pub(super) struct Geometry {
     pub rotation: Rotation,
     /// The middle of the vectors. L2 distances are computed from here, so that a large offset costs no precision.
     pub centre: Vec<f32>,
-    pub rotated_centre: Vec<f32>,
+    rotated_centre: Vec<f32>,
     /// Rotated, and measured from the centre.
     pub centroids: Vec<f32>,
+    /// The same, measured from the origin.
+    absolute: Vec<f32>,
     matrix: Matrix,
     /// Each centroid's squared distance from the centre.
     squares: Vec<f32>,
     /// Each centroid's distance from the origin.
     pub lengths: Vec<f32>,
+    /// The share of the effort that a query gives to its nearest list, its second nearest and so on. Without this, the few
+    /// queries that are far from every row would take most of the time, and add little recall.
+    pub discounts: Vec<f32>,
 }
 
 /// How the rows of each list lie around its centroid.
@@ -38,14 +43,14 @@ pub(super) struct Spreads {
     pub cosines: Vec<f32>,
 }
 
-/// What a query can expect of a list.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Prospect {
+/// What a query can expect of each list.
+#[derive(Clone)]
+pub(super) struct Prospects {
     /// The mean score of its rows.
-    pub mean: f32,
+    pub means: Vec<f32>,
     /// By how much a row would beat the mean if it lay straight towards the query. A search's effort is the share of this
     /// that it allows for.
-    pub gain: f32,
+    pub gains: Vec<f32>,
 }
 
 impl Geometry {
@@ -53,14 +58,14 @@ impl Geometry {
         let (rotation, width) = (Rotation::new(centre.len()), padded(centre.len()));
         let mut rotated_centre = Vec::new();
         rotation.append(centre.iter().copied(), &mut rotated_centre);
-        let length = |centroid: &[f32]| {
-            let absolute = Vec::from_iter(centroid.iter().zip(&rotated_centre).map(|(a, b)| a + b));
-            dot(&absolute, &absolute).sqrt().max(1e-15)
-        };
+        let absolute =
+            Vec::from_iter(centroids.iter().zip(rotated_centre.iter().cycle()).map(|(a, b)| a + b));
         Self {
             matrix: Matrix::new(cpu, &centroids, width),
             squares: centroids.chunks_exact(width).map(|own| dot(own, own)).collect(),
-            lengths: centroids.chunks_exact(width).map(length).collect(),
+            lengths: absolute.chunks_exact(width).map(|own| dot(own, own).sqrt().max(1e-15)).collect(),
+            discounts: (1..=centroids.len() / width).map(|rank| (rank as f32).powf(-0.1)).collect(),
+            absolute,
             cpu,
             rotation,
             centre,
@@ -80,6 +85,10 @@ impl Geometry {
 
     pub fn centroid(&self, list: usize) -> &[f32] {
         &self.centroids[list * self.width()..][..self.width()]
+    }
+
+    pub fn absolute_centroid(&self, list: usize) -> &[f32] {
+        &self.absolute[list * self.width()..][..self.width()]
     }
 
     /// Appends `vector`, rotated and measured from the centre.
@@ -131,19 +140,18 @@ impl Geometry {
         rotated
     }
 
-    /// Calls `visit` with the position of each of the [`queries`](Self::queries), and the prospect of every list for it.
+    /// Calls `visit` with the position of each of the [`queries`](Self::queries), and its prospects.
     #[inline(always)]
     pub fn for_each_prospects(
         &self,
         metric: Metric,
         queries: &[f32],
         spreads: &Spreads,
-        mut visit: impl FnMut(usize, &[Prospect]),
+        mut visit: impl FnMut(usize, Prospects),
     ) {
         let count = self.lists();
         let (squares, lengths) = (&self.squares[..count], &self.lengths[..count]);
         let (radii, cosines) = (&spreads.radii[..count], &spreads.cosines[..count]);
-        let mut prospects = vec![Prospect::default(); count];
         self.matrix.for_each_product(
             queries,
             #[inline(always)]
@@ -151,29 +159,34 @@ impl Geometry {
                 let (query, products) =
                     (&queries[position * self.width()..][..self.width()], &products[..count]);
                 let (square, with_centre) = (dot(query, query), dot(query, &self.rotated_centre));
-                let lists = prospects[..count].iter_mut().enumerate();
+                let (mut means, mut gains) = (vec![0.0; count], vec![0.0; count]);
+                let (own_means, own_gains) = (&mut means[..count], &mut gains[..count]);
                 match metric {
-                    Metric::L2 => lists.for_each(|(at, own)| {
-                        let least = radii[at] * radii[at];
-                        let mean =
-                            (square + squares[at]) * (1.0 - 2.0 * ROUNDING) - 2.0 * products[at] + least;
-                        *own = Prospect { mean, gain: 2.0 * radii[at] * mean.max(least).sqrt() };
-                    }),
-                    Metric::Cosine => lists.for_each(|(at, own)| {
-                        let least = (1.0 - cosines[at] * cosines[at]).max(ROUNDING);
-                        let mean = 2.0
-                            - 4.0 * ROUNDING
-                            - 2.0 * cosines[at] * (products[at] + with_centre) / lengths[at];
-                        *own = Prospect { mean, gain: 2.0 * (least * mean.max(least)).sqrt() };
-                    }),
-                    Metric::InnerProduct => lists.for_each(|(at, own)| {
-                        *own = Prospect {
-                            mean: -products[at] - with_centre - 2.0 * ROUNDING * lengths[at],
-                            gain: radii[at],
-                        };
-                    }),
+                    Metric::L2 => {
+                        for at in 0..count {
+                            let least = radii[at] * radii[at];
+                            let mean =
+                                (square + squares[at]) * (1.0 - 2.0 * ROUNDING) - 2.0 * products[at] + least;
+                            (own_means[at], own_gains[at]) = (mean, 2.0 * radii[at] * mean.max(least).sqrt());
+                        }
+                    }
+                    Metric::Cosine => {
+                        for at in 0..count {
+                            let least = (1.0 - cosines[at] * cosines[at]).max(ROUNDING);
+                            let mean = 2.0
+                                - 4.0 * ROUNDING
+                                - 2.0 * cosines[at] * (products[at] + with_centre) / lengths[at];
+                            (own_means[at], own_gains[at]) = (mean, 2.0 * (least * mean.max(least)).sqrt());
+                        }
+                    }
+                    Metric::InnerProduct => {
+                        for at in 0..count {
+                            (own_means[at], own_gains[at]) =
+                                (-products[at] - with_centre - 2.0 * ROUNDING * lengths[at], radii[at]);
+                        }
+                    }
                 }
-                visit(position, &prospects);
+                visit(position, Prospects { means, gains });
             },
         );
     }

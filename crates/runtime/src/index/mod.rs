@@ -15,6 +15,7 @@ mod format;
 mod geometry;
 mod list;
 mod rotation;
+mod route;
 mod sample;
 mod scan;
 mod search;
@@ -29,6 +30,7 @@ pub use self::search::{IndexSearch, Probe, Reach, Target};
 pub use self::training::Training;
 pub use self::writer::SegmentWriter;
 use crate::base::aligned::LINE;
+use crate::cpu::sum_by_halves;
 
 /// The widest vectors. The sums of their codes fit 32 bits.
 pub const MOST_WIDTH: usize = 1 << 15;
@@ -55,7 +57,14 @@ fn dot(a: &[f32], b: &[f32]) -> f32 {
     for (a, b) in a.as_chunks::<LINE>().0.iter().zip(b.as_chunks::<LINE>().0) {
         (0..LINE).for_each(|lane| sums[lane] += a[lane] * b[lane]);
     }
-    sums.iter().sum()
+    over_lanes(sums, |a, b| a + b)
+}
+
+/// Combines the lanes that a loop has accumulated.
+#[inline(always)]
+fn over_lanes<T: Copy>(lanes: [T; LINE], combine: impl Fn(T, T) -> T) -> T {
+    // If the compiler sees the halving, it splits the loop's vectors in the same way.
+    sum_by_halves(&mut std::hint::black_box(lanes), combine)
 }
 
 /// The number at `position` of a fixed sequence that looks random: SplitMix64's.

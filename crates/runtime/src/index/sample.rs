@@ -20,7 +20,7 @@ pub struct Sample {
 
 /// The number of lists for this many rows. A small table is one list, which every search scans.
 pub(super) fn lists_for(rows: usize) -> usize {
-    if rows < 4 * HELD_OUT { 1 } else { (3 * rows.isqrt() / 2).min(1 << 14) }
+    if rows < 4 * HELD_OUT { 1 } else { (3 * rows.isqrt()).min(1 << 14) }
 }
 
 impl Sample {

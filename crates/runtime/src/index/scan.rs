@@ -2,14 +2,16 @@
 
 use std::collections::BinaryHeap;
 
-use super::dot;
 use super::geometry::{Geometry, ROUNDING};
 use super::list::{List, MIDDLE_CODE, Terms};
+use super::{dot, over_lanes};
 use crate::base::Metric;
+use crate::base::aligned::LINE;
 use crate::cpu::{CODE_GROUP, CODE_QUERIES, vectorized};
 
-/// A row's score is taken to lie within this many standard deviations of its estimate.
-const MARGIN: f32 = 1.5;
+/// A row's score is taken to lie within this many standard deviations of its estimate. Among hundreds of rows that
+/// nearly tie, the best estimates are the luckiest, so a smaller margin would lose the true best.
+const MARGIN: f32 = 2.5;
 
 #[derive(Clone, Copy)]
 pub(super) struct Candidate {
@@ -33,7 +35,7 @@ pub(super) struct Shortlist {
 }
 
 /// Between the bits of a float and an integer that sorts as the float does, in either direction.
-fn ordered(bits: i32) -> i32 {
+pub(super) fn ordered(bits: i32) -> i32 {
     bits ^ (bits >> 31 & i32::MAX)
 }
 
@@ -144,22 +146,31 @@ impl<Allowed: Fn(u32) -> bool> Scan<'_, Allowed> {
     fn round(&self, query: &[f32], rest: &mut [f32], bytes: &mut [i8]) -> Formula {
         /// Adding this leaves the nearest integer in the low bits.
         const ROUND: f32 = 12_582_912.0;
-        let geometry = self.geometry;
-        let product = dot(query, geometry.centroid(self.number)) + dot(query, &geometry.rotated_centre);
-        let share = product / geometry.lengths[self.number].powi(2);
-        let (share, of_centre) = if self.metric == Metric::L2 { (1.0, 0.0) } else { (share, 1.0) };
-        let centroid = geometry.centroid(self.number).iter().zip(&geometry.rotated_centre);
-        for ((rest, value), (centroid, centre)) in rest.iter_mut().zip(query).zip(centroid) {
-            *rest = value - share * (centroid + of_centre * centre);
+        let (centroid, product, share) = match self.metric {
+            Metric::L2 => (self.geometry.centroid(self.number), 0.0, 1.0),
+            _ => {
+                let centroid = self.geometry.absolute_centroid(self.number);
+                let product = dot(query, centroid);
+                (centroid, product, product / self.geometry.lengths[self.number].powi(2))
+            }
+        };
+        let (mut squares, mut largest) = ([0.0; LINE], [0; LINE]);
+        let parts = query.as_chunks::<LINE>().0.iter().zip(centroid.as_chunks::<LINE>().0);
+        for (rest, (query, centroid)) in rest.as_chunks_mut::<LINE>().0.iter_mut().zip(parts) {
+            let values: [f32; LINE] = std::array::from_fn(|lane| query[lane] - share * centroid[lane]);
+            for lane in 0..LINE {
+                squares[lane] += values[lane] * values[lane];
+                largest[lane] = largest[lane].max(values[lane].abs().to_bits());
+            }
+            *rest = values;
         }
-        let largest = f32::from_bits(rest.iter().fold(0, |most, value| most.max(value.abs().to_bits())));
-        let (step, mut sum) = (largest.max(1e-30) / 127.0, 0);
+        let square = over_lanes(squares, |a, b| a + b);
+        let (step, mut sum) = (f32::from_bits(over_lanes(largest, u32::max)).max(1e-30) / 127.0, 0);
         let factor = step.recip();
         for (byte, value) in bytes.iter_mut().zip(&*rest) {
             let rounded = (value * factor + ROUND).to_bits().wrapping_sub(ROUND.to_bits()) as i32;
             (*byte, sum) = (rounded as i8, rounded.wrapping_add(sum));
         }
-        let square = dot(rest, rest);
         let (offset, base, by_term, by_product) = match self.metric {
             Metric::L2 => (0.0, square, 1.0, -2.0),
             Metric::Cosine => (2.0, -2.0 * product, -2.0 * share, -2.0),
@@ -181,14 +192,17 @@ impl<Allowed: Fn(u32) -> bool> Scan<'_, Allowed> {
     ) {
         let term = if self.metric == Metric::L2 { &terms.square } else { &terms.along };
         let weight = if self.metric == Metric::Cosine { &terms.inverse_length } else { &[1.0; CODE_GROUP] };
-        let (mut lows, mut highs, mut mask) = ([0.0; CODE_GROUP], [0.0; CODE_GROUP], 0u32);
+        let (mut lows, mut highs, threshold) = ([0.0; CODE_GROUP], [0.0; CODE_GROUP], shortlist.threshold);
         for lane in 0..CODE_GROUP {
             let estimate = by_product * terms.scale[lane] * (products[lane] as f32 - middle);
             let score = offset + weight[lane] * (base + by_term * term[lane] + estimate);
             let margin = weight[lane] * (by_error * terms.error[lane] + ROUNDING * base.abs());
             (lows[lane], highs[lane]) = (score - margin, score + margin);
-            mask |= u32::from(lows[lane] <= shortlist.threshold) << lane;
         }
+        let mut mask = lows
+            .iter()
+            .enumerate()
+            .fold(0u32, |mask, (lane, &low)| mask | u32::from(low <= threshold) << lane);
         while mask != 0 {
             let lane = mask.trailing_zeros() as usize;
             mask &= mask - 1;

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use super::calibration::effort;
 use super::format::Segment;
 use super::list::List;
+use super::route::Route;
 use super::scan::{Scan, Shortlist};
 use super::{has_usual_length, length_of};
 use crate::base::Metric;
 use crate::cpu::vectorized;
 
 /// The lists that a query scans in the first wave, and how many times as many each later wave allows.
-const FIRST_WAVE: usize = 2;
-const WAVE_GROWTH: usize = 6;
+const FIRST_WAVE: usize = 4;
+const WAVE_GROWTH: usize = 8;
 /// How many candidates a query holds beside the best `k`.
 const SPARE_CANDIDATES: usize = 200;
 /// It takes in every list, and still leaves them in a useful order.
@@ -59,9 +60,7 @@ pub enum Reach {
 struct Seeker {
     length: f64,
     /// For each segment.
-    queries: Vec<Vec<f32>>,
-    /// The best score that each list may have, and its position among the lists of all segments. Scanned ones are gone.
-    lists: Vec<(f32, u32)>,
+    routes: Vec<Route>,
     shortlist: Shortlist,
 }
 
@@ -86,12 +85,9 @@ impl IndexSearch {
                 _ if segments.iter().any(|own| own.width() != Some(query.len())) => Err(Reach::Unknown),
                 _ if length.is_nan() => Err(Reach::Undefined),
                 Metric::Cosine if is_zero => Err(Reach::Undefined),
-                _ if has_usual_length(length) || (is_zero && metric == Metric::L2) => Ok(Seeker {
-                    length,
-                    queries: Vec::new(),
-                    lists: Vec::new(),
-                    shortlist: Shortlist::new(k, SPARE_CANDIDATES),
-                }),
+                _ if has_usual_length(length) || (is_zero && metric == Metric::L2) => {
+                    Ok(Seeker { length, routes: Vec::new(), shortlist: Shortlist::new(k, SPARE_CANDIDATES) })
+                }
                 _ => Err(Reach::Unknown),
             }
         };
@@ -118,9 +114,11 @@ impl IndexSearch {
                         #[inline(always)]
                         |position, prospects| {
                             let Some(seeker) = searching.next() else { return };
-                            let best = prospects.iter().map(|own| own.mean - effort * own.gain);
-                            seeker.lists.extend(best.zip(lists as u32..(lists + prospects.len()) as u32));
-                            seeker.queries.push(queries[position * width..][..width].to_vec());
+                            seeker.routes.push(Route::new(
+                                queries[position * width..][..width].to_vec(),
+                                prospects,
+                                effort,
+                            ));
                         },
                     );
                 },
@@ -132,23 +130,33 @@ impl IndexSearch {
 
     /// The most memory that a search takes for each query.
     pub fn query_bytes(segments: &[Arc<Segment>], k: usize) -> usize {
-        let of_segment = |own: &Arc<Segment>| 4 * own.geometry.width() + 8 * own.geometry.lists();
+        let of_segment = |own: &Arc<Segment>| 4 * own.geometry.width() + 16 * own.geometry.lists();
         Shortlist::new(k, SPARE_CANDIDATES).most_bytes() + segments.iter().map(of_segment).sum::<usize>()
     }
 
     /// The lists to [scan](Self::scan) next. The search is over when there are none.
     pub fn next_wave(&mut self) -> Vec<Probe> {
         let mut wanted = vec![Vec::new(); self.lists];
-        for (number, seeker) in (0..).zip(&mut self.seekers) {
-            let Ok(Seeker { lists, shortlist, .. }) = seeker else { continue };
-            lists.retain(|list| list.0 <= shortlist.threshold);
-            let left = lists.len().saturating_sub(self.wave);
-            if left > 0 {
-                lists.select_nth_unstable_by(left, |a, b| b.0.total_cmp(&a.0));
+        // A wave may pass only lists that are not worth scanning.
+        while wanted.iter().all(Vec::is_empty)
+            && self.seekers.iter().flatten().flat_map(|own| &own.routes).any(|route| !route.has_ended())
+        {
+            for (number, seeker) in (0..).zip(&mut self.seekers) {
+                let Ok(Seeker { routes, shortlist, .. }) = seeker else { continue };
+                for (route, (segment, _, first)) in routes.iter_mut().zip(&self.segments) {
+                    let discounts = &segment.geometry.discounts;
+                    vectorized(
+                        #[inline(always)]
+                        || {
+                            route.advance(self.wave, shortlist.threshold, discounts, |list| {
+                                wanted[first + list].push(number)
+                            })
+                        },
+                    );
+                }
             }
-            lists.drain(left..).for_each(|list| wanted[list.1 as usize].push(number));
+            self.wave = self.wave.saturating_mul(WAVE_GROWTH);
         }
-        self.wave = self.wave.saturating_mul(WAVE_GROWTH);
         let probes = wanted.into_iter().enumerate().filter(|(_, queries)| !queries.is_empty());
         let probe = |(list, queries)| {
             let segment = self.segments.partition_point(|own| own.2 <= list) - 1;
@@ -169,7 +177,7 @@ impl IndexSearch {
         let mut queries = Vec::from_iter(probe.queries.iter().filter_map(|&number| {
             let seeker =
                 seekers.nth((number - std::mem::replace(&mut next, number + 1)) as usize)?.as_mut().ok()?;
-            Some((&seeker.queries[probe.segment][..], &mut seeker.shortlist))
+            Some((&seeker.routes[probe.segment].query[..], &mut seeker.shortlist))
         }));
         let (segment, first_row, _) = &self.segments[probe.segment];
         let (geometry, metric, first_row) = (&segment.geometry, self.metric, *first_row);

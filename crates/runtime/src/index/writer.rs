@@ -40,7 +40,7 @@ impl SegmentWriter {
 
     /// The memory that it holds beside the [run](Self::run_bytes).
     pub fn fixed_bytes(&self) -> usize {
-        self.calibration.bytes() + 2 * size_of_val(&self.encoder.geometry.centroids[..])
+        self.calibration.bytes() + 3 * size_of_val(&self.encoder.geometry.centroids[..])
     }
 
     /// The size of the run so far. Holding and [ending](Self::end_run) it take up to three times that.
