@@ -134,7 +134,8 @@ def by_rabitq(
 def join(setup: Setup) -> bool:
     queries, rows = data(setup)
     faiss.omp_set_num_threads(setup.threads)
-    expected, peers = truth(queries, rows), {}
+    expected = truth(queries, rows)
+    peers: dict[str, Run] = {}
     for name, searches in {
         "FAISS": by_faiss(queries, rows),
         "rabitqlib": by_rabitq(queries, rows, setup.threads, "IVF"),

@@ -160,6 +160,11 @@ impl Index {
         self.segments.iter().find_map(|own| Some(&*own.segment()?.description().column))
     }
 
+    /// A value that is greater for an index that was built or updated later.
+    pub fn last_built(&self) -> Option<SystemTime> {
+        self.segments.first().map(|own| own.object.last_modified.into())
+    }
+
     pub fn damage(&self) -> Option<&str> {
         self.segments.iter().find_map(SegmentFile::damage)
     }

@@ -176,7 +176,9 @@ impl Lookup {
     }
 
     pub(super) fn fail(&self, problem: &DataFusionError) {
-        if !self.has_failed.swap(true, Ordering::Relaxed) {
+        // A read is cancelled when the process ends, which says nothing of the index.
+        let is_cancelled = matches!(problem, DataFusionError::ObjectStore(own) if matches!(**own, object_store::Error::JoinError { .. }));
+        if !self.has_failed.swap(true, Ordering::Relaxed) && !is_cancelled {
             self.table.index.warn(&problem.message());
         }
     }

@@ -178,7 +178,7 @@ impl ExecutionPlan for IndexScanExec {
         apply_expression_roots(self.table.condition.iter().chain(query), f)
     }
 
-    /// So few rows are not worth an exchange, nor a GPU.
+    /// So that `auto` keeps the few rows on the CPU.
     fn statistics_from_inputs(&self, _: &[Arc<Statistics>], _: &StatisticsArgs) -> Result<Arc<Statistics>> {
         Ok(Arc::new(Statistics::new_unknown(&self.schema()).with_num_rows(Precision::Inexact(self.target.k))))
     }

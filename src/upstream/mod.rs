@@ -19,6 +19,7 @@ pub(crate) mod row_changes;
 mod shadowed_columns;
 pub(crate) mod sliced_lists;
 pub(crate) mod sliding_sums;
+pub(crate) mod sort_keys;
 pub(crate) mod spaceship;
 mod total_rows;
 pub(crate) mod window_keys;

@@ -168,3 +168,15 @@ async fn zoned_timestamps() {
     )
     .await;
 }
+
+#[tokio::test]
+async fn sort_keys() {
+    let sql = "SELECT value FROM range(20000) ORDER BY sqrt(DISTANCE([value * 1.0], [7.25])) LIMIT 2";
+    let config = || SessionConfig::new().with_target_partitions(2);
+    let session = Session::builder().config(config()).build(&Engine::new()).unwrap();
+    let ours = rows(session.context(), Some(&session), &[], &sql.replace("DISTANCE", "l2_distance")).await;
+    assert_eq!(ours.unwrap(), ["7", "8"]);
+    let stock = SessionContext::new_with_config(config());
+    let refusal = rows(&stock, None, &[], &sql.replace("DISTANCE", "array_distance")).await.unwrap_err();
+    assert!(refusal.to_string().contains("SanityCheckPlan"), "{refusal}");
+}

@@ -118,3 +118,25 @@ fn a_threshold_join_downloads_little_more_than_its_pairs() {
         assert!(outcome.metric("bytes_downloaded") <= 3 * pairs * size_of::<u32>() + 2000);
     });
 }
+
+#[test]
+fn the_candidates_of_an_index_are_screened_on_the_device() {
+    on_any_gpu(async || {
+        let session = strict_session().await;
+        let vector = "[sin(value), cos(value * 3), sin(value * 7)]::FLOAT[3] AS v";
+        session
+            .run(&format!("COPY (SELECT value AS id, {vector} FROM range(3000)) TO '$TMP/d.parquet'"))
+            .await;
+        session.run("CREATE EXTERNAL TABLE d STORED AS PARQUET LOCATION '$TMP/d.parquet'").await;
+        session.run(&format!("CREATE TABLE q AS SELECT value AS id, {vector} FROM range(5000, 5020)")).await;
+        session.engine.create_index(&session.ctx, "by_v", "d", "v").await.unwrap();
+        session.set("predict.recall", 0.999).await;
+        let sql = "SELECT q.id AS a, d.id AS b FROM q, d
+                   QUALIFY row_number() OVER (PARTITION BY q.id ORDER BY l2_distance(q.v, d.v)) <= 3 ORDER BY a, b";
+        let outcome = session.run(sql).await;
+        assert!((1..300).contains(&outcome.metric("vectors_read")), "{}", outcome.explained());
+        assert!(of_join(&outcome, "kernel_launches") > 0);
+        assert_eq!(outcome.rows(), plain_rows(&session, sql).await);
+        assert_no_query_memory(&session).await;
+    });
+}

@@ -278,3 +278,11 @@ def test_cached_columns_go_with_their_file(shell):
         for _ in range(3):
             assert shell.rows(top(rows[0])) == expected
             assert shell.rows(top(rows[0], select="-id")) == [(-id,) for (id,) in expected]
+
+
+def test_the_newer_of_two_indexes_of_a_column_is_used(shell):
+    index(shell, rows := clustered(1000))
+    write_rows("docs/a.parquet", rows[:500])
+    shell.rows(CREATE.replace("by_v", "fresh"))
+    text = plan(shell, top(rows[0]))
+    assert "index=fresh" in text and "by_v: the column has a newer index" in text

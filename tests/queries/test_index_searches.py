@@ -135,6 +135,8 @@ def test_other_ways_to_write_one_query(shell):
         f"SELECT id FROM docs WHERE {d} < {limit} ORDER BY {d} LIMIT 10": first[:4],
         f"SELECT id FROM 'docs/*.parquet' WHERE v IS NOT NULL ORDER BY {d} LIMIT 10": first,
         f"SELECT id FROM docs QUALIFY row_number() OVER (ORDER BY {d}) = 2": first[1:2],
+        f"SELECT id FROM docs ORDER BY sqrt({d}) LIMIT 10": first,
+        f"SELECT id FROM docs ORDER BY exp(-2 * {d}) DESC NULLS LAST LIMIT 10": first,
         f"SELECT first_value(id ORDER BY {d}) FROM docs": first[:1],
         f"SELECT id FROM docs ORDER BY l2_distance({of_row}, v) LIMIT 10": first,
     }.items():
@@ -193,8 +195,11 @@ def test_explain_says_why_the_index_is_not_used(shell):
         top(rows[0], where="v[1] > 0"): "a condition reads every vector",
         top(rows[0], where="random() < 0.5"): "a condition is volatile",
         top(rows[0], where="id IN (SELECT id FROM 'q.parquet')"): "lies between the table and",
-        f"SELECT id FROM docs ORDER BY round({d}), id LIMIT 3": "a rounded distance",
-        f"SELECT id FROM docs ORDER BY {d}": "does not ask for the rows that are nearest by v",
+        f"SELECT id FROM docs ORDER BY round({d}), id LIMIT 3": "leave the order to other keys",
+        f"SELECT id FROM docs ORDER BY tanh({d}), id LIMIT 3": "leave the order to other keys",
+        top(rows[0], where=f"{d} < 99 * random()"): "a condition is volatile",
+        top(rows[0], select="input_file_name()"): "input_file_name() or",
+        f"SELECT id FROM docs ORDER BY {d}": "has no ranking by a distance to v",
         f"{PAIRS} {TABLES} WHERE {DISTANCE} < 1": "a join on a threshold",
         join().replace("BY q.id", "BY q.id, d.id % 2"): "each group of the table's rows",
         top(rows[0], of="'q.parquet'"): "none of its tables has an index",
@@ -221,7 +226,13 @@ def test_null_zero_and_non_finite_vectors_rank_as_without_the_index(shell):
             for name in ["q", "some"]:
                 tables = f"FROM '{name}.parquet' q, docs d"
                 searches.append(f"{PAIRS} {tables} QUALIFY {rank} <= 12 ORDER BY a, b")
+    # Only a row at a NULL distance meets these thresholds.
+    unknown = f"coalesce(l2_distance(v, {rows[0]}), -1) < 0"
+    searches.append(f"SELECT count(*) FROM ({top(rows[0], 2, where=unknown)})")
+    with_unknown = join(2, on=f"coalesce({DISTANCE}, -1) < 0").replace("q.parquet", "some.parquet")
+    searches.append(f"SELECT count(*) FROM ({with_unknown.replace(', d.id', '')}) WHERE id < 9")
     found = [shell.rows(sql) for sql in searches]
+    assert found[-2:] == [[(2,)], [(18,)]]
     assert counted(shell, searches[0], "lists_scanned") > 0
     shell.rows("SET predict.recall = 1")
     for sql, own in zip(searches, found, strict=True):

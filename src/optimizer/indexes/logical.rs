@@ -26,9 +26,10 @@ use crate::{Engine, PredictOptions};
 /// What stands in the way, in words that follow "the index is not used:".
 type Obstacle = &'static str;
 
-/// `plan` has a distance. Its joins are in the [form of a search](Search) where they can be.
+/// `plan` has a distance. Its joins are in the [form of a search](Search) where they can be. With an `obstacle`, this only adds notes.
 pub(in crate::optimizer) async fn use_indexes(
     plan: LogicalPlan,
+    obstacle: Option<Obstacle>,
     session: &dyn Session,
     notes: &mut Notes,
 ) -> Result<LogicalPlan> {
@@ -42,7 +43,7 @@ pub(in crate::optimizer) async fn use_indexes(
         _ if options.recall == 1.0 => Some("predict.recall is 1"),
         _ if !options.optimize => Some("predict.optimize is false"),
         _ if is_distributed => Some("a cluster's executors search exactly"),
-        _ => None,
+        _ => obstacle,
     };
     let mut marker = Marker { session, engine, recall: options.recall, found: BTreeMap::new() };
     for (location, folder) in marker.folders(&plan)? {
@@ -68,7 +69,7 @@ pub(in crate::optimizer) async fn use_indexes(
     for Found { index, obstacle: own, .. } in marker.found.values().flatten().filter(|found| !found.is_used) {
         index.damage().filter(|_| obstacle.is_none()).inspect(|damage| index.warn(damage));
         let unsearched = format!(
-            "the query does not ask for the rows that are nearest by {}",
+            "the query has no ranking by a distance to {} that an index can serve",
             index.column().unwrap_or_default()
         );
         let reason = index.damage().or(*own).unwrap_or(&unsearched);
@@ -110,8 +111,7 @@ impl Wish {
         (key, nulls_first): (&Expr, bool),
     ) -> Option<Self> {
         let metric = metric_of(distance)?;
-        // `coalesce` has become a `CASE`.
-        let with_nulls = nulls_first || key.exists(|part| Ok(matches!(part, Expr::Case(_)))).ok()?;
+        let with_nulls = nulls_first || replaces_null(key);
         let obstacle = (descending != (metric == Metric::InnerProduct))
             .then_some("the query asks for the farthest rows");
         Some(Self {
@@ -140,16 +140,21 @@ impl Wish {
         };
         let descending = rises_with(&key.expr, distance)? != key.asc;
         let wish = Self::new(vector, distance, descending, need.k, (&key.expr, key.nulls_first))?;
-        let rounds = |part: &Expr| {
-            Ok(
-                matches!(part, Expr::ScalarFunction(call) if ["round", "floor", "ceil", "trunc"].contains(&call.name())),
-            )
+        // Such as `round`, or `tanh` once it has reached 1.
+        let makes_ties = |part: &Expr| {
+            Ok(match part {
+                _ if part == distance => TreeNodeRecursion::Jump,
+                Expr::ScalarFunction(_) | Expr::Cast(_) | Expr::TryCast(_) => TreeNodeRecursion::Stop,
+                _ => TreeNodeRecursion::Continue,
+            })
         };
         let obstacle = match () {
             _ if need.obstacle.is_some() || need.compared.is_some() => Some("the query needs every row"),
             _ if !need.groups.is_empty() => Some(GROUPED),
-            _ if (order.len() > 1 || need.with_ties) && key.expr.exists(rounds).ok()? => {
-                Some("a rounded distance leaves the order to other keys")
+            _ if (order.len() > 1 || need.with_ties)
+                && key.expr.apply(makes_ties).ok()? == TreeNodeRecursion::Stop =>
+            {
+                Some("a function of the distance may leave the order to other keys")
             }
             _ => wish.obstacle,
         };
@@ -171,7 +176,8 @@ impl Wish {
         let (groups, order) = arguments[2..].split_at(arguments.len() - 2 - ranking.order.len());
         let key = (&order[0], ranking.order[0].nulls_first);
         let wish = Self::new(vector, &arguments[0], search.descending, ranking.k, key)?;
-        Some(Self { obstacle: groups.iter().find(reads_input).map(|_| GROUPED).or(wish.obstacle), ..wish })
+        let obstacle = groups.iter().find(reads_input).map(|_| GROUPED).or(wish.obstacle);
+        Some(Self { obstacle, with_nulls: wish.with_nulls || replaces_null(&arguments[1]), ..wish })
     }
 
     /// The same, of the input of a projection or an alias.
@@ -186,7 +192,7 @@ impl Wish {
 
     /// Whether `condition` rejects no row that is nearer than one that it accepts.
     fn keeps_the_nearest(&self, condition: &Expr) -> bool {
-        let distance = self.query.as_ref().map(|query| &query.1);
+        let distance = self.query.as_ref().map(|query| &query.1).filter(|_| !condition.is_volatile());
         if let Expr::IsNotNull(tested) = condition {
             return **tested == self.vector || Some(&**tested) == distance;
         }
@@ -199,6 +205,11 @@ impl Wish {
             },
         )
     }
+}
+
+/// Whether a function of a distance may give a value for NULL. `coalesce` has become a `CASE` by now.
+fn replaces_null(function: &Expr) -> bool {
+    function.exists(|part| Ok(matches!(part, Expr::Case(_)))).unwrap_or(true)
 }
 
 const GROUPED: Obstacle = "the query ranks each group of the table's rows apart";
@@ -289,18 +300,21 @@ impl Marker<'_> {
     fn marked_scan(&mut self, wish: Wish, scan: &TableScan, conditions: Vec<Expr>) -> Option<LogicalPlan> {
         let [column] = Vec::from_iter(wish.vector.column_refs())[..] else { return None };
         let indexes = self.found.get_mut(&self.folder(scan)?.location())?.iter_mut();
-        let found = indexes
-            .filter(|own| own.index.damage().is_none())
-            .find(|own| own.index.column() == Some(&column.name))?;
+        let usable =
+            indexes.filter(|own| own.index.damage().is_none() && own.index.column() == Some(&column.name));
+        let mut usable = Vec::from_iter(usable);
+        usable.sort_by_key(|own| own.index.last_built());
+        let found = usable.pop()?;
+        usable.into_iter().for_each(|older| older.obstacle = Some("the column has a newer index"));
         let (after, mut before): (Vec<_>, Vec<_>) =
             conditions.into_iter().partition(|own| wish.keeps_the_nearest(own));
         before.extend(wish.conditions.iter().filter(|own| !wish.keeps_the_nearest(own)).cloned());
         let obstacle = match () {
             _ if wish.vector.try_as_col().is_none() => Some("the distance is to an expression of the column"),
+            _ if before.iter().any(Expr::is_volatile) => Some("a condition is volatile"),
             _ if before.iter().any(|own| own.column_refs().contains(column)) => {
                 Some("a condition reads every vector")
             }
-            _ if before.iter().any(Expr::is_volatile) => Some("a condition is volatile"),
             _ if scan.fetch.is_some() => Some("the table has a limit of its own"),
             _ => None,
         };
@@ -310,7 +324,12 @@ impl Marker<'_> {
         }
         found.is_used = true;
         let target = Target { metric: wish.metric, k: wish.k, recall: self.recall };
-        let hint = Hint { index: Arc::clone(&found.index), target, with_nulls: wish.with_nulls };
+        let with_nulls = wish.with_nulls
+            || after
+                .iter()
+                .chain(&wish.conditions)
+                .any(|own| wish.keeps_the_nearest(own) && replaces_null(own));
+        let hint = Hint { index: Arc::clone(&found.index), target, with_nulls };
         before.push(
             ScalarUDF::from(hint)
                 .call([wish.vector.clone()].into_iter().chain(wish.query.map(|own| own.0)).collect()),

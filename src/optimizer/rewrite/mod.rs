@@ -28,7 +28,7 @@ use super::search::{self, Notes};
 use crate::PredictOptions;
 use crate::functions::calls::{is_distance, plan_contains};
 use crate::physical_plan::questions::needs_scan;
-use crate::upstream::window_keys;
+use crate::upstream::{sort_keys, window_keys};
 
 /// `plan` has a call of a model or of a distance.
 pub(super) async fn rewrite(
@@ -66,11 +66,11 @@ async fn query(original: &LogicalPlan, session: &dyn Session, notes: &mut Notes)
     };
     search::refuse_correlated(original)?;
     if changes_rows || plan_contains(original, keeps_shape)? {
-        search::note_refusal(
-            original,
-            "the query has a lambda, input_file_name() or file_row_index()",
-            notes,
-        )?;
+        let reason = "the query has a lambda, input_file_name() or file_row_index()";
+        search::note_refusal(original, reason, notes)?;
+        if notes.are_shown && plan_contains(original, is_distance)? {
+            use_indexes(original.clone(), Some(reason), session, notes).await?;
+        }
         return guard_conditions(original.clone());
     }
     let optimizes = PredictOptions::of(session.config_options()).optimize;
@@ -90,8 +90,9 @@ async fn query(original: &LogicalPlan, session: &dyn Session, notes: &mut Notes)
         plan = search::plan_searches(plan, notes)?;
     }
     if plan_contains(&plan, is_distance)? {
-        plan = use_indexes(plan, session, notes).await?;
+        plan = use_indexes(plan, None, session, notes).await?;
     }
+    plan = sort_keys::computed_first(plan)?;
     if plan == *original {
         return Ok(plan);
     }

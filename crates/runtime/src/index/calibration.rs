@@ -106,7 +106,9 @@ impl Calibration {
             geometry.for_each_prospects(metric, &queries, spreads, |query, prospects| {
                 let ((kind, sources), nearest) = (self.sources[query], &mut shortlists[query].candidates);
                 nearest.retain(|own| !sources.contains(&own.row));
-                nearest.sort_unstable_by(|a, b| a.high.total_cmp(&b.high));
+                nearest.sort_unstable_by(Candidate::by_estimate);
+                let mut thresholds = Vec::from_iter(nearest.iter().map(|own| own.high));
+                thresholds.sort_unstable_by(f32::total_cmp);
                 let need = |neighbour: &Candidate| {
                     let (mean, gain) =
                         (prospects.means[neighbour.list as usize], prospects.gains[neighbour.list as usize]);
@@ -118,7 +120,7 @@ impl Calibration {
                 };
                 let lists = Vec::from_iter(nearest.iter().take(COUNTS[COUNTS.len() - 1]).map(need));
                 for (needs, lists) in needs.iter_mut().zip(COUNTS.iter().map_while(|&k| lists.get(..k))) {
-                    let (threshold, of_kind) = (nearest[lists.len() - 1].high, &mut needs[kind as usize]);
+                    let (threshold, of_kind) = (thresholds[lists.len() - 1], &mut needs[kind as usize]);
                     of_kind.extend(
                         lists.iter().map(|(mean, gain)| ((mean - threshold) / gain).clamp(0.0, f32::MAX)),
                     );

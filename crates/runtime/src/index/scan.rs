@@ -1,5 +1,6 @@
 //! Estimates the scores of a list's rows, and keeps each query's candidates.
 
+use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 
 use super::geometry::{Geometry, ROUNDING};
@@ -20,6 +21,12 @@ pub(super) struct Candidate {
     pub high: f32,
     pub list: u32,
     pub row: u32,
+}
+
+impl Candidate {
+    pub fn by_estimate(&self, other: &Self) -> Ordering {
+        (self.low + self.high).total_cmp(&(other.low + other.high))
+    }
 }
 
 /// The rows that may be among a query's first `k`.
@@ -68,7 +75,7 @@ impl Shortlist {
         if self.candidates.len() >= 2 * room {
             self.prune();
             if self.candidates.len() > room {
-                self.candidates.select_nth_unstable_by(room, |a, b| a.high.total_cmp(&b.high));
+                self.candidates.select_nth_unstable_by(room, Candidate::by_estimate);
                 self.candidates.drain(room..).for_each(|extra| overflow(extra.row));
             }
         }
