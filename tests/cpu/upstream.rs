@@ -171,7 +171,7 @@ async fn zoned_timestamps() {
 
 #[tokio::test]
 async fn sort_keys() {
-    let sql = "SELECT value FROM range(20000) ORDER BY sqrt(DISTANCE([value * 1.0], [7.25])) LIMIT 2";
+    let sql = "SELECT value FROM (SELECT DISTINCT value FROM range(20000)) ORDER BY sqrt(DISTANCE([value * 1.0], [7.25])) LIMIT 2";
     let config = || SessionConfig::new().with_target_partitions(2);
     let session = Session::builder().config(config()).build(&Engine::new()).unwrap();
     let ours = rows(session.context(), Some(&session), &[], &sql.replace("DISTANCE", "l2_distance")).await;
