@@ -1,3 +1,5 @@
+import signal
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -69,3 +71,9 @@ def db(customers):
     session = datafusion_predict.connect()
     session.register("customers", customers)
     return session
+
+
+@pytest.fixture(scope="session", autouse=True)
+def interruptible():
+    """A shell starts a background job with Ctrl-C ignored, and an endless query could not end."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
