@@ -122,7 +122,7 @@ pub enum Op {
     OneHot {
         count: usize,
     },
-    /// The [hash](Counters::hash_text) of each text.
+    /// The hash of each text, as `Counters::hash_text` gives it.
     HashText,
     /// The row for the combination of its operands, each of which is one integer or boolean.
     Counters(Arc<Counters>),
