@@ -130,4 +130,4 @@ def test_each_node_case_is_right_or_refused(python):
                 wrong.append(f"{case.name}: {output}, with {from_query} from the query")
     print(f"{len(right)} of {len(cases)} cases ran")
     assert not wrong, "\n".join(wrong)
-    assert len(right) >= 1065
+    assert len(right) >= 1075

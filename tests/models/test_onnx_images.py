@@ -1,4 +1,9 @@
-"""Convolutions, pooling and ranking in ONNX, beside PyTorch, scikit-learn and ONNX Runtime."""
+"""Convolutions, pooling and ranking in ONNX, beside the training libraries and ONNX Runtime."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,6 +30,11 @@ NETWORKS = {
         (2, 9, 12),
         [nn.Conv2d(2, 4, (3, 2), (2, 1), (1, 0)), nn.MaxPool2d(3, 2, 1, ceil_mode=True)],
         [nn.Conv2d(4, 2, 3, padding=2, dilation=2, padding_mode="reflect"), nn.Flatten()],
+    ),
+    "autoencoder": lambda: (
+        (2, 8, 10),
+        [nn.Conv2d(2, 4, 3, 2, 1), nn.ReLU(), nn.ConvTranspose2d(4, 4, 3, 2, 1, 1, groups=2)],
+        [nn.BatchNorm2d(4), nn.ConvTranspose2d(4, 2, (4, 2), (2, 3), (1, 0)), nn.Sigmoid()],
     ),
     "signal": lambda: (
         (3, 32),
@@ -54,19 +64,75 @@ def test_convolutional_network_gives_pytorchs_numbers_in_any_batch(python, name,
         )
 
 
-def test_channels_last_as_keras_exports_it(local):
-    random = np.random.default_rng(0)
-    inputs = {"x": random.standard_normal((1, 7, 6, 3), np.float32)}
-    weights = {"w": random.standard_normal((4, 3, 2, 3), np.float32), "b": np.float32([1, 0, 2, 3])}
+@pytest.mark.parametrize("backend", ["tensorflow", "torch"])
+def test_kerass_exports_give_its_numbers(python, backend):
+    settings = os.environ | {"KERAS_BACKEND": backend, "KERAS_HOME": str(Path.cwd())}
+    script = Path(__file__).with_name("keras_exports.py")
+    subprocess.run([sys.executable, script], env=settings, check=True)
+    for name in ["residual", "digits", "words", "autoencoder", "decoder"]:
+        saved = np.load(f"{name}.npz")
+        assert_close(predict(python, f"{name}.onnx", {"x": saved["x"]}), saved["y"], about=name)
+
+
+@pytest.mark.parametrize("batch", ["rows", 6])
+@pytest.mark.parametrize(("operator", "pool"), [("MaxPool", np.max), ("AveragePool", np.mean)])
+def test_pooling_over_every_axis_as_jax_exports_it(python, operator, pool, batch):
+    x = np.random.default_rng(0).standard_normal((6, 4, 6, 3), np.float32)
     nodes = [
-        node("Transpose", "x", "first", perm=[0, 3, 1, 2]),
-        node("Conv", "first w b", "filtered", auto_pad="SAME_UPPER", strides=[2, 2]),
-        node("MaxPool", "filtered", "pooled", auto_pad="SAME_UPPER", kernel_shape=[2, 2]),
-        node("Transpose", "pooled", "last", perm=[0, 2, 3, 1]),
-        node("Flatten", "last"),
+        node("Unsqueeze", "x axes", "image"),
+        node(operator, "image", "pooled", kernel_shape=[1, 2, 2, 1], strides=[1, 2, 2, 1]),
+        node("Squeeze", "pooled axes"),
     ]
-    model = graph(nodes, inputs, weights)
-    assert_close(predict(local, save(model), inputs), runtime(model).run(None, inputs)[0])
+    model = graph(nodes, {"x": x}, {"axes": [0, 1]})
+    if batch == "rows":
+        model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = batch
+    expected = pool(x.reshape(6, 2, 2, 3, 2, 3), axis=(2, 4))
+    assert_close(predict(python, save(model), {"x": x}), expected)
+
+
+@pytest.mark.parametrize("operator", ["MaxPool", "AveragePool", "LpPool"])
+def test_same_padding_with_a_long_stride_starts_at_the_first_value(python, operator):
+    inputs = {"x": np.float32([[range(1, 10)]])}
+    pool = node(operator, "x", kernel_shape=[1], strides=[3], auto_pad="SAME_UPPER")
+    assert_close(predict(python, save(graph([pool], inputs)), inputs), [[1, 4, 7]])
+
+
+def test_random_transposed_convolutions_agree_with_onnx_runtime(python, seed):
+    random = np.random.default_rng(seed)
+    for _ in range(100):
+        rank, groups = int(random.integers(1, 3)), pick(random, 1, 1, 2, 4)
+        sizes, strides, dilations, image = (random.integers(1, n, rank) for n in (6, 5, 4, 7))
+        inputs = {"x": random.standard_normal((1, 4, *image), np.float32)}
+        weights = {"w": random.standard_normal((4, 3, *sizes), np.float32)}
+        weights["b"] = random.standard_normal(3 * groups, np.float32)
+        extra = random.integers(0, strides)
+        options = {"strides": strides, "dilations": dilations, "output_padding": extra}
+        whole = (image - 1) * strides + (sizes - 1) * dilations + 1 + extra
+        modes = ["VALID"] + ["SAME_UPPER", "SAME_LOWER"] * int(all(whole >= image * strides))
+        options |= pick(
+            random,
+            {"pads": random.integers(0, np.tile((whole + 1) // 2, 2))},
+            {
+                "output_shape": random.integers(
+                    np.maximum(whole - 3, image.clip(max=whole)), whole + 1
+                )
+            },
+            {"auto_pad": pick(random, *modes)},
+        )
+        options = {name: np.asarray(value).tolist() for name, value in options.items()}
+        model = graph([node("ConvTranspose", "x w b", group=groups, **options)], inputs, weights)
+        expected = runtime(model).run(None, inputs)[0]
+        assert_close(predict(python, save(model), inputs), expected, about=(sizes, image, options))
+
+
+def test_a_nan_reaches_only_its_window_of_a_transposed_convolution(python):
+    inputs, weights = {"x": np.float32([[[1, np.nan, 2]]])}, {"w": np.float32([[[1, 2, 3]]])}
+    nodes = [
+        node("ConvTranspose", "x w", "signal", strides=[2]),
+        node("Gather", "signal outside", axis=2),
+    ]
+    model = graph(nodes, inputs, weights | {"outside": [0, 1, 5, 6]})
+    assert predict(python, save(model), inputs).tolist() == [[1, 2, 4, 6]]
 
 
 def test_random_windows_slide_as_in_onnx_runtime(python, seed):
@@ -142,12 +208,19 @@ def test_one_tree_for_each_class(local):
         ("AveragePool", {"kernel_shape": [2, 2]}, "does not fit the shape"),
         ("Conv", {"group": 0}, "0 groups"),
         ("Conv", {"kernel_shape": [3]}, "do not fit"),
+        ("ConvTranspose", {"group": 0}, "0 groups"),
+        ("ConvTranspose", {"group": 3}, "3 groups"),
+        ("ConvTranspose", {"pads": [3, 2]}, "leave nothing"),
+        ("ConvTranspose", {"output_shape": [1, 2, 5]}, "output_shape"),
+        ("ConvTranspose", {"strides": [3], "auto_pad": "SAME_UPPER"}, "libraries disagree"),
+        ("ConvTranspose", {"strides": [2**20]}, "the limit is"),
+        ("ConvTranspose", {"strides": [2**18]}, "out of all proportion"),
     ],
 )
 def test_window_that_does_not_fit_is_refused(python, operator, options, phrase):
     inputs, weights = {"x": np.zeros((1, 2, 4), np.float32)}, {"w": np.ones((2, 2, 2), np.float32)}
     model = graph(
-        [node(operator, "x w" if operator == "Conv" else "x", **options)], inputs, weights
+        [node(operator, "x w" if "Conv" in operator else "x", **options)], inputs, weights
     )
     with pytest.raises(Refused, match=phrase):
         predict(python, save(model), inputs)
@@ -160,6 +233,11 @@ def test_window_that_does_not_fit_is_refused(python, operator, options, phrase):
         [
             node("Transpose", "x", "last", perm=[1, 2, 3, 0]),
             node("MaxPool", "last", "pooled", kernel_shape=[1, 3], pads=[0, 1, 0, 1]),
+            node("Transpose", "pooled", perm=[3, 0, 1, 2]),
+        ],
+        [
+            node("Transpose", "x", "last", perm=[1, 2, 3, 0]),
+            node("MaxPool", "last", "pooled", kernel_shape=[1, 1], strides=[1, 2]),
             node("Transpose", "pooled", perm=[3, 0, 1, 2]),
         ],
     ],

@@ -15,28 +15,39 @@ pub(super) fn find(operator: &str) -> Option<Lower> {
 }
 
 fn convolve(b: &mut Builder, c: &mut Call) -> Result<Value> {
-    let (x, filters) = (c.at(0)?, c.at(1)?);
-    let (&[outputs @ (1..), inputs, ref sizes @ ..], 3..=4) = (&filters.shape[..], filters.shape.len())
-    else {
-        bail!(
-            Format,
-            "its filters have the shape {:?}; only those of one or two axes are supported",
-            filters.shape
-        );
+    let filters = c.at(1)?;
+    let windows = windows(b, c, window_sizes(c)?, false)?;
+    apply_filters(b, c, filters, &windows)
+}
+
+/// The sizes of the window, from the filters in the second operand.
+pub(super) fn window_sizes<'c>(c: &'c Call) -> Result<&'c [usize]> {
+    let (shape, declared) = (&c.at(1)?.shape, lengths(&c.node.ints("kernel_shape")?)?);
+    let ([(1..), (1..), sizes @ ..], 3..=4) = (&shape[..], shape.len()) else {
+        bail!(Format, "its filters have the shape {shape:?}; only those of one or two axes are supported");
     };
-    let (windows, declared) = (windows(b, c, sizes, false)?, lengths(&c.node.ints("kernel_shape")?)?);
-    let groups = lengths(&[c.node.int("group", 1)?])?[0];
+    if !declared.is_empty() && declared != sizes {
+        bail!(Format, "filters of shape {shape:?} do not fit the kernel_shape {declared:?}");
+    }
+    Ok(sizes)
+}
+
+pub(super) fn groups(c: &Call) -> Result<usize> {
+    Ok(lengths(&[c.node.int("group", 1)?])?[0])
+}
+
+/// The error for filters whose channels are not those of the image or of the bias.
+pub(super) fn wrong_channels(c: &Call) -> Result<Value> {
+    let (x, filters, groups) = (&c.at(0)?.shape, &c.at(1)?.shape, groups(c)?);
+    bail!(Format, "filters of shape {filters:?} in {groups} groups do not fit the shape {x:?}, or the bias")
+}
+
+/// Convolves the node's image with `filters`, whose axes are the outputs, a group's inputs and the window. Adds its bias.
+pub(super) fn apply_filters(b: &mut Builder, c: &Call, filters: &Value, windows: &[Window]) -> Result<Value> {
+    let (x, groups, outputs, inputs) = (c.at(0)?, groups(c)?, filters.shape[0], filters.shape[1]);
     let fits = inputs.checked_mul(groups) == Some(x.shape[1]) && outputs.is_multiple_of(groups);
-    if !fits
-        || !declared.is_empty() && declared != sizes
-        || c.optional(2).is_some_and(|bias| bias.len() != outputs)
-    {
-        bail!(
-            Format,
-            "filters of shape {:?} in {groups} groups do not fit the shape {:?}",
-            filters.shape,
-            x.shape
-        );
+    if !fits || c.optional(2).is_some_and(|bias| bias.len() != outputs) {
+        return wrong_channels(c);
     }
     b.keep_rows_apart(x, &[1])?;
     let shape = [vec![x.shape[0], outputs], windows.iter().map(|window| window.places).collect()].concat();

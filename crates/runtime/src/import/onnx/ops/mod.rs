@@ -13,6 +13,7 @@ mod reduce;
 mod shape;
 mod slices;
 mod svm;
+mod transposed_convolution;
 mod trees;
 mod window;
 
@@ -37,6 +38,7 @@ pub(super) fn find(node: &Node) -> Option<Lower> {
             reduce::find,
             shape::find,
             slices::find,
+            transposed_convolution::find,
         ],
         ML_DOMAIN => &[categories::find, encoders::find, linear_models::find, svm::find, trees::find],
         _ => &[],

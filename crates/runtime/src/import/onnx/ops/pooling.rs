@@ -13,14 +13,14 @@ pub(super) fn find(operator: &str) -> Option<Lower> {
         "MaxPool" => max_pool,
         "AveragePool" => average_pool,
         "LpPool" => |b, c| norm(b, c, |b, c, powers| slide(b, powers, &windows(b, c)?, ADD)),
-        "GlobalMaxPool" => |b, c| b.fold(BinaryOp::Max, c.at(0)?, &image_axes(c.at(0)?)),
-        "GlobalAveragePool" => |b, c| mean(b, c.at(0)?, &image_axes(c.at(0)?)),
-        "GlobalLpPool" => |b, c| norm(b, c, |b, _, powers| b.fold(ADD, powers, &image_axes(powers))),
+        "GlobalMaxPool" => |b, c| b.fold(BinaryOp::Max, c.at(0)?, &spatial_axes(c.at(0)?)),
+        "GlobalAveragePool" => |b, c| mean(b, c.at(0)?, &spatial_axes(c.at(0)?)),
+        "GlobalLpPool" => |b, c| norm(b, c, |b, _, powers| b.fold(ADD, powers, &spatial_axes(powers))),
         _ => return None,
     })
 }
 
-fn image_axes(x: &Value) -> Vec<usize> {
+fn spatial_axes(x: &Value) -> Vec<usize> {
     (FIRST_AXIS..x.shape.len()).collect()
 }
 
@@ -76,6 +76,9 @@ fn norm(b: &mut Builder, c: &Call, sum: fn(&mut Builder, &Call, &Value) -> Resul
 fn slide(b: &mut Builder, x: &Value, windows: &[Window], with: BinaryOp) -> Result<Value> {
     let mut x = x.clone();
     for (axis, &window) in (FIRST_AXIS..).zip(windows) {
+        if (window.size, window.stride, window.padding) == (1, 1, [0, 0]) {
+            continue;
+        }
         let (mut shape, inner) = (x.shape.clone(), x.shape[axis + 1..].iter().product());
         shape[axis] = window.places;
         b.spend((x.len() / window.length).saturating_mul(window.places).saturating_mul(window.size))?;
