@@ -71,13 +71,17 @@ def mean(score: Callable[[Floats], Floats], rows: Floats, chunk: int, callers: i
 
 
 def best_way(
-    library: str, load: Callable[[int, int], Score], rows: Floats, threads: int
+    library: str,
+    load: Callable[[int, int], Score],
+    rows: Floats,
+    threads: int,
+    chunks: tuple[int, ...] = CHUNKS,
 ) -> tuple[str, Run]:
     """A library with its best chunk size, and with the threads inside it or calling it."""
     variants: dict[str, Run] = {}
     for way, (inside, callers) in ways(threads).items():
         score = load(inside, callers)
-        for chunk in sorted({min(chunk, len(rows)) for chunk in CHUNKS}):
+        for chunk in sorted({min(chunk, len(rows)) for chunk in chunks}):
             variants[f"{library} ({way}, chunks of {chunk})"] = partial(
                 mean, score, rows, chunk, callers
             )

@@ -75,15 +75,24 @@ def test_kerass_exports_give_its_numbers(python, backend):
 
 
 @pytest.mark.parametrize("batch", ["rows", 6])
-@pytest.mark.parametrize(("operator", "pool"), [("MaxPool", np.max), ("AveragePool", np.mean)])
+@pytest.mark.parametrize(
+    ("operator", "pool"), [("MaxPool", np.max), ("AveragePool", np.mean), ("Conv", np.sum)]
+)
 def test_pooling_over_every_axis_as_jax_exports_it(python, operator, pool, batch):
     x = np.random.default_rng(0).standard_normal((6, 4, 6, 3), np.float32)
+    weights = {"w": np.ones((1, 1, 1, 2, 2, 1), np.float32)} if operator == "Conv" else {}
     nodes = [
         node("Unsqueeze", "x axes", "image"),
-        node(operator, "image", "pooled", kernel_shape=[1, 2, 2, 1], strides=[1, 2, 2, 1]),
+        node(
+            operator,
+            " ".join(["image", *weights]),
+            "pooled",
+            kernel_shape=[1, 2, 2, 1],
+            strides=[1, 2, 2, 1],
+        ),
         node("Squeeze", "pooled axes"),
     ]
-    model = graph(nodes, {"x": x}, {"axes": [0, 1]})
+    model = graph(nodes, {"x": x}, weights | {"axes": [0, 1]})
     if batch == "rows":
         model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = batch
     expected = pool(x.reshape(6, 2, 2, 3, 2, 3), axis=(2, 4))
@@ -157,6 +166,34 @@ def test_random_windows_slide_as_in_onnx_runtime(python, seed):
         )
         expected = runtime(model).run(None, inputs)[0]
         assert_close(predict(python, save(model), inputs), expected, about=(operator, options))
+
+
+def test_relu_joins_a_convolution_only_if_nothing_else_reads_that(python):
+    inputs, weights = {"x": np.float32([[[1, -2, 3]]])}, {"w": np.float32([[[2]]])}
+    nodes = [node("Conv", "x w", "filtered"), node("Relu", "filtered", "positive")]
+    for last, expected, is_joined in [
+        (node("Add", "positive x"), [3, -2, 9], True),
+        (node("Add", "positive filtered"), [4, -4, 12], False),
+    ]:
+        file = save(graph([*nodes, last], inputs, weights))
+        assert predict(python, file, inputs).tolist() == [expected]
+        assert ("+relu" in str(python.rows(f"SELECT * FROM model_info('{file}')"))) == is_joined
+
+
+@pytest.mark.parametrize("operator", ["Conv", "ConvTranspose"])
+def test_convolution_of_a_volume_is_refused(python, operator):
+    inputs = {"x": np.zeros((1, 1, 3, 3, 3), np.float32)}
+    model = graph([node(operator, "x w")], inputs, {"w": np.ones((1, 1, 2, 2, 2), np.float32)})
+    with pytest.raises(Refused, match="slides along 3 axes"):
+        predict(python, save(model), inputs)
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (3, 3), (11, 11), (26, 26), (6, 35), (5, 70)])
+def test_pooling_of_pairs_on_short_and_long_rows(python, shape):
+    x = np.random.default_rng(0).standard_normal((9, 3, *shape), np.float32)
+    for operator, pool in [("MaxPool", nn.MaxPool2d(2)), ("AveragePool", nn.AvgPool2d(2))]:
+        model = graph([node(operator, "x", kernel_shape=[2, 2], strides=[2, 2])], {"x": x[:1]})
+        assert_close(predict(python, save(model), {"x": x}), pool(torch.from_numpy(x)))
 
 
 def test_large_products_of_two_inputs_do_not_depend_on_the_batch(python):

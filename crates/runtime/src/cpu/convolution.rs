@@ -1,38 +1,45 @@
 //! A convolution, as the product of its filters with the values under the window, for a block of places at a time.
 //!
-//! The places lie across the lanes, so the operands are runs of the image's rows, and the results are runs of a channel.
+//! The places lie across the lanes, so the operands are runs of [`Patches`], and the results are runs of a channel.
 
 use pulp::{Simd, WithSimd};
 
 use super::CpuNeeds;
 use super::isa::Isa;
 use super::panels::{Panels, block_rows, block_shape};
+use super::patches::Patches;
 use crate::base::aligned::{Aligned, LINE};
 use crate::ir::{Convolution, Window};
+
+/// The operands to aim for in a band of places, which then stay in the level 2 cache.
+const BAND_VALUES: usize = 1 << 16;
 
 pub(super) struct Filters {
     isa: Isa,
     windows: [Window; 2],
     groups: Vec<Panels>,
+    relu: bool,
+    patches: Patches,
     /// Of one group.
-    inputs: usize,
+    channels: usize,
     outputs: usize,
-}
-
-/// What one cell of the window covers, at some neighbouring places of a block.
-struct Run {
-    /// Where it goes among the operands of a channel.
-    to: usize,
-    length: usize,
-    /// Where it starts in a channel, or `None` for padding.
-    from: Option<usize>,
+    /// Where the operands for each weight of a filter start, among a group's patches.
+    starts: Vec<usize>,
 }
 
 impl Filters {
-    pub fn new(isa: Isa, Convolution { windows, groups }: &Convolution) -> Self {
-        let (inputs, outputs) = (groups[0].inputs(), groups[0].outputs());
+    pub fn new(isa: Isa, &Convolution { windows, ref groups, relu }: &Convolution) -> Self {
+        let (inputs, outputs, [down, across]) = (groups[0].inputs(), groups[0].outputs(), windows);
+        let (block, channels) = (block_rows(isa), inputs / (down.size * across.size));
+        let blocks = (BAND_VALUES / inputs / block).clamp(1, (down.places * across.places).div_ceil(block));
+        let patches = Patches::new(windows, blocks * block);
+        let starts = (0..channels)
+            .flat_map(|channel| {
+                patches.cell_starts.iter().map(move |cell| channel * patches.channel_len + cell)
+            })
+            .collect();
         let groups = groups.iter().map(|layer| Panels::new(isa, layer)).collect();
-        Self { isa, windows: *windows, groups, inputs, outputs }
+        Self { isa, windows, groups, relu, patches, channels, outputs, starts }
     }
 
     pub fn convolve(&self, images: &[f32]) -> Vec<f32> {
@@ -41,36 +48,11 @@ impl Filters {
 
     /// For rows of `width` results.
     pub fn needs(&self, width: usize) -> CpuNeeds {
-        let values = (self.inputs + self.outputs) * block_rows(self.isa);
+        let values = self.channels * self.patches.channel_len + self.outputs * block_rows(self.isa);
         CpuNeeds {
-            bytes: self.groups.iter().map(Panels::bytes).sum(),
-            work_per_row: 2 * self.inputs * width,
+            bytes: self.groups.iter().map(Panels::bytes).sum::<usize>() + size_of_val(&self.starts[..]),
+            work_per_row: 2 * self.starts.len() * width,
             ..CpuNeeds::buffers(values * size_of::<f32>())
-        }
-    }
-
-    /// Lists the runs of the block of places from `first` on, in the order of their operands.
-    fn find_runs(&self, first: usize, block: usize, runs: &mut Vec<Run>) {
-        let [down, across] = self.windows;
-        let end = (first + block).min(down.places * across.places);
-        runs.clear();
-        for cell in 0..down.size * across.size {
-            let (below, beside) = (cell / across.size * down.dilation, cell % across.size * across.dilation);
-            // The places of a row at which this cell is within the image.
-            let [left, right] = [0, across.length]
-                .map(|edge| (across.padding[0] + edge).saturating_sub(beside).div_ceil(across.stride));
-            let mut place = first;
-            while place < end {
-                let (row, column) = (place / across.places, place % across.places);
-                let edge = [left, right].into_iter().find(|&edge| edge > column).unwrap_or(across.places);
-                let length = (edge.min(across.places) - column).min(end - place);
-                let cell_at = down
-                    .within(row * down.stride + below)
-                    .zip(across.within(column * across.stride + beside));
-                let from = cell_at.map(|(y, x)| y * across.length + x);
-                runs.push(Run { to: cell * block + place - first, length, from });
-                place += length;
-            }
         }
     }
 }
@@ -85,50 +67,29 @@ impl WithSimd for Convolve<'_> {
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) -> Vec<f32> {
-        match block_shape(S::REGISTER_COUNT).0 {
-            3 => self.run::<S, 3>(simd),
-            _ => self.run::<S, 2>(simd),
-        }
-    }
-}
-
-impl Convolve<'_> {
-    #[inline(always)]
-    fn run<S: Simd, const VECTORS: usize>(self, simd: S) -> Vec<f32> {
         let Self { filters, images } = self;
-        let &Filters { windows: [down, across], ref groups, inputs, outputs, .. } = filters;
-        let (area, places, cells) =
-            (down.length * across.length, down.places * across.places, down.size * across.size);
-        let (block, channels) = (VECTORS * S::F32_LANES, inputs / cells);
+        let &Filters { windows: [down, across], ref groups, ref patches, channels, outputs, .. } = filters;
+        let (area, places) = (down.length * across.length, down.places * across.places);
+        let most_vectors = block_shape(S::REGISTER_COUNT).0;
+        let block = most_vectors * S::F32_LANES;
         let mut results = vec![0.0; images.len() / (channels * area) * outputs * places];
-        let (mut operands, mut products) =
-            (Aligned::zeroed(inputs * block + LINE), Aligned::zeroed(outputs * block));
-        let (operands, products, mut runs) = (&mut operands[..], &mut products[..], Vec::new());
-        for first in (0..places).step_by(block) {
-            filters.find_runs(first, block, &mut runs);
+        let (mut strips, mut products) =
+            (Aligned::zeroed(channels * patches.channel_len + LINE), Aligned::zeroed(outputs * block));
+        let (strips, products, mut runs) = (&mut strips[..], &mut products[..], Vec::new());
+        for band in (0..places).step_by(patches.band) {
+            patches.find_runs(band, &mut runs);
             let targets = results.chunks_exact_mut(outputs * places).zip(groups.iter().cycle());
             for (image, (result, panels)) in targets.enumerate() {
                 for channel in 0..channels {
-                    let (from, to) = (
-                        &images[(image * channels + channel) * area..],
-                        &mut operands[channel * cells * block..],
-                    );
-                    for run in &runs {
-                        run.copy(from, across.stride, to);
-                    }
+                    let from = &images[(image * channels + channel) * area..];
+                    patches.copy(&runs, from, &mut strips[channel * patches.channel_len..]);
                 }
-                let operands = &S::as_simd_f32s(operands).0.as_chunks::<VECTORS>().0[..inputs];
-                panels.multiply(
-                    simd,
-                    operands,
-                    false,
-                    S::as_mut_simd_f32s(products).0.as_chunks_mut().0,
-                    || {},
-                );
-                for (channel, products) in result.chunks_exact_mut(places).zip(products.chunks_exact(block)) {
-                    match channel.get_mut(first..first + block) {
-                        Some(whole) => whole.copy_from_slice(products),
-                        None => channel[first..].copy_from_slice(&products[..places - first]),
+                for first in (band..places.min(band + patches.band)).step_by(block) {
+                    let block = Block { filters, panels, strips: &strips[first - band..], first, places };
+                    match (places - first).div_ceil(S::F32_LANES).min(most_vectors) {
+                        1 => block.run::<S, 1>(simd, products, result),
+                        2 => block.run::<S, 2>(simd, products, result),
+                        _ => block.run::<S, 3>(simd, products, result),
                     }
                 }
             }
@@ -137,21 +98,115 @@ impl Convolve<'_> {
     }
 }
 
-impl Run {
-    /// It may write up to a cache line too much, which the next run overwrites, or which no result depends on.
+/// A few vectors of places of one group, from `first` on.
+struct Block<'a> {
+    filters: &'a Filters,
+    panels: &'a Panels,
+    strips: &'a [f32],
+    first: usize,
+    places: usize,
+}
+
+impl Block<'_> {
     #[inline(always)]
-    fn copy(&self, channel: &[f32], stride: usize, operands: &mut [f32]) {
-        let to = &mut operands[self.to..];
-        let Some(from) = self.from.map(|from| &channel[from..]) else { return to[..self.length].fill(0.0) };
-        if stride == 1 && from.len() >= self.length + LINE {
-            for start in (0..self.length).step_by(LINE) {
-                to[start..][..LINE].copy_from_slice(&from[start..][..LINE]);
+    fn run<S: Simd, const VECTORS: usize>(self, simd: S, products: &mut [f32], result: &mut [f32]) {
+        let (Self { filters, panels, strips, first, places }, block) = (self, VECTORS * S::F32_LANES);
+        let operands = filters.starts.iter().map(
+            #[inline(always)]
+            |&start| {
+                let mut vectors = [simd.splat_f32s(0.0); VECTORS];
+                bytemuck::cast_slice_mut(&mut vectors).copy_from_slice(&strips[start..start + block]);
+                vectors
+            },
+        );
+        let sums = S::as_mut_simd_f32s(products).0.as_chunks_mut::<VECTORS>().0;
+        panels.multiply(simd, operands, filters.relu, sums, || {});
+        for (channel, products) in result.chunks_exact_mut(places).zip(products.chunks_exact(block)) {
+            match channel.get_mut(first..first + block) {
+                Some(whole) => whole.copy_from_slice(products),
+                None => channel[first..].copy_from_slice(&products[..places - first]),
             }
-        } else {
-            to[..self.length]
-                .iter_mut()
-                .zip(from.iter().step_by(stride))
-                .for_each(|(to, &value)| *to = value);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::SmallRng;
+    use rand::{Rng, SeedableRng};
+
+    use super::*;
+    use crate::ir::{Activation, Linear};
+
+    fn window(random: &mut SmallRng, longest: usize) -> Window {
+        let [size, stride, before, after] = [1..5, 1..4, 0..4, 0..4].map(|range| random.random_range(range));
+        let dilation = [1, 1, 2, 3, 70][random.random_range(0..5)];
+        let length = random.random_range(1..=longest);
+        let places = (length + before + after).saturating_sub((size - 1) * dilation + 1) / stride + 1;
+        Window { length, size, stride, dilation, padding: [before, after], places }
+    }
+
+    /// The definition, one result at a time.
+    fn direct(
+        Convolution { windows: [down, across], groups, relu }: &Convolution,
+        images: &[f32],
+    ) -> Vec<f32> {
+        let (area, cells) = (down.length * across.length, down.size * across.size);
+        let mut results = Vec::new();
+        for (image, layer) in images.chunks(groups[0].inputs() / cells * area).zip(groups.iter().cycle()) {
+            for (filter, &bias) in layer.weights.chunks(layer.inputs()).zip(&layer.bias) {
+                for place in 0..down.places * across.places {
+                    let term = |(at, weight): (usize, &f32)| {
+                        let y =
+                            place / across.places * down.stride + at % cells / across.size * down.dilation;
+                        let x = place % across.places * across.stride + at % across.size * across.dilation;
+                        Some(
+                            weight
+                                * image[at / cells * area
+                                    + down.within(y)? * across.length
+                                    + across.within(x)?],
+                        )
+                    };
+                    let sum = bias + filter.iter().enumerate().filter_map(term).sum::<f32>();
+                    results.push(if *relu && sum < 0.0 { 0.0 } else { sum });
+                }
+            }
+        }
+        results
+    }
+
+    /// The values are small integers, so the sums are exact in any order.
+    #[test]
+    fn every_instruction_set_follows_the_definition() {
+        let (mut random, mut with_several_bands) = (SmallRng::seed_from_u64(0), 0);
+        for case in 0..200 {
+            let windows =
+                [[1, 400], [24, 24], [150, 2]][case % 3].map(|longest| window(&mut random, longest));
+            let ([down, across], outputs) = (windows, random.random_range(1..12));
+            let (channels, groups) = ([1, 3, 100][random.random_range(0..3)], random.random_range(1..3));
+            let mut values =
+                |count| Vec::from_iter((0..count).map(|_| f32::from(random.random_range(-4i8..5))));
+            let mut images = values(2 * groups * channels * down.length * across.length);
+            images[0] = f32::NAN;
+            let layer = |_| {
+                let weights = values(outputs * channels * down.size * across.size);
+                Linear { weights, bias: values(outputs), activation: Activation::Identity }.into()
+            };
+            let convolution =
+                Convolution { windows, groups: (0..groups).map(layer).collect(), relu: case % 2 == 0 };
+            let expected = direct(&convolution, &images);
+            for isa in Isa::available() {
+                let filters = Filters::new(isa, &convolution);
+                with_several_bands += usize::from(filters.patches.band < down.places * across.places);
+                let numbers = |all: &[f32]| Vec::from_iter(all.iter().map(|&x| (!x.is_nan()).then_some(x)));
+                assert_eq!(
+                    numbers(&filters.convolve(&images)),
+                    numbers(&expected),
+                    "{windows:?} on {}",
+                    isa.name()
+                );
+            }
+        }
+        assert!(with_several_bands > 0);
     }
 }

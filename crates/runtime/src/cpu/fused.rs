@@ -202,7 +202,9 @@ impl Blocks<'_, '_> {
                 match operation {
                     Operation::Panels(panels) => {
                         let relu = activation == Activation::Relu;
-                        width = panels.multiply(simd, operands, relu, results, || next_rows.fetch(lines));
+                        width = panels.multiply(simd, operands.iter().copied(), relu, results, || {
+                            next_rows.fetch(lines)
+                        });
                         if relu {
                             activation = Activation::Identity;
                         }

@@ -244,6 +244,7 @@ fn needs(graph: &Graph, instructions: &[Instruction]) -> CpuNeeds {
         .map(|input| input.width())
         .sum::<usize>();
     let (mut total, mut peak, mut kernels, mut forest_rows) = (live, 1, CpuNeeds::default(), None);
+    let (mut product_work, mut convolution_work) = (0, 0);
     for instruction in instructions {
         let (needs, copies) = match &instruction.kernel {
             // An operator may also hold its operands and its result as f64.
@@ -276,19 +277,22 @@ fn needs(graph: &Graph, instructions: &[Instruction]) -> CpuNeeds {
                 )
             }
         };
+        match instruction.kernel {
+            Kernel::Network(_) | Kernel::Products(..) => product_work += needs.work_per_row.max(1),
+            Kernel::Filters(_) => convolution_work += needs.work_per_row,
+            _ => {}
+        }
         (live, total, kernels) =
             (live + width(&instruction.result), total + width(&instruction.result), kernels + needs);
         peak = peak.max(live + copies);
         live -= instruction.frees.iter().map(width).sum::<usize>();
     }
     let row_bytes = peak * size_of::<f64>();
-    // A network needs some rows to pay for reading its weights.
-    let fewest_for_networks =
-        if instructions.iter().any(|own| matches!(own.kernel, Kernel::Network(_) | Kernel::Products(..))) {
-            32
-        } else {
-            1
-        };
+    // A network needs some rows to pay for reading its weights, unless that is little beside the convolutions' work.
+    let fewest_for_networks = match product_work {
+        0 => 1,
+        _ => product_work.saturating_mul(64).div_ceil(convolution_work.max(1)).min(32),
+    };
     let most_rows = (MAX_TILE_BYTES / row_bytes).max(1);
     let tile_rows = match forest_rows {
         Some(rows) => (FOREST_TILE_BYTES / row_bytes).max(most_rows.min(BLOCK_ROWS)).min(rows),

@@ -25,6 +25,7 @@ mod network;
 mod one_query;
 mod operators;
 mod panels;
+mod patches;
 mod products;
 mod rotate;
 mod rowwise;

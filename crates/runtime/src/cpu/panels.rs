@@ -46,7 +46,7 @@ impl Panels {
     pub fn multiply<S: Simd, const VECTORS: usize>(
         &self,
         simd: S,
-        operands: &[[S::f32s; VECTORS]],
+        operands: impl Iterator<Item = [S::f32s; VECTORS]> + Clone,
         relu: bool,
         results: &mut [[S::f32s; VECTORS]],
         mut before_each_panel: impl FnMut(),
@@ -58,7 +58,7 @@ impl Panels {
             macro_rules! run {
                 ($($outputs:literal)*) => {
                     match outputs {
-                        $($outputs => panel::<S, VECTORS, $outputs>(simd, operands, weights, relu, results),)*
+                        $($outputs => panel::<S, VECTORS, $outputs>(simd, operands.clone(), weights, relu, results),)*
                         _ => unreachable!("a panel has {outputs} outputs"),
                     }
                 };
@@ -74,7 +74,7 @@ impl Panels {
 #[inline(always)]
 fn panel<S: Simd, const VECTORS: usize, const OUTPUTS: usize>(
     simd: S,
-    operands: &[[S::f32s; VECTORS]],
+    operands: impl Iterator<Item = [S::f32s; VECTORS]>,
     weights: &[f32],
     relu: bool,
     results: &mut [[S::f32s; VECTORS]],
@@ -84,9 +84,9 @@ fn panel<S: Simd, const VECTORS: usize, const OUTPUTS: usize>(
     for (sums, &bias) in sums.iter_mut().zip(&weights[0]) {
         *sums = [simd.splat_f32s(bias); VECTORS];
     }
-    for (operands, weights) in operands.iter().zip(&weights[1..]) {
+    for (operands, weights) in operands.zip(&weights[1..]) {
         for (sums, &weight) in sums.iter_mut().zip(weights) {
-            for (sum, &operand) in sums.iter_mut().zip(operands) {
+            for (sum, operand) in sums.iter_mut().zip(operands) {
                 *sum = simd.mul_add_e_f32s(operand, simd.splat_f32s(weight), *sum);
             }
         }

@@ -67,6 +67,11 @@ pub struct Window {
 }
 
 impl Window {
+    /// Whether it leaves the axis as it is.
+    pub(crate) fn is_identity(self) -> bool {
+        (self.size, self.stride, self.padding) == (1, 1, [0, 0])
+    }
+
     /// The positions that it covers at one place, counted from the start of the padding.
     pub(crate) fn covered(self, place: usize) -> impl Iterator<Item = usize> + Clone {
         (0..self.size).map(move |at| place * self.stride + at * self.dilation)
@@ -85,4 +90,6 @@ pub struct Convolution {
     pub windows: [Window; 2],
     /// For each group of channels, the layer from the values under the window to the group's results.
     pub groups: Vec<Arc<Linear>>,
+    /// Whether ReLU is applied to the results. The layers have no activation of their own.
+    pub relu: bool,
 }

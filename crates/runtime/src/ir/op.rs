@@ -285,7 +285,10 @@ impl fmt::Display for Op {
             Self::Unary(function) => f.write_str(&lower(function)),
             Self::Binary(function) => f.write_str(&lower(function)),
             Self::Affine(affine) => write!(f, "affine{}", fused(affine.activation)),
-            Self::Conv(layers) => write!(f, "conv({}x{})", layers.windows[0].size, layers.windows[1].size),
+            Self::Conv(layers) => {
+                let [height, width] = layers.windows.map(|window| window.size);
+                write!(f, "conv({height}x{width}){}", if layers.relu { "+relu" } else { "" })
+            }
             Self::Trees(forest) => write!(f, "trees({})", forest.trees.len()),
             Self::Switch(switch) => write!(f, "switch({} models)", switch.branches.len()),
             Self::Tokenize(tokenizer) => tokenizer.fmt(f),

@@ -1,12 +1,12 @@
 //! Merges an operator into the one before it: biases and normalisation into weights, activations into their layer.
 //!
-//! That changes how arithmetic is rounded, so it is done only within [networks](super::regions).
+//! What changes how arithmetic is rounded is done only within [networks](super::regions).
 
 use std::mem;
 use std::sync::Arc;
 
 use super::regions;
-use crate::ir::{Activation, Affine, BinaryOp, Graph, Linear, Node, Op};
+use crate::ir::{Activation, Affine, BinaryOp, Convolution, Graph, Linear, Node, Op};
 
 /// The largest shift that is folded into the weights *after* it. A larger one means features far from zero
 /// relative to their spread, and centring them inside the sum would cancel most of an f32's digits.
@@ -27,6 +27,29 @@ pub(super) fn run(graph: &mut Graph) {
             }
         }
     }
+    for id in 0..graph.nodes.len() {
+        let (earlier, [node, ..]) = graph.nodes.split_at_mut(id) else { break };
+        if let [input] = node.inputs[..]
+            && readers[input] == 1
+            && earlier[input].element() == node.element()
+            && let Some(op) = merge_exactly(&earlier[input].op, &node.op)
+        {
+            (node.op, node.inputs) = (op, mem::take(&mut earlier[input].inputs));
+        }
+    }
+}
+
+/// One operator that gives the same bits as `first` and then `second`.
+fn merge_exactly(first: &Op, second: &Op) -> Option<Op> {
+    Some(match (first, second) {
+        (Op::Conv(own), Op::Activation(Activation::Relu)) => {
+            Op::Conv(Convolution { relu: true, ..Convolution::clone(own) }.into())
+        }
+        (Op::Select(first), Op::Select(second)) => {
+            Op::Select(second.iter().map(|&at| first[at as usize]).collect())
+        }
+        _ => return None,
+    })
 }
 
 /// Turns arithmetic with a constant into a scale and a shift. The constant repeats `pieces` times.

@@ -116,9 +116,7 @@ impl Builder<'_> {
         let run = axes.iter().map(|&axis| x.shape[axis]).product();
         let shape = [&moved.shape[..order.len() - axes.len()], &[run]].concat();
         let result = Value { id: self.push(op, &[&moved], kind, shape)?.id, kind, ..moved };
-        let mut back = vec![0; order.len()];
-        order.iter().enumerate().for_each(|(position, &axis)| back[axis] = position);
-        self.transpose(&result, &back)
+        self.transpose_back(&result, &order)
     }
 
     /// `x` times the transpose of the matrix `weights`.

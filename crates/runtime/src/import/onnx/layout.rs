@@ -65,6 +65,13 @@ impl Builder<'_> {
         self.walk(x, &order.iter().map(|&axis| walks[axis].clone()).collect::<Vec<_>>())
     }
 
+    /// Undoes a [`transpose`](Self::transpose) by `order`.
+    pub fn transpose_back(&mut self, x: &Value, order: &[usize]) -> Result<Value> {
+        let mut back = vec![0; order.len()];
+        order.iter().enumerate().for_each(|(position, &axis)| back[axis] = position);
+        self.transpose(x, &back)
+    }
+
     /// Moves `axes` behind the others. Also returns the new order of all the axes.
     pub fn move_last(&mut self, x: &Value, axes: &[usize]) -> Result<(Value, Vec<usize>)> {
         self.keep_rows_apart(x, axes)?;

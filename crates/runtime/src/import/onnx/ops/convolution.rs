@@ -1,6 +1,6 @@
 //! Convolutions along one axis or two.
 
-use super::window::windows;
+use super::window::{FIRST_AXIS, windows};
 use super::{Builder, Call, Lower, Value, lengths};
 use crate::base::{Result, bail};
 use crate::ir::{Activation, Convolution, ElementType, Linear, Op, Window};
@@ -15,16 +15,32 @@ pub(super) fn find(operator: &str) -> Option<Lower> {
 }
 
 fn convolve(b: &mut Builder, c: &mut Call) -> Result<Value> {
-    let filters = c.at(1)?;
+    let (x, filters) = (c.at(0)?, c.at(1)?);
     let windows = windows(b, c, window_sizes(c)?, false)?;
-    apply_filters(b, c, filters, &windows)
+    b.keep_rows_apart(x, &[1])?;
+    if windows.len() <= 2 {
+        return apply_filters(b, c, x, filters, &windows);
+    }
+    // JAX averages with a convolution over every axis. The axes that it leaves as they are join the batch.
+    let is_still = |&axis: &usize| windows[axis - FIRST_AXIS].is_identity();
+    let (still, moving): (Vec<_>, Vec<_>) = (FIRST_AXIS..x.shape.len()).partition(is_still);
+    let own_axes = |shape: &[usize]| Vec::from_iter([1].iter().chain(&moving).map(|&axis| shape[axis]));
+    let (channels, order) = (1 + still.len(), [&[0], &still[..], &[1], &moving].concat());
+    let moved = b.transpose(x, &order)?;
+    let batch = &moved.shape[..channels];
+    let images = moved.with_shape([vec![batch.iter().product()], own_axes(&x.shape)].concat())?;
+    let filters = filters.with_shape([vec![filters.shape[0]], own_axes(&filters.shape)].concat())?;
+    let windows = Vec::from_iter(moving.iter().map(|axis| windows[axis - FIRST_AXIS]));
+    let result = apply_filters(b, c, &images, &filters, &windows)?;
+    let result = result.with_shape([batch, &result.shape[1..]].concat())?;
+    Ok(Value { row_axis: x.row_axis, ..b.transpose_back(&result, &order)? })
 }
 
 /// The sizes of the window, from the filters in the second operand.
 pub(super) fn window_sizes<'c>(c: &'c Call) -> Result<&'c [usize]> {
     let (shape, declared) = (&c.at(1)?.shape, lengths(&c.node.ints("kernel_shape")?)?);
-    let ([(1..), (1..), sizes @ ..], 3..=4) = (&shape[..], shape.len()) else {
-        bail!(Format, "its filters have the shape {shape:?}; only those of one or two axes are supported");
+    let [(1..), (1..), sizes @ ..] = &shape[..] else {
+        bail!(Format, "its filters have the shape {shape:?}")
     };
     if !declared.is_empty() && declared != sizes {
         bail!(Format, "filters of shape {shape:?} do not fit the kernel_shape {declared:?}");
@@ -42,14 +58,25 @@ pub(super) fn wrong_channels(c: &Call) -> Result<Value> {
     bail!(Format, "filters of shape {filters:?} in {groups} groups do not fit the shape {x:?}, or the bias")
 }
 
-/// Convolves the node's image with `filters`, whose axes are the outputs, a group's inputs and the window. Adds its bias.
-pub(super) fn apply_filters(b: &mut Builder, c: &Call, filters: &Value, windows: &[Window]) -> Result<Value> {
-    let (x, groups, outputs, inputs) = (c.at(0)?, groups(c)?, filters.shape[0], filters.shape[1]);
+/// Convolves `x` with `filters`, whose axes are the outputs, a group's inputs and the window. Adds the node's bias.
+pub(super) fn apply_filters(
+    b: &mut Builder,
+    c: &Call,
+    x: &Value,
+    filters: &Value,
+    windows: &[Window],
+) -> Result<Value> {
+    let (groups, outputs, inputs) = (groups(c)?, filters.shape[0], filters.shape[1]);
     let fits = inputs.checked_mul(groups) == Some(x.shape[1]) && outputs.is_multiple_of(groups);
     if !fits || c.optional(2).is_some_and(|bias| bias.len() != outputs) {
         return wrong_channels(c);
     }
-    b.keep_rows_apart(x, &[1])?;
+    let pair = match *windows {
+        [] => [ONE_ROW; 2],
+        [across] => [ONE_ROW, across],
+        [down, across] => [down, across],
+        _ => bail!(Format, "it slides along {} axes; only one or two are supported", windows.len()),
+    };
     let shape = [vec![x.shape[0], outputs], windows.iter().map(|window| window.places).collect()].concat();
     // A multiply-add is much cheaper than a stored value.
     let multiply_adds =
@@ -65,7 +92,11 @@ pub(super) fn apply_filters(b: &mut Builder, c: &Call, filters: &Value, windows:
     };
     let groups =
         weights.chunks(weights.len() / groups).zip(bias.chunks(outputs / groups)).map(layer).collect();
-    let windows = if let [down, across] = windows[..] { [down, across] } else { [ONE_ROW, windows[0]] };
     let x = b.cast(x, ElementType::F32)?;
-    b.push(Op::Conv(Convolution { windows, groups }.into()), &[&x], ElementType::F32, shape)
+    b.push(
+        Op::Conv(Convolution { windows: pair, groups, relu: false }.into()),
+        &[&x],
+        ElementType::F32,
+        shape,
+    )
 }

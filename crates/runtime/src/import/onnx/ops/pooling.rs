@@ -76,7 +76,7 @@ fn norm(b: &mut Builder, c: &Call, sum: fn(&mut Builder, &Call, &Value) -> Resul
 fn slide(b: &mut Builder, x: &Value, windows: &[Window], with: BinaryOp) -> Result<Value> {
     let mut x = x.clone();
     for (axis, &window) in (FIRST_AXIS..).zip(windows) {
-        if (window.size, window.stride, window.padding) == (1, 1, [0, 0]) {
+        if window.is_identity() {
             continue;
         }
         let (mut shape, inner) = (x.shape.clone(), x.shape[axis + 1..].iter().product());

@@ -24,6 +24,9 @@ fn convolve_transposed(b: &mut Builder, c: &mut Call) -> Result<Value> {
     if inputs != x.shape[1] || !inputs.is_multiple_of(groups) {
         return wrong_channels(c);
     }
+    if rank > 2 {
+        bail!(Format, "it slides along {rank} axes; only one or two are supported");
+    }
     b.keep_rows_apart(x, &Vec::from_iter(1..x.shape.len()))?;
     let kept = kept_positions(c, &axes)?;
     let strides = Vec::from_iter(axes.iter().map(|axis| axis.stride));
@@ -41,7 +44,7 @@ fn convolve_transposed(b: &mut Builder, c: &mut Call) -> Result<Value> {
         }
         let own = b.walk(&filters, &walks)?;
         let own = own.with_shape([&[groups * outputs], &own.shape[2..]].concat())?;
-        phases.push(apply_filters(b, c, &own, &windows)?);
+        phases.push(apply_filters(b, c, x, &own, &windows)?);
     }
 
     // Each axis of remainders goes behind its axis of the image, and the two become one.

@@ -87,10 +87,12 @@ pub(super) fn windows(b: &Builder, c: &Call, sizes: &[usize], rounds_up: bool) -
             // A stride longer than the window needs no padding, and as in TensorFlow, nothing is cropped.
             same => same.split(((length.div_ceil(stride) - 1) * stride + span).saturating_sub(length)),
         };
+        let window = Window { length, size, stride, dilation, padding: [before, after], places: length };
         // JAX pools over every axis, with a window that leaves the rows as they are.
-        if (size, stride, before, after) != (1, 1, 0, 0) {
-            b.keep_rows_apart(c.at(0)?, &[position])?;
+        if window.is_identity() {
+            return Ok(window);
         }
+        b.keep_rows_apart(c.at(0)?, &[position])?;
         // A place that would start in the padding after the image does not count.
         let room = (length + before + after + if rounds_up { stride - 1 } else { 0 }).checked_sub(span);
         let Some(room) = room else {
@@ -100,7 +102,7 @@ pub(super) fn windows(b: &Builder, c: &Call, sizes: &[usize], rounds_up: bool) -
         if padding == Padding::Valid && (places - 1) * stride + span > length {
             bail!(Format, "libraries disagree on ceil_mode with auto_pad; export with explicit pads");
         }
-        Ok(Window { length, size, stride, dilation, padding: [before, after], places })
+        Ok(Window { places, ..window })
     };
     (FIRST_AXIS..).zip(image_axes(c, sizes)?).map(window).collect()
 }
