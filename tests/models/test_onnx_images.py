@@ -196,6 +196,12 @@ def test_pooling_of_pairs_on_short_and_long_rows(python, shape):
         assert_close(predict(python, save(model), {"x": x}), pool(torch.from_numpy(x)))
 
 
+def test_transposed_convolution_with_an_infinite_weight_is_refused(python):
+    inputs, weights = {"x": np.float32([[[1, 2]]])}, {"w": np.float32([[[np.inf, 1]]])}
+    with pytest.raises(Refused, match="infinite"):
+        predict(python, save(graph([node("ConvTranspose", "x w")], inputs, weights)), inputs)
+
+
 def test_large_products_of_two_inputs_do_not_depend_on_the_batch(python):
     random = np.random.default_rng(0)
     inputs = {"a": random.standard_normal((50, 32, 40)), "b": random.standard_normal((50, 40, 32))}
@@ -247,6 +253,7 @@ def test_one_tree_for_each_class(local):
         ("Conv", {"kernel_shape": [3]}, "do not fit"),
         ("ConvTranspose", {"group": 0}, "0 groups"),
         ("ConvTranspose", {"group": 3}, "3 groups"),
+        ("ConvTranspose", {"pads": [0, -1]}, "its pads"),
         ("ConvTranspose", {"pads": [3, 2]}, "leave nothing"),
         ("ConvTranspose", {"output_shape": [1, 2, 5]}, "output_shape"),
         ("ConvTranspose", {"strides": [3], "auto_pad": "SAME_UPPER"}, "libraries disagree"),
@@ -301,3 +308,13 @@ def test_tiny_file_cannot_ask_for_huge_work(python, last, shape, phrase):
     model = graph([node("ConstantOfShape", "shape", "made"), last], inputs, weights)
     with pytest.raises(Refused, match=phrase):
         predict(python, save(model), inputs)
+
+
+def test_tiny_file_cannot_ask_for_a_huge_window(python):
+    inputs = {"x": np.ones((1, 1, 1, 1), np.float32)}
+    nodes = [
+        node("ConstantOfShape", "shape", "w"),
+        node("Conv", "x w", pads=[0, 2**20, 47, 0], strides=[1, 2**20]),
+    ]
+    with pytest.raises(Refused, match="out of all proportion"):
+        predict(python, save(graph(nodes, inputs, {"shape": [1, 1, 1, 2**20]})), inputs)

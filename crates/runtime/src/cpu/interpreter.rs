@@ -288,7 +288,8 @@ fn needs(graph: &Graph, instructions: &[Instruction]) -> CpuNeeds {
         live -= instruction.frees.iter().map(width).sum::<usize>();
     }
     let row_bytes = peak * size_of::<f64>();
-    // A network needs some rows to pay for reading its weights, unless that is little beside the convolutions' work.
+    // A network needs 32 rows to pay for reading its weights. But convolutions want few rows, to stay in the cache, so they
+    // get fewer as their share grows: a single row where they are 64 times the work.
     let fewest_for_networks = match product_work {
         0 => 1,
         _ => product_work.saturating_mul(64).div_ceil(convolution_work.max(1)).min(32),

@@ -1,6 +1,9 @@
 //! Lays out the values under a convolution's window, so that each cell reads those of neighbouring places in one run.
 //!
-//! A *strip* holds what one cell covers at each place of a band of places. The cell that is one stride further down covers
+//! A *cell* is one position within the window, a *place* is one position of the window on the image, and a *band* is a range of
+//! places. A signal is an image with one row of places.
+//!
+//! A *strip* holds what one cell covers at each place of a band. The cell that is one stride further down covers
 //! the same values, one row of places later, so it shares that strip. Along a signal, the same holds for the cell that is one
 //! stride further across. So a 3x3 window copies each value three times, where im2col would copy it nine times.
 
@@ -40,27 +43,30 @@ pub(super) struct Run {
 
 impl Patches {
     pub fn new(windows @ [down, across]: [Window; 2], band: usize) -> Self {
-        let (mut strips, mut latest, mut cells) = (Vec::<Strip>::new(), HashMap::new(), Vec::new());
+        let (mut strips, mut last_strip, mut cells) = (Vec::<Strip>::new(), HashMap::new(), Vec::new());
         for below in down.covered(0) {
             for beside in across.covered(0) {
-                let kind = match down.places {
+                // Cells with the same key can share a strip.
+                let key = match down.places {
                     1 => (below, beside % across.stride),
                     _ => (below % down.stride, beside),
                 };
+                // How many places this cell is ahead of a strip's first.
                 let lead_in = |strip: &Strip| {
                     (below - strip.below) / down.stride * across.places
                         + (beside - strip.beside) / across.stride
                 };
                 // A cell that is more than a band ahead has no values in common with the others.
-                let shared =
-                    latest.get(&kind).filter(|&&at: &&usize| lead_in(&strips[at]) - strips[at].lead < band);
+                let shared = last_strip
+                    .get(&key)
+                    .filter(|&&at: &&usize| lead_in(&strips[at]) - strips[at].lead < band);
                 let at = shared.copied().unwrap_or_else(|| {
                     strips.push(Strip { below, beside, start: 0, lead: 0 });
                     strips.len() - 1
                 });
                 strips[at].lead = lead_in(&strips[at]);
                 cells.push((at, strips[at].lead));
-                latest.insert(kind, at);
+                last_strip.insert(key, at);
             }
         }
         let mut channel_len = 0;

@@ -1,6 +1,7 @@
-//! Merges an operator into the one before it: biases and normalisation into weights, activations into their layer.
+//! Merges an operator into the one before it: biases and normalisation into weights, activations into their layer, and
+//! one choice of columns into another.
 //!
-//! What changes how arithmetic is rounded is done only within [networks](super::regions).
+//! Merges that change rounding are done only within [networks](super::regions).
 
 use std::mem;
 use std::sync::Arc;

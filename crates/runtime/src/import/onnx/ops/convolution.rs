@@ -7,6 +7,8 @@ use crate::ir::{Activation, Convolution, ElementType, Linear, Op, Window};
 
 /// What preparing a group's filters takes from the room for tensors.
 const GROUP_ROOM: usize = 1024;
+/// What each cell of the window takes from it, for the kernel's list of the values to copy.
+const CELL_ROOM: usize = 256;
 /// The height of a signal.
 const ONE_ROW: Window = Window { length: 1, size: 1, stride: 1, dilation: 1, padding: [0; 2], places: 1 };
 
@@ -21,16 +23,16 @@ fn convolve(b: &mut Builder, c: &mut Call) -> Result<Value> {
     if windows.len() <= 2 {
         return apply_filters(b, c, x, filters, &windows);
     }
-    // JAX averages with a convolution over every axis. The axes that it leaves as they are join the batch.
-    let is_still = |&axis: &usize| windows[axis - FIRST_AXIS].is_identity();
-    let (still, moving): (Vec<_>, Vec<_>) = (FIRST_AXIS..x.shape.len()).partition(is_still);
-    let own_axes = |shape: &[usize]| Vec::from_iter([1].iter().chain(&moving).map(|&axis| shape[axis]));
-    let (channels, order) = (1 + still.len(), [&[0], &still[..], &[1], &moving].concat());
+    // JAX exports average pooling as a Conv over every axis. The axes that its window leaves unchanged join the batch.
+    let is_unchanged = |&axis: &usize| windows[axis - FIRST_AXIS].is_identity();
+    let (unchanged, sliding): (Vec<_>, Vec<_>) = (FIRST_AXIS..x.shape.len()).partition(is_unchanged);
+    let image_shape = |shape: &[usize]| Vec::from_iter([1].iter().chain(&sliding).map(|&axis| shape[axis]));
+    let order = [&[0], &unchanged[..], &[1], &sliding].concat();
     let moved = b.transpose(x, &order)?;
-    let batch = &moved.shape[..channels];
-    let images = moved.with_shape([vec![batch.iter().product()], own_axes(&x.shape)].concat())?;
-    let filters = filters.with_shape([vec![filters.shape[0]], own_axes(&filters.shape)].concat())?;
-    let windows = Vec::from_iter(moving.iter().map(|axis| windows[axis - FIRST_AXIS]));
+    let batch = &moved.shape[..=unchanged.len()];
+    let images = moved.with_shape([vec![batch.iter().product()], image_shape(&x.shape)].concat())?;
+    let filters = filters.with_shape([vec![filters.shape[0]], image_shape(&filters.shape)].concat())?;
+    let windows = Vec::from_iter(sliding.iter().map(|axis| windows[axis - FIRST_AXIS]));
     let result = apply_filters(b, c, &images, &filters, &windows)?;
     let result = result.with_shape([batch, &result.shape[1..]].concat())?;
     Ok(Value { row_axis: x.row_axis, ..b.transpose_back(&result, &order)? })
@@ -52,10 +54,10 @@ pub(super) fn groups(c: &Call) -> Result<usize> {
     Ok(lengths(&[c.node.int("group", 1)?])?[0])
 }
 
-/// The error for filters whose channels are not those of the image or of the bias.
+/// The error for filters whose channels are not those of the image.
 pub(super) fn wrong_channels(c: &Call) -> Result<Value> {
     let (x, filters, groups) = (&c.at(0)?.shape, &c.at(1)?.shape, groups(c)?);
-    bail!(Format, "filters of shape {filters:?} in {groups} groups do not fit the shape {x:?}, or the bias")
+    bail!(Format, "filters of shape {filters:?} in {groups} groups do not fit the shape {x:?}")
 }
 
 /// Convolves `x` with `filters`, whose axes are the outputs, a group's inputs and the window. Adds the node's bias.
@@ -67,9 +69,11 @@ pub(super) fn apply_filters(
     windows: &[Window],
 ) -> Result<Value> {
     let (groups, outputs, inputs) = (groups(c)?, filters.shape[0], filters.shape[1]);
-    let fits = inputs.checked_mul(groups) == Some(x.shape[1]) && outputs.is_multiple_of(groups);
-    if !fits || c.optional(2).is_some_and(|bias| bias.len() != outputs) {
+    if inputs.checked_mul(groups) != Some(x.shape[1]) || !outputs.is_multiple_of(groups) {
         return wrong_channels(c);
+    }
+    if let Some(bias) = c.optional(2).filter(|bias| bias.len() != outputs) {
+        bail!(Format, "its bias has {} values for {outputs} channels", bias.len());
     }
     let pair = match *windows {
         [] => [ONE_ROW; 2],
@@ -81,7 +85,8 @@ pub(super) fn apply_filters(
     // A multiply-add is much cheaper than a stored value.
     let multiply_adds =
         shape.iter().fold(filters.len() / outputs, |product, &length| product.saturating_mul(length));
-    b.spend((multiply_adds / 64).saturating_add(filters.len() + groups * GROUP_ROOM))?;
+    let preparing = filters.len() + groups * GROUP_ROOM + pair[0].size * pair[1].size * CELL_ROOM;
+    b.spend((multiply_adds / 64).saturating_add(preparing))?;
     let known = |x: &Value| match b.data(x) {
         Some(data) if x.kind == ElementType::F32 => Ok(data.singles()),
         _ => bail!(Format, "its filters and its bias must be constants of 32 bits or fewer"),

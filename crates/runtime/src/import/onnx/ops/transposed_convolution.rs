@@ -2,7 +2,7 @@
 //!
 //! Along an axis, input `i` and cell `k` of the window add to position `i * stride + k * dilation`. The positions with one
 //! remainder by the stride are a *phase*. They all use the same cells, so a phase is a convolution of stride 1 with those
-//! cells. The phases are then interleaved, and the padding is cropped. No product with an inserted zero is computed.
+//! cells. The phases are then interleaved, and the padding is cropped. So no zeros are inserted between the inputs.
 
 use std::ops::Range;
 
@@ -27,6 +27,10 @@ fn convolve_transposed(b: &mut Builder, c: &mut Call) -> Result<Value> {
     if rank > 2 {
         bail!(Format, "it slides along {rank} axes; only one or two are supported");
     }
+    // The phases multiply weights with padding, which would turn an infinity into NaN.
+    if b.data(filters).is_some_and(|weights| weights.singles().iter().any(|weight| !weight.is_finite())) {
+        bail!(Format, "one of its weights is infinite or NaN");
+    }
     b.keep_rows_apart(x, &Vec::from_iter(1..x.shape.len()))?;
     let kept = kept_positions(c, &axes)?;
     let strides = Vec::from_iter(axes.iter().map(|axis| axis.stride));
@@ -47,7 +51,7 @@ fn convolve_transposed(b: &mut Builder, c: &mut Call) -> Result<Value> {
         phases.push(apply_filters(b, c, x, &own, &windows)?);
     }
 
-    // Each axis of remainders goes behind its axis of the image, and the two become one.
+    // For a signal, the axes [phase, batch, channel, place] become [batch, channel, place, phase], and the last two merge.
     let mut shape = phases[0].shape.clone();
     let stacked = b.concat(&Vec::from_iter(&phases), 0)?.with_shape([&strides[..], &shape].concat())?;
     let order = [rank, rank + 1].into_iter().chain((0..rank).flat_map(|at| [rank + FIRST_AXIS + at, at]));

@@ -44,10 +44,12 @@ impl Padding {
 
 /// An attribute with `count` lengths, each of which is `least` by default.
 pub(super) fn per_axis(c: &Call, name: &str, count: usize, least: usize) -> Result<Vec<usize>> {
-    match lengths(&c.node.ints(name)?)? {
+    let is_in_range = |n: &i64| (least as i64..=MAX_WIDTH as i64).contains(n);
+    match c.node.ints(name)? {
         list if list.is_empty() => Ok(vec![least; count]),
-        list if list.len() == count && list.iter().all(|n| (least..=MAX_WIDTH).contains(n)) => Ok(list),
-        list => bail!(Format, "its {name} {list:?} should be {count} numbers from {least} to {MAX_WIDTH}"),
+        list if list.len() != count => bail!(Format, "its {name} {list:?} should have the length {count}"),
+        list if list.iter().all(is_in_range) => lengths(&list),
+        list => bail!(Format, "its {name} {list:?} should be from {least} to {MAX_WIDTH}"),
     }
 }
 
