@@ -54,7 +54,7 @@ enum Kernel {
     Shap(Box<Shap>),
     /// With the sizes of the matrices.
     Products(Isa, [usize; 3]),
-    Filters(Filters),
+    Filters(Box<Filters>),
     /// Of f32, which needs no rounding.
     Relu(Isa),
 }
@@ -80,7 +80,7 @@ impl Interpreter {
                     (id, node.inputs.clone(), Kernel::Products(prepared.cpu.isa, [m, k, n]))
                 }
                 (_, Op::Conv(layers)) => {
-                    (id, node.inputs.clone(), Kernel::Filters(Filters::new(prepared.cpu.isa, layers)))
+                    (id, node.inputs.clone(), Kernel::Filters(Filters::new(prepared.cpu.isa, layers).into()))
                 }
                 (_, Op::Activation(Activation::Relu)) if node.element() == ElementType::F32 => {
                     (id, node.inputs.clone(), Kernel::Relu(prepared.cpu.isa))
