@@ -99,11 +99,13 @@ def test_pooling_over_every_axis_as_jax_exports_it(python, operator, pool, batch
     assert_close(predict(python, save(model), {"x": x}), expected)
 
 
-@pytest.mark.parametrize("operator", ["MaxPool", "AveragePool", "LpPool"])
+@pytest.mark.parametrize("operator", ["MaxPool", "AveragePool", "LpPool", "Conv"])
 def test_same_padding_with_a_long_stride_starts_at_the_first_value(python, operator):
-    inputs = {"x": np.float32([[range(1, 10)]])}
-    pool = node(operator, "x", kernel_shape=[1], strides=[3], auto_pad="SAME_UPPER")
-    assert_close(predict(python, save(graph([pool], inputs)), inputs), [[1, 4, 7]])
+    inputs = {"x": np.float32([[range(1, 11)]])}
+    weights = {"w": np.ones((1, 1, 1), np.float32)} if operator == "Conv" else {}
+    options = {"kernel_shape": [1], "strides": [5], "auto_pad": "SAME_UPPER"}
+    model = graph([node(operator, " ".join(["x", *weights]), **options)], inputs, weights)
+    assert_close(predict(python, save(model), inputs), [[1, 6]])
 
 
 def test_random_transposed_convolutions_agree_with_onnx_runtime(python, seed):

@@ -13,7 +13,7 @@ use object_store::{Error, PutPayload, Result, UploadPart};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
-use super::staging::Stage;
+use super::staging::StagingArea;
 use super::{Layout, Target};
 
 /// pandas and Spark skip a name that starts with a dot. The files within have no extension, so no pattern finds them.
@@ -86,7 +86,7 @@ impl Staged {
 }
 
 #[async_trait]
-impl Stage for DiskStage {
+impl StagingArea for DiskStage {
     async fn put(&self, path: &Path, contents: PutPayload) -> Result<()> {
         self.append(self.begin(path).await?, &contents)
     }

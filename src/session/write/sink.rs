@@ -19,7 +19,7 @@ use tokio::sync::oneshot;
 
 use super::disk::DiskStage;
 use super::folder::{check_fit, replaced_files};
-use super::staging::{Stage, Staging, describe};
+use super::staging::{Staging, StagingArea, describe};
 use super::uploads::UploadStage;
 use super::{Target, Writes};
 
@@ -47,7 +47,7 @@ impl DataSink for StagedSink {
         // Before any work is done. Which partitions will be written is known only afterwards.
         replaced_files(target, &[], &store).await.map_err(|error| self.explain(error))?;
         let unsettled = self.writes.begin().await;
-        let stage: Arc<dyn Stage> = match target.url.scheme() {
+        let stage: Arc<dyn StagingArea> = match target.url.scheme() {
             "file" => Arc::new(DiskStage::new(target).map_err(|error| self.explain(error.into()))?),
             _ => Arc::new(UploadStage::new(Arc::clone(&store))),
         };

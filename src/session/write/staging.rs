@@ -1,4 +1,4 @@
-//! The store that DataFusion's writers are given. It passes files to a [`Stage`], and remembers why one failed.
+//! The store that DataFusion's writers are given. It passes files to a [`StagingArea`], and remembers why one failed.
 
 use std::fmt;
 use std::sync::{Arc, OnceLock};
@@ -16,7 +16,7 @@ use url::Url;
 
 /// Holds a statement's files where no reader sees them.
 #[async_trait]
-pub(super) trait Stage: fmt::Debug + Send + Sync {
+pub(super) trait StagingArea: fmt::Debug + Send + Sync {
     /// Takes a small file whole.
     async fn put(&self, path: &Path, contents: PutPayload) -> Result<()>;
 
@@ -44,7 +44,7 @@ pub(super) trait Stage: fmt::Debug + Send + Sync {
 
 #[derive(Clone, Debug)]
 pub(super) struct Staging {
-    pub stage: Arc<dyn Stage>,
+    pub stage: Arc<dyn StagingArea>,
     /// The first failure, which DataFusion would report as a bug of its own.
     pub failure: Arc<OnceLock<String>>,
     /// Is added to each file's name.

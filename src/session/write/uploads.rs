@@ -9,7 +9,7 @@ use object_store::{Error, MultipartUpload, ObjectStore, ObjectStoreExt, PutPaylo
 use parking_lot::Mutex;
 use tokio::sync::RwLock;
 
-use super::staging::Stage;
+use super::staging::StagingArea;
 
 const REQUESTS_AT_ONCE: usize = 8;
 
@@ -59,7 +59,7 @@ impl UploadStage {
 }
 
 #[async_trait]
-impl Stage for UploadStage {
+impl StagingArea for UploadStage {
     async fn put(&self, path: &Path, contents: PutPayload) -> Result<()> {
         self.add(path, Pending::Whole(contents));
         Ok(())

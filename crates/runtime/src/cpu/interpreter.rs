@@ -288,8 +288,8 @@ fn needs(graph: &Graph, instructions: &[Instruction]) -> CpuNeeds {
         live -= instruction.frees.iter().map(width).sum::<usize>();
     }
     let row_bytes = peak * size_of::<f64>();
-    // A network needs 32 rows to pay for reading its weights. But convolutions want few rows, to stay in the cache, so they
-    // get fewer as their share grows: a single row where they are 64 times the work.
+    // A network needs 32 rows to pay for reading its weights, but that many images do not fit the cache. So the minimum
+    // falls as the convolutions' share of the work grows, to one row when they do 64 times the networks' work.
     let fewest_for_networks = match product_work {
         0 => 1,
         _ => product_work.saturating_mul(64).div_ceil(convolution_work.max(1)).min(32),

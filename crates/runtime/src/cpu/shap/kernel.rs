@@ -1,10 +1,10 @@
-//! Runs a [`Program`] for a block of rows, one in each lane, with no division and no branch that depends on a row.
+//! Runs a [`ShapProgram`] for a block of rows, one in each lane, with no division and no branch that depends on a row.
 
 use std::array::from_fn;
 
 use pulp::{Simd, WithSimd};
 
-use super::program::{Cases, Kind, Program, Step, Test};
+use super::program::{Cases, Kind, ShapProgram, ShapStep, Test};
 
 pub(super) const BLOCK_ROWS: usize = 128;
 /// The vectors that share each load of a constant.
@@ -22,7 +22,7 @@ impl Block {
 }
 
 pub(super) struct Walk<'a> {
-    pub program: &'a Program,
+    pub program: &'a ShapProgram,
     pub slots: &'a [[i32; BLOCK_ROWS]],
     pub rows: usize,
     /// Each feature's contributions are added here.
@@ -77,7 +77,7 @@ impl WithSimd for Walk<'_> {
 impl<S: Simd> Stack<S> {
     /// Finds the sides of the split at the step's level.
     #[inline(always)]
-    fn divide(&mut self, step: &Step, keys: &[i32; BLOCK_ROWS], members: &[i32]) {
+    fn divide(&mut self, step: &ShapStep, keys: &[i32; BLOCK_ROWS], members: &[i32]) {
         let (simd, groups) = (self.simd, self.groups);
         let (above, own) = self.sides.split_at_mut(usize::from(step.level) * groups);
         let (earlier, side) =
@@ -105,7 +105,7 @@ impl<S: Simd> Stack<S> {
     #[inline(always)]
     fn enter<const FACTORS: usize, const REPEATS: bool>(
         &mut self,
-        step: &Step,
+        step: &ShapStep,
         constants: &mut &[Cases],
         sums: &mut [Block],
     ) {
@@ -152,7 +152,7 @@ impl<S: Simd> Stack<S> {
     }
 
     #[inline(always)]
-    fn exit<const REPEATS: bool>(&mut self, step: &Step, constants: &mut &[Cases], sums: &mut [Block]) {
+    fn exit<const REPEATS: bool>(&mut self, step: &ShapStep, constants: &mut &[Cases], sums: &mut [Block]) {
         let (simd, weights, sums) =
             (self.simd, take(constants, step.points.into()), &mut sums[step.parent_feature as usize]);
         for (group, ([parent_sides, _], above, own)) in self.groups_at(step).enumerate() {
@@ -170,7 +170,7 @@ impl<S: Simd> Stack<S> {
     #[allow(clippy::type_complexity)]
     fn groups_at(
         &mut self,
-        step: &Step,
+        step: &ShapStep,
     ) -> impl Iterator<Item = ([Sides<S>; 2], &mut [[Floats<S>; 2]], &mut [[Floats<S>; 2]])> {
         let (groups, points, start) = (self.groups, self.points, (usize::from(step.level) - 1) * self.groups);
         let (parent_sides, sides) = self.sides[start..][..2 * groups].split_at(groups);

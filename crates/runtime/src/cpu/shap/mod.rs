@@ -15,7 +15,7 @@ mod quadrature;
 use std::ops::Range;
 
 use self::kernel::{BLOCK_ROWS, Block, Walk};
-use self::program::Program;
+use self::program::ShapProgram;
 use super::CpuNeeds;
 use super::isa::Isa;
 use super::trees::features::{Column, with_columns};
@@ -32,7 +32,7 @@ pub(super) struct Shap {
     features: Vec<u32>,
     width: usize,
     /// For each margin that may be asked for.
-    programs: Vec<Program>,
+    programs: Vec<ShapProgram>,
     has_choice: bool,
 }
 
@@ -99,11 +99,11 @@ impl Shap {
     }
 
     pub fn needs(&self) -> CpuNeeds {
-        let most = |of: fn(&Program) -> usize| self.programs.iter().map(of).max().unwrap_or(0);
+        let most = |of: fn(&ShapProgram) -> usize| self.programs.iter().map(of).max().unwrap_or(0);
         let blocks =
-            self.keys.slots() + self.features.len() + 2 * self.used.len() + most(Program::stack_blocks);
+            self.keys.slots() + self.features.len() + 2 * self.used.len() + most(ShapProgram::stack_blocks);
         CpuNeeds {
-            bytes: self.keys.bytes() + self.programs.iter().map(Program::bytes).sum::<usize>(),
+            bytes: self.keys.bytes() + self.programs.iter().map(ShapProgram::bytes).sum::<usize>(),
             // So that each class fills its blocks.
             tile_rows: (BLOCK_ROWS * self.programs.len().next_power_of_two()).min(4096),
             work_per_row: 3 * most(|program| program.constants.len()),

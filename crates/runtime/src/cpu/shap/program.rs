@@ -18,8 +18,8 @@ pub(super) type Cases = [f32; 3];
 
 /// The steps for one margin.
 #[derive(Default)]
-pub(super) struct Program {
-    pub steps: Vec<Step>,
+pub(super) struct ShapProgram {
+    pub steps: Vec<ShapStep>,
     /// What the steps read, in their order: for each point of the quadrature, the factors that the step needs.
     pub constants: Vec<Cases>,
     /// The members of the sets that splits test, each set ascending.
@@ -32,7 +32,7 @@ pub(super) struct Program {
 
 /// Enters a split, or leaves it once all the splits below it are done.
 #[derive(Clone)]
-pub(super) struct Step {
+pub(super) struct ShapStep {
     pub kind: Kind,
     /// The root is at 1, below a level that stands for no split.
     pub level: u16,
@@ -66,7 +66,7 @@ pub(super) enum Test {
     OneOf(Range<u32>),
 }
 
-impl Program {
+impl ShapProgram {
     pub fn bytes(&self) -> usize {
         size_of_val(&self.steps[..]) + size_of_val(&self.constants[..]) + size_of_val(&self.members[..])
     }
@@ -84,9 +84,11 @@ pub(super) fn build(
     keys: &Keys,
     owners: &[usize],
     scale: f64,
-) -> Result<Vec<Program>> {
+) -> Result<Vec<ShapProgram>> {
     let mut programs = Vec::from_iter(
-        outputs.clone().map(|output| Program { baseline: scale * forest.base[output], ..Program::default() }),
+        outputs
+            .clone()
+            .map(|output| ShapProgram { baseline: scale * forest.base[output], ..ShapProgram::default() }),
     );
     let (mut rules, mut factors) = (HashMap::new(), 0);
     for tree in &forest.trees {
@@ -182,7 +184,7 @@ impl Edge {
 }
 
 struct Writer<'a> {
-    program: &'a mut Program,
+    program: &'a mut ShapProgram,
     tree: &'a Tree,
     keys: &'a Keys,
     owners: &'a [usize],
@@ -211,7 +213,7 @@ impl Writer<'_> {
                 Child::Split(_) => None,
             }));
         let (slot, test) = self.test(index);
-        let step = Step {
+        let step = ShapStep {
             kind: [Kind::Fork, Kind::Branch, Kind::Twig][leaves.len()],
             level: self.path.len() as u16 + 1,
             points: self.rule.len() as u16,
@@ -247,7 +249,7 @@ impl Writer<'_> {
         }
         if parent.is_some() {
             self.rule.iter().for_each(|&point| self.push(&entering(point)[1..]));
-            self.program.steps.push(Step { kind: Kind::Exit, ..step });
+            self.program.steps.push(ShapStep { kind: Kind::Exit, ..step });
         }
     }
 

@@ -7,7 +7,7 @@ use crate::ir::{Activation, Convolution, ElementType, Linear, Op, Window};
 
 /// What preparing a group's filters takes from the room for tensors.
 const GROUP_ROOM: usize = 1024;
-/// What each cell of the window takes from it, for the kernel's list of the values to copy.
+/// What each cell of the window takes from the room for tensors, for the kernel's list of the values to copy.
 const CELL_ROOM: usize = 256;
 /// The height of a signal.
 const ONE_ROW: Window = Window { length: 1, size: 1, stride: 1, dilation: 1, padding: [0; 2], places: 1 };
